@@ -1,0 +1,1 @@
+"""Run in, scores and reports out."""

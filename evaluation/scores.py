@@ -1,0 +1,105 @@
+"""The scores folder: all that `evaluate` leaves and `report` needs."""
+
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from numerologic.folders import Manifest
+
+QUESTIONS = "questions.parquet"
+QUESTIONS_SCHEMA = pa.schema(
+    {
+        "subject": pa.string(),
+        "index": pa.int32(),  # The row in the subject, from 0.
+        "question": pa.string(),  # As in the source, never rewritten.
+        "choices": pa.list_(pa.string()),
+        "answer": pa.int8(),
+        "logprobs": pa.list_(pa.float64()),
+        "correct": pa.bool_(),
+    }
+)
+
+HELDOUT = "heldout.parquet"
+HELDOUT_SCHEMA = pa.schema(
+    {
+        "document": pa.int32(),  # The row in the dataset's validation.parquet.
+        "number_bytes": pa.int64(),  # Source bytes, the same in every arm.
+        "other_bytes": pa.int64(),
+        "number_bits": pa.float64(),  # Digits, counts and markers.
+        "other_bits": pa.float64(),
+        "tokens": pa.int64(),
+        "marker_tokens": pa.int64(),
+        "marker_bits": pa.float64(),  # The markers' part of `number_bits`.
+    }
+)
+
+# tasks/<name>.parquet: a row for each question, metric and filter of an lm-eval task.
+TASKS = "tasks"
+TASK_SCHEMA = pa.schema(
+    {
+        "task": pa.string(),  # The subtask, where the name is a group's.
+        "index": pa.int32(),
+        "doc_hash": pa.string(),
+        "has_numbers": pa.bool_(),
+        "metric": pa.string(),  # As lm-eval names it, with the filter: `exact_match,strict-match`.
+        "value": pa.float64(),
+    }
+)
+
+LM_EVAL_RESULTS = "lm-eval-results.json"
+
+
+class Scored(BaseModel):
+    """The model that was scored. This is what gives it a role in a report."""
+
+    name: str
+    base_model: str
+    base_revision: str | None = None
+    format: str = "plain"
+    trained: bool = False  # False for an untouched model; the fields below are then unset.
+    seed: int | None = None
+    tokens: int = 0  # Trained on so far.
+    final: bool = True  # False for a milestone before the end of its run.
+    dataset: str | None = None  # `DatasetManifest.identity`.
+    training: dict[str, Any] = {}  # The settings that two fair arms share.
+
+
+class QuestionSet(BaseModel):
+    """How the questions of `questions.parquet` were put."""
+
+    label: str = "MMLU"  # What a report calls them: the packaged sample is never called MMLU.
+    style: Literal["letters", "cloze"] = "letters"
+    shots: int = 0
+    limit: int | None = None
+    n: int
+    sha256: str
+    revision: str | None = None
+
+
+class HeldOut(BaseModel):
+    """Which documents `heldout.parquet` covers."""
+
+    documents: int
+    window_bytes: int
+    sha256: str  # Of their source text.
+
+
+class Task(BaseModel):
+    """One further lm-eval task, in `tasks/<name>.parquet`."""
+
+    shots: int | None = None
+    limit: int | None = None
+    n: int
+
+
+class ScoresManifest(Manifest):
+    kind: str = "scores"
+    model: Scored
+    dtype: str
+    questions: QuestionSet | None = None
+    heldout: HeldOut | None = None
+    tasks: dict[str, Task] = {}
+    # Requests whose context was cut to fit the window, and those with a number across its end.
+    truncated_prompts: int = 0
+    boundary_numbers: int = 0

@@ -1,0 +1,1 @@
+"""The command line, and recipes that chain the stages."""

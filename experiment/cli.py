@@ -1,0 +1,41 @@
+"""The `numerologic` command: its subcommands, and how failures become messages and exit codes."""
+
+import os
+import sys
+
+import typer
+
+from experiment.commands import text
+from numerologic.errors import RunError, UsageError
+
+app = typer.Typer(
+    help="Does writing numbers differently make a language model better?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+# A text such as "-12" is an argument, not an unknown option.
+for command in (text.encode, text.decode):
+    app.command(context_settings={"ignore_unknown_options": True})(command)
+
+
+def _fail(error: Exception, code: int) -> None:
+    from numerologic.console import note
+
+    note(f"Error: {error}")
+    sys.exit(code)
+
+
+def main() -> None:
+    # `pipeline` and `evaluation` are common names: no child may find a user's own in its folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        app(prog_name="numerologic")
+    except UsageError as error:
+        _fail(error, 2)
+    except (RunError, OSError) as error:
+        _fail(error, 1)

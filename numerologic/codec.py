@@ -1,0 +1,144 @@
+"""Text ⇄ ids in one number format. Data, evaluation and generation all go through here.
+
+This module needs `tokenizers` alone, so a Beam worker can use it without transformers.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from numerologic.errors import UsageError
+from numerologic.formats import Format, Marker, Piece
+
+# Markers and cuts reach the tokenizer as this one private token, and the markers' own spellings
+# are never matched. So a document that spells `<sn>` or `</s>` stays ordinary text.
+BREAK = "\ufdd0\ufdd1\ufdd2"
+
+
+class Codec:
+    """One tokenizer and one format.
+
+    `tokenizer_json` must be what `AutoTokenizer` saves, with the format's markers added: the file
+    that a model ships with can tokenise differently. `bos_id` is None where no BOS is added.
+    """
+
+    def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
+        self.format, self.bos_id, self.eos_id = format, bos_id, eos_id
+        spec = json.loads(tokenizer_json)
+        spec.update(truncation=None, padding=None, post_processor=None)
+        spellings = [marker.text for marker in format.markers]
+        for token in spec["added_tokens"]:
+            token["special"] |= token["content"] in spellings or token["id"] in (bos_id, eos_id)
+        self.reserved_ids = {token["id"] for token in spec["added_tokens"] if token["special"]}
+        self._tokenizer = Tokenizer.from_str(json.dumps(spec))
+        self._tokenizer.encode_special_tokens = True
+        self.marker_ids: dict[str, int] = {}
+        for spelling in spellings:
+            marker_id = self._tokenizer.token_to_id(spelling)
+            if marker_id is None:
+                raise UsageError(
+                    f"The tokenizer has no {spelling} token, which the {format.name} format needs."
+                )
+            self.marker_ids[spelling] = marker_id
+        self._tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
+        self.break_id: int = self._tokenizer.token_to_id(BREAK)
+        # A vocabulary without byte fallback has nothing but its unknown token for some text.
+        self.reserved_ids -= {self._unknown_id(spec["model"])} - {bos_id, eos_id}
+
+    def _unknown_id(self, model: dict[str, Any]) -> int | None:
+        name = model.get("unk_token")
+        return self._tokenizer.token_to_id(name) if name else model.get("unk_id")
+
+    @property
+    def prefix(self) -> list[int]:
+        """What stands before a document or a prompt: BOS, where the tokenizer adds one."""
+        return [] if self.bos_id is None else [self.bos_id]
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a source text, without BOS or EOS."""
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        """`encode` for many texts, on all cores."""
+        rendered = [self._render(text) for text in texts]
+        encodings = self._tokenizer.encode_batch_fast([item.text for item in rendered])
+        return [
+            [token for _, token in self._resolve(encoding.ids, item.breaks)]
+            for encoding, item in zip(encodings, rendered, strict=True)
+        ]
+
+    def encode_document(self, text: str) -> list[int]:
+        """The ids of a whole document: BOS where the tokenizer adds one, the text, EOS."""
+        return [*self.prefix, *self.encode(text), self.eos_id]
+
+    def encode_labelled(self, text: str) -> tuple[list[int], list[bool]]:
+        """`encode`, and for each id whether it writes part of a number, its count or a marker."""
+        item = self._render(text)
+        encoding = self._tokenizer.encode(item.text)
+        offsets = encoding.offsets
+        tokens = self._resolve(encoding.ids, item.breaks)
+        labels = [any(item.in_number[slice(*offsets[place])]) for place, _ in tokens]
+        return [token for _, token in tokens], labels
+
+    def text_form(self, ids: Sequence[int]) -> str:
+        """Ids as they are written, with counts, markers and special tokens spelt out."""
+        return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The source text of some ids. BOS, EOS and padding are dropped."""
+        dropped = self.reserved_ids.difference(self.marker_ids.values())
+        return self.format.decode(self.text_form([token for token in ids if token not in dropped]))
+
+    def _render(self, text: str) -> "_Rendered":
+        rendered = _Rendered(self.marker_ids)
+        for pieces, is_number in self.format.spans(text):
+            for piece in pieces:
+                rendered.add(piece, is_number)
+        return rendered
+
+    def _resolve(self, ids: list[int], breaks: list[int | None]) -> list[tuple[int, int]]:
+        """Put each break's marker in its place. Gives (place in `ids`, id) pairs."""
+        markers = iter(breaks)
+        tokens = []
+        for place, token in enumerate(ids):
+            if token == self.break_id:
+                marker = next(markers)
+                if marker is not None:
+                    tokens.append((place, marker))
+            elif token in self.reserved_ids:
+                tokens += [(place, part) for part in self._spell_out(token)]
+            else:
+                tokens.append((place, token))
+        return tokens
+
+    def _spell_out(self, token: int) -> list[int]:
+        """Some vocabularies reach a special token from ordinary text; write it a letter at a time."""
+        letters = "".join(BREAK + letter for letter in self._tokenizer.id_to_token(token))
+        return [part for part in self._tokenizer.encode(letters).ids if part != self.break_id]
+
+
+class _Rendered:
+    """The string that the tokenizer sees, and what each break in it stands for."""
+
+    def __init__(self, marker_ids: dict[str, int]):
+        self._marker_ids = marker_ids
+        self._parts: list[str] = []
+        self.breaks: list[int | None] = []
+        self.in_number = bytearray()
+
+    def add(self, piece: Piece, is_number: bool) -> None:
+        if isinstance(piece, str):
+            # A source that spells the break itself is cut inside that spelling.
+            self.breaks += [None] * piece.count(BREAK)
+            text = piece.replace(BREAK, BREAK[0] + BREAK + BREAK[1:])
+        else:
+            self.breaks.append(self._marker_ids[piece.text] if isinstance(piece, Marker) else None)
+            text = BREAK
+        self._parts.append(text)
+        self.in_number += bytes([is_number]) * len(text)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._parts)

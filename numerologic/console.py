@@ -1,0 +1,78 @@
+"""Results go to standard output; notes and progress go to standard error. Text stays text."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECONDS_BETWEEN_LINES = 20
+
+
+def printable(text: str) -> str:
+    """`text` with the characters that would command a terminal spelt out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    """A console that reads no markup, and does not fold lines on their way to a file."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 200
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not the result."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a result table: the first column to the left, the others to the right."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for place, name in enumerate(header):
+        table.add_column(printable(name), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    print(printable(title))
+    make_console().print(table)
+
+
+@contextmanager
+def progress(label: str, total: float, *, done: float = 0) -> Iterator[Callable[[float], None]]:
+    """Show a bar with the time left. Yields a function that takes how much is done in all.
+
+    Where standard error is not a terminal, a line is printed now and then instead.
+    """
+    if sys.stderr.isatty():
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeRemainingColumn(elapsed_when_finished=True),
+        )
+        console = make_console(stderr=True)
+        with bars.Progress(
+            *columns, console=console, speed_estimate_period=600, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(printable(label), total=total, completed=done)
+            yield lambda now: bar.update(task, completed=now)
+        return
+
+    began = shown = time.monotonic()
+
+    def update(now: float) -> None:
+        nonlocal shown
+        if done < now < total and time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
+            shown = time.monotonic()
+            left = timedelta(seconds=round((shown - began) * (total - now) / (now - done)))
+            note(f"{label}: {now / total:.0%}, {left} left")
+
+    note(label)
+    yield update

@@ -1,0 +1,26 @@
+"""The two ways a command fails, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the remedy. Exit code 2."""
+
+
+class RunError(RuntimeError):
+    """Work that started on good input and failed. Exit code 1."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not on a list, with the nearest one that is."""
+    names = list(known)
+    close = difflib.get_close_matches(str(name).lower(), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return UsageError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in a message of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,140 @@
+"""Local paths and `gs://` or `s3://` URLs behind one small class, with atomic writes."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from numerologic.errors import UsageError
+
+PARTIAL = ".partial"
+_EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3"}
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def filesystem(location: str) -> tuple[Any, str]:
+    """The fsspec file system of a path or URL, and the path within it."""
+    import fsspec
+
+    if not is_url(location):
+        path = os.path.expanduser(location.removeprefix("file://"))
+        return fsspec.filesystem("file"), os.path.abspath(path)
+    scheme = location.split("://")[0]
+    if scheme not in _EXTRAS:
+        raise UsageError(f"Cannot use {location}: give a local path, or a gs:// or s3:// URL.")
+    try:
+        # Other processes write here, so a remembered listing would be out of date.
+        fs = fsspec.filesystem(scheme, use_listings_cache=False)
+    except ImportError as error:
+        raise UsageError(
+            f"{scheme}:// needs the `{_EXTRAS[scheme]}` extra. In a clone of the project, run "
+            f"pip install '.[{_EXTRAS[scheme]}]'."
+        ) from error
+    return fs, location.split("://", 1)[1].rstrip("/")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A local or remote folder. Names inside it are relative, with `/` between their parts."""
+
+    location: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Folder":
+        text = os.fspath(location)
+        return cls(text.rstrip("/") if is_url(text) else filesystem(text)[1])
+
+    def __str__(self) -> str:
+        return self.location
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.location}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return not is_url(self.location)
+
+    @property
+    def path(self) -> Path:
+        """The folder on this machine's disk, for what cannot work on a URL."""
+        if not self.is_local:
+            raise UsageError(f"{self} must be a local folder. Copy it to this machine.")
+        return Path(self.location)
+
+    def _find(self, name: str) -> tuple[Any, str]:
+        return filesystem(f"{self.location}/{name}" if name else self.location)
+
+    def exists(self, name: str = "") -> bool:
+        fs, path = self._find(name)
+        return bool(fs.exists(path))
+
+    def sizes(self, name: str = "") -> dict[str, int]:
+        """Every file at or below `name`, with its size in bytes."""
+        fs, path = self._find(name)
+        start = len(self._find("")[1]) + 1
+        found = fs.find(path, detail=True)
+        return {file[start:]: info["size"] for file, info in found.items() if file[-1] != "/"}
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside."""
+        fs, path = self._find("")
+        try:
+            return sorted(os.path.basename(entry) for entry in fs.ls(path, detail=False))
+        except FileNotFoundError:
+            return []
+
+    def open(self, name: str) -> IO[bytes]:
+        fs, path = self._find(name)
+        stream: IO[bytes] = open(path, "rb") if self.is_local else fs.open(path, "rb")  # noqa: SIM115
+        return stream
+
+    def read(self, name: str) -> bytes:
+        fs, path = self._find(name)
+        return bytes(fs.cat_file(path))
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """Write a file that appears whole or not at all."""
+        fs, path = self._find(name)
+        if not self.is_local:
+            upload = fs.open(path, "wb")
+            try:
+                yield upload
+            except BaseException:
+                with suppress(Exception):
+                    upload.discard()
+                upload.closed = True  # Or the garbage collector would finish the upload.
+                raise
+            upload.close()
+            return
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+        try:
+            with open(partial, "wb") as stream:
+                yield stream
+            os.replace(partial, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+
+    def write(self, name: str, content: bytes | str) -> None:
+        with self.create(name) as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+
+    def remove(self, *names: str) -> None:
+        """Delete files, or folders with all they hold. What is already gone is no error."""
+        for name in names:
+            fs, path = self._find(name)
+            with suppress(FileNotFoundError):
+                # `rm` on a remote file system would read `[`, `*` and `?` as a pattern.
+                if self.is_local:
+                    fs.rm(path, recursive=True)
+                else:
+                    for file in fs.find(path):
+                        fs.rm_file(file)

@@ -1,0 +1,63 @@
+"""Loading a transformers tokenizer, giving it a format's markers, and making its codec."""
+
+import hashlib
+import json
+from typing import Any
+
+from tokenizers import AddedToken
+from transformers import AutoTokenizer
+
+from numerologic import hub
+from numerologic.codec import Codec
+from numerologic.errors import UsageError
+from numerologic.formats import Format
+
+_PROBE = "Pay 12.50 for 3,400 (7th) H2O\n8 x"
+
+
+def load_tokenizer(name: str, *, revision: str | None = None) -> Any:
+    """`AutoTokenizer` for a Hub name or a folder, checked for what the codec needs."""
+    with hub.loading("tokenizer", name):
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+    if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode(
+        "a", add_special_tokens=False
+    ):
+        raise UsageError(f"{name} has no tokenizer.json, nor files that convert to one.")
+    if tokenizer.eos_token_id is None:
+        raise UsageError(f"The tokenizer {name} has no end-of-text token. Use a causal model's.")
+    return tokenizer
+
+
+def add_markers(tokenizer: Any, format: Format) -> None:
+    """Add the format's markers to `tokenizer`, in place, after its last id.
+
+    They are not special tokens: `skip_special_tokens` would drop them and leave the counts,
+    which turns a rewritten `12+35` into `212+235`.
+    """
+    tokenizer.add_tokens([AddedToken(marker.text, normalized=False) for marker in format.markers])
+
+
+def make_codec(tokenizer: Any, format: Format) -> Codec:
+    """The codec of a tokenizer that already has the format's markers."""
+    adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
+    codec = Codec(
+        tokenizer.backend_tokenizer.to_str(),
+        format,
+        bos_id=tokenizer.bos_token_id if adds_bos else None,
+        eos_id=tokenizer.eos_token_id,
+    )
+    plain = codec.text_form(tokenizer.encode(_PROBE, add_special_tokens=False))
+    if codec.decode(codec.encode(_PROBE)) != plain:
+        raise UsageError(
+            f"The tokenizer {tokenizer.name_or_path} cannot carry the {format.name} format: it "
+            "changes the text around a number's delimiters. Choose another format or tokenizer."
+        )
+    return codec
+
+
+def fingerprint(tokenizer: Any) -> str:
+    """A checksum of everything that decides which ids a text gets."""
+    spec = json.loads(tokenizer.backend_tokenizer.to_str())
+    parts = [spec["normalizer"], spec["pre_tokenizer"], spec["model"]]
+    parts.append(sorted((token["id"], token["content"]) for token in spec["added_tokens"]))
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Sources in, token-matched Arrow datasets out."""

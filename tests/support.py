@@ -1,0 +1,88 @@
+"""Made-up text, tiny tokenizers and tiny models, for tests that run the real libraries."""
+
+import random
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+COMMAND = str(Path(sys.executable).with_name("numerologic"))
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs real data in ../shared/data")
+
+WORDS = (
+    ["the", "a", "of", "river", "town", "price", "rose", "fell", "by", "in", "year", "miles", "people", "café", "naïve", "東京", "was", "and"]
+)
+
+
+def documents(count, seed=0, words=60):
+    """Distinct documents of varied length, with integers and decimals among their words."""
+    rng = random.Random(seed)
+
+    def word():
+        if rng.random() < 0.85:
+            return rng.choice(WORDS) + rng.choice(["", "", "", ",", ".", "\n"])
+        number = str(rng.randrange(10 ** rng.randint(1, 5)))
+        return number + rng.choice(["", "", "%", f".{rng.randrange(100)}"])
+
+    return [
+        " ".join(word() for _ in range(rng.randint(words // 3, words * 2))) for _ in range(count)
+    ]
+
+
+def write_parquet(path, texts, column="content", **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({column: texts}), path, **options)
+    return path
+
+
+def save_tokenizer(folder, *, split_digits=True):
+    """A byte-level BPE of about 400 ids: a token a digit like SmolLM2's, or merged like GPT-2's."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    steps = [pre_tokenizers.Digits(individual_digits=True)] if split_digits else []
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [*steps, pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(documents(200) + ["Answer: A B C D"] * 200, trainer)
+    wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>")
+    wrapped.save_pretrained(folder)
+    return wrapped
+
+
+def save_model(folder, shape="llama", *, tied=True, padding=0, context=512, split_digits=True):
+    """A random two-layer model with its tokenizer. `shape` is `llama`, `neox` or `gpt2`."""
+    import torch
+    import transformers
+
+    tokenizer = save_tokenizer(folder, split_digits=split_digits)
+    configs = {
+        "llama": lambda **common: transformers.LlamaConfig(intermediate_size=64, **common),
+        "neox": lambda **common: transformers.GPTNeoXConfig(intermediate_size=64, **common),
+        "gpt2": transformers.GPT2Config,
+    }
+    config = configs[shape](
+        vocab_size=len(tokenizer) + padding,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        max_position_embeddings=context,
+        tie_word_embeddings=tied,
+        bos_token_id=tokenizer.eos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
