@@ -1,11 +1,13 @@
 """The scores folder: all that `evaluate` leaves and `report` needs."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel
 
 from numerologic.folders import Manifest
+from numerologic.formats import NUMBER
 
 QUESTIONS = "questions.parquet"
 QUESTIONS_SCHEMA = pa.schema(
@@ -19,6 +21,8 @@ QUESTIONS_SCHEMA = pa.schema(
         "correct": pa.bool_(),
     }
 )
+# A further column of cloze scores: `has_uneven_numbers` of each question.
+UNEVEN_NUMBERS = "uneven_numbers"
 
 HELDOUT = "heldout.parquet"
 HELDOUT_SCHEMA = pa.schema(
@@ -48,6 +52,11 @@ TASK_SCHEMA = pa.schema(
 )
 
 LM_EVAL_RESULTS = "lm-eval-results.json"
+
+
+def has_uneven_numbers(choices: Sequence[str]) -> bool:
+    """Whether some choices hold more numbers than others: cloze charges those more markers."""
+    return len({len(NUMBER.findall(choice)) for choice in choices}) > 1
 
 
 class Scored(BaseModel):
@@ -100,6 +109,8 @@ class ScoresManifest(Manifest):
     questions: QuestionSet | None = None
     heldout: HeldOut | None = None
     tasks: dict[str, Task] = {}
-    # Requests whose context was cut to fit the window, and those with a number across its end.
+    # Questions whose prompt was cut to fit the window, those of them that would have fitted in
+    # plain, and questions with a number across the prompt's end.
     truncated_prompts: int = 0
+    truncated_by_rewriting: int = 0
     boundary_numbers: int = 0
