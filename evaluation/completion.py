@@ -1,0 +1,103 @@
+"""Free generation for lm-eval's tasks, which get back ordinary text whatever the format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
+from transformers import StoppingCriteria, StoppingCriteriaList
+
+from evaluation.harness import SEED
+from evaluation.prompts import Prompts
+from numerologic.errors import UsageError
+
+# A one-digit number takes five tokens when rewritten. The cap ends a model that only writes markers.
+_MOST_TOKENS_FOR_ONE = 5
+
+
+@dataclass(frozen=True)
+class Options:
+    """A task's `generation_kwargs`."""
+
+    until: list[str]
+    tokens: int
+    decoding: dict[str, Any]
+
+    @classmethod
+    def of(cls, given: dict[str, Any], window: int, task: str) -> Self:
+        decoding = dict(normalize_gen_kwargs(given))
+        until, tokens = decoding.pop("until"), decoding.pop("max_gen_toks")
+        decoding.pop("max_length", None)  # It counts the prompt, which differs between formats.
+        if not decoding["do_sample"]:
+            decoding.pop("temperature", None)
+        if not 0 < tokens < window:
+            raise UsageError(
+                f"The task {task} asks for {tokens} new tokens, and the model's window is "
+                f"{window}. Set a smaller max_gen_toks in the task's generation_kwargs."
+            )
+        return cls([stop for stop in until if stop], tokens, decoding)
+
+
+class _Reader(StoppingCriteria):
+    """Reads what is generated as ordinary text, and ends a row by that text alone.
+
+    So the `.` in a count such as `1.2` is no stop string, and counts and markers do not use up
+    `max_gen_toks`: an answer that fits in the plain arm fits in every arm.
+    """
+
+    def __init__(self, prompts: Prompts, options: Options, start: int, ends: set[int]):
+        self._prompts, self._options, self._start, self._ends = prompts, options, start, ends
+
+    def _text(self, ids: list[int]) -> str:
+        return self._prompts.codec.decode(ids)
+
+    def _is_done(self, ids: list[int]) -> bool:
+        text = self._text(ids)
+        if any(stop in text for stop in self._options.until):
+            return True
+        return len(ids) >= self._options.tokens and (
+            not self._prompts.rewrites
+            or len(self._prompts.plain.encode(text)) >= self._options.tokens
+        )
+
+    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
+        done = [self._is_done(row) for row in input_ids[:, self._start :].tolist()]
+        return torch.tensor(done, device=input_ids.device)
+
+    def answer(self, row: list[int]) -> str:
+        ids = row[self._start :]
+        end = next((place for place, token in enumerate(ids) if token in self._ends), len(ids))
+        return str(postprocess_generated_text(self._text(ids[:end]), self._options.until, None))
+
+
+@torch.inference_mode()
+def complete(
+    model: Any,
+    prompts: Prompts,
+    rows: list[list[int]],
+    options: Options,
+    seed: int,
+    on_progress: Callable[[int], None],
+) -> list[str]:
+    """Continue some prompts. Sampling depends on `seed` alone, so a resumed run draws the same."""
+    eos, width = prompts.codec.eos_id, max(map(len, rows))
+    own = model.generation_config.eos_token_id
+    ends = {eos, *(own if isinstance(own, list) else [own])} - {None}
+    reader = _Reader(prompts, options, width, ends)
+    most = options.tokens * (_MOST_TOKENS_FOR_ONE if prompts.rewrites else 1)
+    padded = [[eos] * (width - len(row)) + row for row in rows]
+    mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+    torch.manual_seed(SEED + seed)
+    output = model.generate(
+        input_ids=torch.tensor(padded, device=model.device),
+        attention_mask=torch.tensor(mask, device=model.device),
+        max_new_tokens=min(most, prompts.window - width),
+        stopping_criteria=StoppingCriteriaList([reader]),
+        eos_token_id=sorted(ends),
+        pad_token_id=eos,
+        use_cache=True,
+        **options.decoding,
+    )
+    on_progress(len(rows))
+    return [reader.answer(row) for row in output.tolist()]

@@ -1,0 +1,187 @@
+"""Any other lm-eval task, by name or from a YAML file."""
+
+import difflib
+import hashlib
+import json
+import numbers
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evaluation import harness
+from evaluation.scores import TASK_SCHEMA, Task
+from evaluation.settings import EvaluateSettings
+from numerologic.errors import RunError, UsageError, first_line
+from numerologic.formats import NUMBER
+
+_MEANS = ("mean", "nanmean")
+
+
+@dataclass(frozen=True)
+class LoadedTask:
+    """One entry of `--tasks`: a task, a group or a tag, with its data fetched."""
+
+    name: str
+    loaded: dict[str, Any]
+    record: Task
+    sha256: str  # Of its own file and its questions.
+
+
+def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
+    tasks = [_load(spec, settings) for spec in settings.other_tasks]
+    names = [name for task in tasks for name in {task.name, *task.loaded["tasks"]}]
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"--tasks holds {name} twice. Drop one, or rename it in its file.")
+    return tasks
+
+
+@cache
+def _manager(folder: Path | None, defaults: bool) -> Any:
+    from lm_eval.tasks import TaskManager
+
+    return TaskManager(include_path=folder, include_defaults=defaults)
+
+
+def _find(spec: str) -> tuple[Any, str, str, bytes]:
+    """The manager that can build `spec`, what to ask it for, its name, and its file's content."""
+    path = Path(spec).expanduser()
+    if path.suffix.lower() not in (".yaml", ".yml") and "/" not in spec:
+        manager = _manager(None, True)
+        if spec not in manager.task_index:
+            close = difflib.get_close_matches(spec.lower(), manager.all_tasks, n=3)
+            hint = f" Did you mean {' or '.join(close)}?" if close else ""
+            raise UsageError(f"lm-eval has no task {spec!r}.{hint} `lm-eval ls tasks` lists them.")
+        return manager, spec, spec, b""
+    if not path.is_file():
+        raise UsageError(f"There is no task file at {spec}. Check the path.")
+    from lm_eval.tasks._index import Kind, TaskIndex
+
+    try:
+        entry = TaskIndex.entry_from_path(path)
+        if entry.kind is Kind.GROUP:
+            from lm_eval.tasks._yaml_loader import load_yaml
+
+            name = load_yaml(path, resolve_func=False)["group"]
+            # Its members are files beside it, or lm-eval's own tasks.
+            manager = _manager.__wrapped__(path.resolve().parent, True)
+            entry.name = name
+            manager.task_index[name] = entry
+            return manager, name, name, path.read_bytes()
+        return _manager(None, False), str(path), str(entry.name), path.read_bytes()
+    except Exception as error:  # lm-eval checks nothing, so a bad file can raise anything.
+        reason = " ".join(str(error).split())[:300]
+        raise UsageError(
+            f"{spec} is not an lm-eval task file: {reason}. It must be YAML with `task: NAME`."
+        ) from error
+
+
+def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
+    harness.seed()
+    with harness.quietly():
+        manager, wanted, name, content = _find(spec)
+        digest, count = hashlib.sha256(content), 0
+        try:
+            loaded = dict(manager.load([wanted]))
+            harness.set_shots(loaded, settings.shots)
+            for task in loaded["tasks"].values():
+                _check(task)
+                for _, doc in task.doc_iterator(limit=settings.limit):
+                    digest.update(json.dumps(doc, sort_keys=True, default=_type_name).encode())
+                    count += 1
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:
+            raise _explain(error, spec) from error
+    if not count:
+        raise UsageError(f"The task {spec} has no questions. Check its data and its split.")
+    shots = {task.get_config("num_fewshot") for task in loaded["tasks"].values()}
+    record = Task(shots=shots.pop() if len(shots) == 1 else None, limit=settings.limit, n=count)
+    # The name becomes a file's.
+    return LoadedTask(re.sub(r"[^\w.+=-]|^\.", "_", name), loaded, record, digest.hexdigest())
+
+
+def _type_name(value: object) -> str:
+    return type(value).__name__  # `str` of an object may hold its address.
+
+
+def _explain(error: Exception, spec: str) -> UsageError:
+    if isinstance(error, ConnectionError):
+        return UsageError(
+            f"Cannot fetch the data of the task {spec}: {first_line(error)}. Check the network "
+            "and HF_HUB_OFFLINE, or give a task file that reads a local copy."
+        )
+    if type(error).__name__ == "DatasetNotFoundError":
+        return UsageError(
+            f"Cannot fetch the data of the task {spec}: {first_line(error)} "
+            "For a private or gated data set, run `hf auth login` or set HF_TOKEN."
+        )
+    return UsageError(
+        f"The task {spec} does not load ({type(error).__name__}: {first_line(error)}). "
+        "Check its file, its data and --shots."
+    )
+
+
+def _check(task: Any) -> None:
+    """Refuse now what lm-eval would refuse after the tasks before it have run."""
+    if getattr(task, "UNSAFE_CODE", False):
+        raise UsageError(
+            f"The task {task.task_name} runs code that the model writes, which `evaluate` never "
+            "does. Drop it from --tasks."
+        )
+    if getattr(task, "MULTIMODAL", False):
+        raise UsageError(f"The task {task.task_name} needs images or sound. Drop it from --tasks.")
+    if shots := task.get_config("num_fewshot"):
+        task.fewshot_context(task.eval_docs[0], shots)
+        task.set_fewshot_seed(seed=harness.SEED)  # That drew from it.
+
+
+def _has_numbers(task: Any, doc: dict[str, Any]) -> bool:
+    """Whether the question itself, a choice or the answer has a digit. Solved examples aside."""
+    parts = [task.doc_to_text(doc)]
+    if task.get_config("doc_to_choice") is not None:
+        parts += task.doc_to_choice(doc)
+        parts = [part for part in parts if isinstance(part, str)]  # An integer picks a choice.
+    else:
+        parts.append(task.doc_to_target(doc))
+    return any(NUMBER.search(str(part)) for part in parts)
+
+
+def score(lm: Any, entry: LoadedTask) -> tuple[pa.Table, list[dict[str, Any]], dict[str, Any]]:
+    """The rows of the task's table, lm-eval's sample log, and its results."""
+    try:
+        results = harness.run(lm, entry.loaded, entry.record.limit)
+    except (UsageError, RunError, OSError, MemoryError):
+        raise
+    except Exception as error:  # A task brings its own templates, filters and metrics.
+        raise RunError(
+            f"The task {entry.name} failed ({type(error).__name__}: {first_line(error)})."
+        ) from error
+    rows, log = [], []
+    for name, samples in results.pop("samples").items():
+        task = entry.loaded["tasks"][name]
+        # Perplexity, BLEU and the like are no mean of a value for each question.
+        means = {
+            metric
+            for metric, aggregate in task.aggregation().items()
+            if getattr(aggregate, "__name__", None) in _MEANS
+        }
+        for sample in samples:
+            log.append({"task": name} | sample)
+            question = {
+                "task": name,
+                "index": sample["doc_id"],
+                "doc_hash": sample["doc_hash"],
+                "has_numbers": _has_numbers(task, sample["doc"]),
+            }
+            rows += [
+                question | {"metric": f"{metric},{sample['filter']}", "value": float(value)}
+                for metric in sample["metrics"]
+                if metric in means and isinstance(value := sample[metric], numbers.Real | np.bool_)
+            ]
+    return pa.Table.from_pylist(rows, TASK_SCHEMA), log, results
