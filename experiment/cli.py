@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from experiment.commands import text
+from experiment.commands import dataset, evaluate, export, generate, report, text, train
 from numerologic.errors import RunError, UsageError
 
 app = typer.Typer(
@@ -19,6 +19,14 @@ app = typer.Typer(
 # A text such as "-12" is an argument, not an unknown option.
 for command in (text.encode, text.decode):
     app.command(context_settings={"ignore_unknown_options": True})(command)
+app.command()(dataset.build)
+app.command()(dataset.verify)
+app.command()(dataset.inspect)
+app.command()(train.train)
+app.command()(export.export)
+app.command()(generate.generate)
+app.command()(evaluate.evaluate)
+app.command()(report.report)
 
 
 def _fail(error: Exception, code: int) -> None:

@@ -3,9 +3,7 @@
 This module needs `tokenizers` alone, so a Beam worker can use it without transformers.
 """
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -26,30 +24,32 @@ class Codec:
 
     def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
         self.format, self.bos_id, self.eos_id = format, bos_id, eos_id
-        spec = json.loads(tokenizer_json)
-        spec.update(truncation=None, padding=None, post_processor=None)
-        spellings = [marker.text for marker in format.markers]
-        for token in spec["added_tokens"]:
-            token["special"] |= token["content"] in spellings or token["id"] in (bos_id, eos_id)
-        self.reserved_ids = {token["id"] for token in spec["added_tokens"] if token["special"]}
-        self._tokenizer = Tokenizer.from_str(json.dumps(spec))
-        self._tokenizer.encode_special_tokens = True
+        tokenizer = self._tokenizer = Tokenizer.from_str(tokenizer_json)
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.post_processor = None
         self.marker_ids: dict[str, int] = {}
-        for spelling in spellings:
-            marker_id = self._tokenizer.token_to_id(spelling)
-            if marker_id is None:
+        for marker in format.markers:
+            self.marker_ids[marker.text] = tokenizer.token_to_id(marker.text)
+            if self.marker_ids[marker.text] is None:
                 raise UsageError(
-                    f"The tokenizer has no {spelling} token, which the {format.name} format needs."
+                    f"The tokenizer has no {marker.text} token, which the {format.name} format needs."
                 )
-            self.marker_ids[spelling] = marker_id
-        self._tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
-        self.break_id: int = self._tokenizer.token_to_id(BREAK)
+        self.vocabulary_size: int = max(
+            tokenizer.get_vocab_size(with_added_tokens=False),
+            *(token + 1 for token in (eos_id, *tokenizer.get_added_tokens_decoder())),
+        )
+        ours = {*self.prefix, eos_id, *self.marker_ids.values()}
+        tokenizer.add_special_tokens([tokenizer.id_to_token(token) for token in sorted(ours)])
+        tokenizer.encode_special_tokens = True
+        special = {
+            id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special
+        }
         # A vocabulary without byte fallback has nothing but its unknown token for some text.
-        self.reserved_ids -= {self._unknown_id(spec["model"])} - {bos_id, eos_id}
-
-    def _unknown_id(self, model: dict[str, Any]) -> int | None:
-        name = model.get("unk_token")
-        return self._tokenizer.token_to_id(name) if name else model.get("unk_id")
+        unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
+        self.reserved_ids: set[int] = (special - {unknown}) | ours
+        tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
+        self.break_id: int = tokenizer.token_to_id(BREAK)
 
     @property
     def prefix(self) -> list[int]:
@@ -114,7 +114,7 @@ class Codec:
         return tokens
 
     def _spell_out(self, token: int) -> list[int]:
-        """Some vocabularies reach a special token from ordinary text; write it a letter at a time."""
+        """Some vocabularies reach a special token from ordinary text: write it by letters."""
         letters = "".join(BREAK + letter for letter in self._tokenizer.id_to_token(token))
         return [part for part in self._tokenizer.encode(letters).ids if part != self.break_id]
 

@@ -35,13 +35,14 @@ def note(message: str) -> None:
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Print a result table: the first column to the left, the others to the right."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for place, name in enumerate(header):
         table.add_column(printable(name), justify="right" if place else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
     print(printable(title))
     make_console().print(table)
+    print()
 
 
 @contextmanager

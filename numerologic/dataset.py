@@ -28,6 +28,7 @@ class Shard(BaseModel):
     """One Arrow file in each arm. A unit is one record batch of it."""
 
     name: str
+    documents: int  # The rows of its index.
     unit_rows: dict[str, list[int]]
 
 
@@ -66,6 +67,8 @@ class DatasetManifest(Manifest):
     source: Source
     tokenizer: str
     tokenizer_sha256: str  # `numerologic.tokenizer.fingerprint`, before any marker is added.
+    bos_id: int | None
+    eos_id: int
     seq_len: int
     match: Literal["tokens", "documents"]
     seed: int
@@ -86,6 +89,10 @@ class DatasetManifest(Manifest):
 
 def shard_path(arm: str, name: str, split: str = "train") -> str:
     return f"{arm}/{split}/{name}.arrow"
+
+
+def index_path(name: str) -> str:
+    return f"index/{name}.parquet"
 
 
 @dataclass(frozen=True)
@@ -153,12 +160,15 @@ class Dataset:
             )
         return content
 
-    def validation_texts(self) -> list[str]:
-        """The held-out documents, as source text."""
+    def read_table(self, name: str) -> pa.Table:
+        """One of the dataset's Parquet files."""
         import pyarrow.parquet as pq
 
-        table = pq.read_table(pa.BufferReader(self.read_checked(VALIDATION_TEXT)))
-        return list(table["text"].to_pylist())
+        return pq.ParquetFile(pa.BufferReader(self.read_checked(name))).read()
+
+    def validation_texts(self) -> list[str]:
+        """The held-out documents, as source text."""
+        return list(self.read_table(VALIDATION_TEXT)["text"].to_pylist())
 
     def copy_tokenizer(self, arm: str, to: Path) -> None:
         """Put the arm's tokenizer files in a local folder, where `AutoTokenizer` can open them."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from numerologic.errors import UsageError
+from numerologic.errors import UsageError, first_line
 
 PARTIAL = ".partial"
 _EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3"}
@@ -69,6 +69,22 @@ class Folder:
 
     def _find(self, name: str) -> tuple[Any, str]:
         return filesystem(f"{self.location}/{name}" if name else self.location)
+
+    def check_reachable(self) -> None:
+        """Refuse a bucket that is missing or closed to us."""
+        if self.is_local:
+            return
+        try:
+            fs, path = self._find("")
+            fs.ls(path.split("/")[0])
+        except UsageError:
+            raise
+        except Exception as error:  # Each storage library has its own types for a refusal.
+            missing = isinstance(error, FileNotFoundError)
+            raise UsageError(
+                f"Cannot use the bucket of {self}: {'it does not exist' if missing else first_line(error)}. "
+                "Check its name and your credentials."
+            ) from error
 
     def exists(self, name: str = "") -> bool:
         fs, path = self._find(name)

@@ -1,4 +1,6 @@
+import json
 import os
+import socket
 import sys
 import tempfile
 from types import SimpleNamespace
@@ -72,3 +74,45 @@ def tiny_dataset(tmp_path_factory, tiny_source, tiny_model):
         out,
     )
     return out
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def gcs():
+    """The URL of a bucket in a GCS emulator on loopback. Subprocesses find it too."""
+    import fsspec
+    from gcp_storage_emulator.server import create_server
+
+    endpoint = f"http://127.0.0.1:{(port := _free_port())}"
+    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
+    server.start()
+    options = {"token": "anon", "endpoint_url": endpoint, "project": "test"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STORAGE_EMULATOR_HOST", endpoint)
+        patch.setenv("FSSPEC_GS", json.dumps(options))
+        patch.setitem(fsspec.config.conf, "gs", options)
+        yield "gs://bucket"
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """The URL of a bucket in an S3 emulator on loopback. Subprocesses find it too."""
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port := _free_port(), verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        fsspec.filesystem("s3").mkdir("bucket")
+        yield "s3://bucket"
+    server.stop()

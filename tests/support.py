@@ -13,9 +13,26 @@ SHARED = ROOT.parent / "shared" / "data"
 COMMAND = str(Path(sys.executable).with_name("numerologic"))
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs real data in ../shared/data")
 
-WORDS = (
-    ["the", "a", "of", "river", "town", "price", "rose", "fell", "by", "in", "year", "miles", "people", "café", "naïve", "東京", "was", "and"]
-)
+WORDS = [
+    "the",
+    "a",
+    "of",
+    "river",
+    "town",
+    "price",
+    "rose",
+    "fell",
+    "by",
+    "in",
+    "year",
+    "miles",
+    "people",
+    "café",
+    "naïve",
+    "東京",
+    "was",
+    "and",
+]
 
 
 def documents(count, seed=0, words=60):

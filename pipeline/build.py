@@ -1,0 +1,84 @@
+"""`build`: sources in, token-matched Arrow datasets out. This is the launcher's side."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from numerologic import console, folders
+from numerologic.dataset import DatasetManifest
+from numerologic.errors import UsageError
+from numerologic.storage import Folder
+from pipeline import commit, validation
+from pipeline.encoder import SPEC
+from pipeline.inputs import Inputs, resolve
+from pipeline.schedule import Schedule
+from pipeline.settings import BuildSettings, Execution
+from pipeline.worker import ENCODERS, PREPARED, Job
+
+KIND = "dataset"
+
+
+def build(
+    settings: BuildSettings, out: str | Path, execution: Execution | None = None
+) -> DatasetManifest:
+    """Build the dataset in `out`, or whatever it still lacks."""
+    execution = execution or Execution()
+    folder = Folder.at(out)
+    folder.check_reachable()
+    inputs = resolve(settings, folder)
+    if not folders.check(folder, KIND, inputs.plan):
+        try:
+            _build(inputs, folder, execution)
+        finally:
+            ENCODERS.release()
+    manifest = DatasetManifest.read(folder)
+    if manifest.source.listing_sha256 != inputs.listing.sha256:
+        raise UsageError(
+            f"The files of {inputs.listing.location} have changed since {folder} was built from "
+            "them. Give --out a new folder."
+        )
+    commit.sweep(folder, inputs.settings, manifest)
+    return manifest
+
+
+def _build(inputs: Inputs, folder: Folder, execution: Execution) -> None:
+    # Beam takes seconds to import, which a finished folder or a wrong path need not wait for.
+    from pipeline.runners import make_runner
+    from pipeline.waves import fill_budget
+
+    settings = inputs.settings
+    runner = make_runner(execution, folder, settings.source)
+    schedule = Schedule(inputs.listing.files, settings)
+    validation.check_headers(schedule.streams, settings, skip_bad=execution.skip_bad)
+    held_out = validation.choose(schedule.streams, settings, skip_bad=execution.skip_bad)
+    job = Job(
+        folder=folder.location,
+        settings=settings,
+        prepared=inputs.prepared.path.name,
+        held_out=held_out["hash"].to_pylist(),
+        units_per_shard=schedule.units_per_shard,
+        skip_bad=execution.skip_bad,
+        cores=execution.workers,
+    )
+    schedule.set_keys(hashlib.sha256(json.dumps([inputs.plan, job.held_out]).encode()).hexdigest())
+
+    with folders.claim(folder, KIND, inputs.plan) as finished:
+        if finished:
+            return
+        # Staged beside the output, so that workers need neither the Hub nor its token for them.
+        for name in sorted(inputs.prepared.sizes(), key=lambda name: name == SPEC):
+            folder.write(f"{PREPARED}/{name}", inputs.prepared.read(name))
+        survey = fill_budget(job, schedule, runner)
+        # A bucket has no locks. Of two builds that began at once, the plan says which goes on.
+        folders.check(folder, KIND, inputs.plan)
+        try:
+            receipts = commit.trim(job, survey)
+        except commit.Shortfall:
+            commit.sweep(folder, settings, None)
+            raise
+        if units := sum(receipt.fell_back for receipt in receipts):
+            console.note(
+                f"{inputs.spec.backend} failed its check against `tokenizers` on {units:,} units, "
+                "which fell back to `tokenizers`."
+            )
+        commit.commit(job, receipts, inputs.listing, held_out, inputs.prepared)

@@ -1,0 +1,71 @@
+"""`build --dry-run`: the plan and its cost, from the listing and one unit built in memory."""
+
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+from rich.filesize import decimal
+
+from numerologic import console, folders
+from numerologic.storage import Folder
+from pipeline import validation
+from pipeline.build import KIND
+from pipeline.encoder import Encoder
+from pipeline.inputs import resolve
+from pipeline.runners import make_runner, usable_cores
+from pipeline.schedule import Schedule
+from pipeline.settings import BuildSettings, Execution
+
+
+def print_estimate(settings: BuildSettings, out: str | Path, execution: Execution) -> None:
+    folder = Folder.at(out)
+    folder.check_reachable()
+    inputs = resolve(settings, folder)
+    settings, listing = inputs.settings, inputs.listing
+    finished = folders.check(folder, KIND, inputs.plan)
+    make_runner(execution, folder, settings.source)
+    schedule = Schedule(listing.files, settings)
+    validation.check_headers(schedule.streams, settings, skip_bad=execution.skip_bad)
+    validation.choose(schedule.streams, settings, skip_bad=execution.skip_bad)
+
+    encoder = Encoder(*Encoder.read(inputs.prepared))
+    began = time.perf_counter()
+    units = validation.opening_units(schedule.streams, settings, skip_bad=execution.skip_bad)
+    texts = next(unit.texts for unit in units if len(unit.texts))
+    seconds = time.perf_counter() - began
+    encoder.encode(texts.head(1))  # Loads the back end, which is paid once.
+    began = time.perf_counter()
+    arms = encoder.encode(texts).ids
+    rate = len(texts.values) / (seconds + time.perf_counter() - began)
+
+    yields = [len(ids.values) / len(texts.values) for ids in arms.values()]
+    if settings.match == "tokens":
+        yields = [min(yields)] * len(yields)
+    survey = schedule.survey(yields[0])
+    files = {part.file for task in survey.tasks for part in task.parts}
+    to_read = survey.missing_text * sum(f.size for f in files) / sum(f.expected_text for f in files)
+    available = int(sum(file.expected_text for file in listing.files) * yields[0])
+    tokens = min(settings.budget or available, available)
+    disk = tokens / yields[0] * sum(yields) * np.dtype(encoder.dtype).itemsize
+    cores = execution.workers or usable_cores()
+    work = survey.missing_text / rate
+    pinned = f" at {listing.revision}" if listing.revision else ""
+    lines = {
+        "Source": f"{listing.location}{pinned}",
+        "Files": f"{len(listing.files):,}, of {decimal(sum(f.size for f in listing.files))} in all",
+        "Arms": f"{', '.join(settings.formats)}; matched on {settings.match}",
+        "Tokenizer": f"{settings.tokenizer}, through {inputs.spec.backend}",
+        "Tokens": f"{settings.budget or available:,} an arm, in rows of {settings.seq_len:,}; "
+        f"the source has about {available:,}",
+        "Work": f"{len(survey.tasks):,} tasks, about {survey.missing_shards:,} shards an arm",
+        "To read": f"about {decimal(int(to_read))} from {len(files):,} files",
+        "Disk": f"about {decimal(int(disk))} in {folder}",
+        "Time": f"about {timedelta(seconds=round(work / cores) or 1)} on {cores} cores "
+        f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one unit here)",
+    }
+    for name, value in lines.items():
+        print(console.printable(f"{name:<10} {value}"))
+    if settings.budget and settings.budget > available:
+        print("The budget is probably more than the source holds.")
+    print("That dataset is already finished." if finished else "Nothing was written.")

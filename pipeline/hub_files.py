@@ -1,0 +1,119 @@
+"""Data sets on the Hugging Face Hub: one listing at a pinned revision, and ranged reads."""
+
+import io
+import random
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import httpx2
+from huggingface_hub import HfApi, get_session, hf_hub_url
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+from numerologic import hub
+from numerologic.errors import RunError, first_line
+
+T = TypeVar("T")
+FIRST_WAIT, LONGEST_WAIT = 1.0, 60.0
+# A user waits for the listing and should hear soon that the network is down. A read, with nobody
+# watching, must outlast the Hub's five-minute rate-limit window.
+_LISTING_TRIES, _READ_TRIES = 4, 12
+
+
+def _patiently(call: Callable[[], T], tries: int) -> T:
+    """Repeat a request after a 429, a server error or a dropped connection."""
+    attempt = 0
+    while True:
+        try:
+            return call()
+        except httpx2.HTTPError as error:
+            response = getattr(error, "response", None)
+            limited = response is not None and response.status_code == 429
+            passing = response is None or limited or response.status_code >= 500
+            attempt += 1
+            if not passing or attempt >= (_READ_TRIES if limited else tries):
+                raise
+            wait = min(FIRST_WAIT * 2 ** (attempt - 1), LONGEST_WAIT) * random.uniform(0.75, 1.25)
+            asked = "" if response is None else response.headers.get("Retry-After", "")
+            time.sleep(max(wait, min(int(asked), 600) if asked.isdigit() else 0))
+
+
+def list_repository(
+    repository: str, revision: str | None
+) -> tuple[str, str | None, list[tuple[str, int, str]]]:
+    """The commit that `revision` names, the licence, and each file's path, size and checksum."""
+    api = HfApi()
+    with hub.loading("data set", repository):
+        info = _patiently(
+            lambda: api.dataset_info(repository, revision=revision or "main", timeout=30),
+            _LISTING_TRIES,
+        )
+        entries = _patiently(
+            lambda: list(
+                api.list_repo_tree(
+                    repository, recursive=True, revision=info.sha, repo_type="dataset"
+                )
+            ),
+            _LISTING_TRIES,
+        )
+    files = [
+        (entry.path, entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id)
+        for entry in entries
+        if isinstance(entry, RepoFile)
+    ]
+    licence = info.card_data.license if info.card_data else None
+    return str(info.sha), ", ".join(licence) if isinstance(licence, list) else licence, files
+
+
+class HubFile(io.RawIOBase):
+    """A file of known size, read by range.
+
+    `HfFileSystem` would list the file's whole folder first, in every worker, and would return
+    wrong bytes from a server that ignores `Range`.
+    """
+
+    def __init__(self, repository: str, revision: str, path: str, size: int):
+        self._url = hf_hub_url(repository, path, repo_type="dataset", revision=revision)
+        self._repository, self._size, self._place = repository, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._place
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        length = min(len(buffer), self._size - self._place)
+        if length <= 0:
+            return 0
+        try:
+            buffer[:length] = _patiently(lambda: self._fetch(length), _READ_TRIES)
+        except httpx2.HTTPError as error:
+            if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+                raise hub.explain(error, "data set", self._repository) from error
+            raise RunError(f"Cannot read {self._url}: {first_line(error)}") from error
+        self._place += length
+        return length
+
+    def _fetch(self, length: int) -> bytes:
+        headers = build_hf_headers()
+        headers["Range"] = f"bytes={self._place}-{self._place + length - 1}"
+        headers["Accept-Encoding"] = "identity"
+        with get_session().stream("GET", self._url, headers=headers, timeout=60) as response:
+            hf_raise_for_status(response)
+            if response.status_code != 206 and length != self._size:
+                raise RunError(
+                    f"The server of {self._url} ignores Range requests. Check HF_ENDPOINT."
+                )
+            content = response.read()
+        if len(content) != length:
+            raise httpx2.ReadError(f"got {len(content)} of {length} bytes")
+        return content

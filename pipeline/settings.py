@@ -1,0 +1,65 @@
+"""What decides a dataset's bytes, and what only decides where and how fast it is built."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from numerologic.errors import UsageError
+from numerologic.formats import get_format
+from numerologic.settings import Count, Settings, parse_count
+
+REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
+
+
+def _budget(value: object) -> int | str:
+    return "all" if str(value).strip().lower() == "all" else parse_count(value)
+
+
+def _names(value: Any) -> Any:
+    names = value.split(",") if isinstance(value, str) else value
+    return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
+
+
+class BuildSettings(Settings):
+    source: str = REFINEDWEB
+    text_column: str | None = None
+    tokenizer: str
+    tokens: Annotated[int | Literal["all"], BeforeValidator(_budget)]
+    formats: Annotated[tuple[str, ...], BeforeValidator(_names)] = ("plain", "numerologic")
+    seq_len: Annotated[Count, Field(ge=2, le=2**20)] = 2048
+    match: Literal["tokens", "documents"] = "tokens"
+    validation_docs: Annotated[Count, Field(le=50_000)] = 256
+    seed: Annotated[int, Field(ge=0)] = 0
+    unit_bytes: Annotated[Count, Field(ge=256, le=2**26)] = 4 * 2**20
+
+    @field_validator("formats")
+    @classmethod
+    def _known_and_distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            get_format(name)
+        if not names or len(set(names)) < len(names):
+            raise UsageError("Name at least one format, and each only once.")
+        return names
+
+    @model_validator(mode="after")
+    def _fills_a_row(self) -> Self:
+        if self.tokens != "all" and self.tokens < self.seq_len:
+            raise UsageError(
+                f"A budget of {self.tokens:,} tokens is less than one row of {self.seq_len:,}. "
+                "Raise --tokens or lower --seq-len."
+            )
+        return self
+
+    @property
+    def budget(self) -> int | None:
+        """The tokens to commit, padding aside; None for the whole source."""
+        if self.tokens == "all":
+            return None
+        return self.tokens - (self.tokens % self.seq_len if self.match == "tokens" else 0)
+
+
+class Execution(Settings):
+    runner: Literal["local", "dask", "dataflow"] = "local"
+    workers: Annotated[int, Field(ge=1, le=4096)] | None = None
+    skip_bad: bool = False
+    beam_options: tuple[str, ...] = ()

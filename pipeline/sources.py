@@ -1,0 +1,183 @@
+"""From `--source` to a sorted list of files, and from one of those to its bytes."""
+
+import glob
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import IO, Any
+
+import xxhash
+from fsspec.utils import glob_translate
+from pydantic import BaseModel
+
+from numerologic.errors import UsageError, first_line
+from numerologic.storage import filesystem, is_url
+from pipeline.settings import REFINEDWEB
+
+_KINDS = {
+    "parquet": "parquet", "pq": "parquet",
+    "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl",
+    "arrow": "arrow", "feather": "arrow", "ipc": "arrow",
+    "csv": "csv", "tsv": "csv",
+    "txt": "text", "text": "text",
+}  # fmt: skip
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
+_ACCEPTED = ".parquet, .arrow, and .jsonl, .csv or .txt (also as .gz or .zst)"
+# What lies beside the data in a folder, and is not data.
+_BESIDE = re.compile(
+    r"(^|/)([._]|(readme|licen[cs]e|notice)(\.\w+)?$|(state|dataset_infos?|dataset_dict)\.json$)",
+    re.I,
+)
+_HUB = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/?(.*)")
+_WHOLE_BYTES, _EDGE_BYTES = 2**25, 2**16
+
+
+def file_kind(name: str) -> tuple[str | None, str | None]:
+    """How a file is laid out and how it is compressed, by its name."""
+    *_, before, last = ["", *os.path.basename(name).lower().split(".")]
+    if last in _COMPRESSIONS:
+        kind = _KINDS.get(before)
+        return (None if kind in ("parquet", "arrow") else kind), _COMPRESSIONS[last]
+    return _KINDS.get(last), None
+
+
+class SourceFile(BaseModel, frozen=True):
+    name: str  # Below the source's root: this is what the index records.
+    url: str
+    size: int
+    version: str  # Changes with the content.
+
+    @property
+    def expected_text(self) -> float:
+        """Roughly how many bytes of text it holds, as for web text."""
+        kind, compression = file_kind(self.name)
+        return self.size * (2.7 if compression else 1.6 if kind == "parquet" else 1.0)
+
+    def open(self) -> IO[bytes]:
+        if match := _HUB.fullmatch(self.url):
+            from pipeline.hub_files import HubFile
+
+            # A buffer of one byte: the readers ask for large, exact ranges themselves.
+            return io.BufferedReader(HubFile(match[1], match[2], match[3], self.size), 1)
+        if not is_url(self.url):
+            return open(self.url, "rb")
+        fs, path = filesystem(self.url)
+        stream: IO[bytes] = fs.open(path, "rb", cache_type="none")
+        return stream
+
+
+@dataclass(frozen=True)
+class Listing:
+    location: str
+    files: list[SourceFile]
+    revision: str | None = None
+    licence: str | None = None
+
+    @property
+    def sha256(self) -> str:
+        return checksum(self.files)
+
+
+def checksum(files: Iterable[SourceFile]) -> str:
+    return hashlib.sha256(repr([(f.name, f.size, f.version) for f in files]).encode()).hexdigest()
+
+
+def locate(source: str) -> str:
+    """One spelling for a source, wherever the command is run."""
+    if source == REFINEDWEB.removeprefix("hf://datasets/") and not os.path.exists(source):
+        return REFINEDWEB
+    if not source.strip():
+        raise UsageError("--source is empty. Give a path, a glob or a URL.")
+    return source.rstrip("/") if is_url(source) else filesystem(source)[1]
+
+
+def list_source(location: str, revision: str | None = None) -> Listing:
+    """The data files of a file, folder or glob. `revision` pins a Hub repository."""
+    listing = (
+        _list_hub(location, revision) if location.startswith("hf://") else _list_files(location)
+    )
+    if not listing.files:
+        raise UsageError(f"The source {location} has no data file. Accepted: {_ACCEPTED}.")
+    return listing
+
+
+def _is_data(name: str) -> bool:
+    return file_kind(name)[0] is not None and not _BESIDE.search(name)
+
+
+def _list_hub(location: str, revision: str | None) -> Listing:
+    from pipeline.hub_files import list_repository
+
+    match = _HUB.fullmatch(location)
+    if not match:
+        raise UsageError(
+            f"Write a Hub source as hf://datasets/OWNER/NAME[@REVISION][/PATH], not {location}."
+        )
+    repository, pattern = match[1], match[3]
+    commit, licence, entries = list_repository(repository, revision or match[2])
+    wanted = re.compile(f"{glob_translate(pattern or '**')}|{re.escape(pattern)}/")
+    files = [
+        SourceFile(
+            name=path, url=f"hf://datasets/{repository}@{commit}/{path}", size=size, version=oid
+        )
+        for path, size, oid in sorted(entries)
+        if wanted.match(path) and _is_data(path)
+    ]
+    return Listing(location, files, commit, licence)
+
+
+def _list_files(location: str) -> Listing:
+    fs, path = filesystem(location)
+    try:
+        root, found = _find(fs, path, local=not is_url(location))
+    except UsageError:
+        raise
+    except Exception as error:  # Each storage library has its own types for a refusal.
+        raise UsageError(f"Cannot list the source {location}: {first_line(error)}") from error
+    if not found and not fs.exists(path):
+        raise UsageError(
+            f"Nothing matches the source {location}. Check the path; a data set on the Hub is "
+            "written hf://datasets/OWNER/NAME."
+        )
+    scheme = location.split("://")[0] + "://" if is_url(location) else ""
+    files = []
+    for file, info in sorted(found.items()):
+        name = file[len(root) :].lstrip("/")
+        if _is_data(name) or (file == path and file_kind(name)[0]):
+            size = info["size"] if scheme else os.path.getsize(file)
+            tag = info.get("md5Hash") or info.get("crc32c") or info.get("ETag") or ""
+            version = str(tag) if scheme else _local_version(file, size)
+            files.append(SourceFile(name=name, url=scheme + file, size=size, version=version))
+    return Listing(location, files)
+
+
+def _find(fs: Any, path: str, *, local: bool) -> tuple[str, dict[str, Any]]:
+    """The folder that names are relative to, and the files at `path`."""
+    if fs.isfile(path):
+        return os.path.dirname(path), {path: fs.info(path)}
+    if glob.has_magic(path) and not fs.isdir(path):
+        root, pattern = os.path.dirname(re.split(r"[*?\[]", path)[0]), path
+    else:
+        root, pattern = path, None
+    if local:  # fsspec does not follow links, of which download caches are full.
+        matches = glob.glob(pattern or f"{glob.escape(path)}/**", recursive=True)
+        return root, {file: {} for file in matches if not os.path.isdir(file)}
+    found = fs.glob(pattern, detail=True) if pattern else fs.find(path, detail=True)
+    return root, {file: info for file, info in found.items() if info["type"] == "file"}
+
+
+def _local_version(path: str, size: int) -> str:
+    """A checksum of a small file, or of the ends and 62 places between them in a large one."""
+    digest = xxhash.xxh3_128()
+    with open(path, "rb") as stream:
+        if size <= _WHOLE_BYTES:
+            while block := stream.read(2**20):
+                digest.update(block)
+        else:
+            for step in range(64):
+                stream.seek((size - _EDGE_BYTES) * step // 63)
+                digest.update(stream.read(_EDGE_BYTES))
+    return digest.hexdigest()

@@ -1,0 +1,141 @@
+"""`verify`: recheck a finished dataset's checksums and invariants."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from numerologic import console
+from numerologic.codec import Codec
+from numerologic.dataset import VALIDATION_TEXT, Dataset, Shard, index_path, shard_path
+from numerologic.errors import RunError, UsageError
+from numerologic.folders import PLAN, read_record
+from numerologic.formats import get_format
+from pipeline.encoder import tokenizer_file
+
+_DECODED = 4  # Documents a shard that are decoded and compared across the arms.
+_PROBLEMS_SHOWN = 20
+
+
+def codecs_of(dataset: Dataset) -> dict[str, Codec]:
+    manifest = dataset.manifest
+    return {
+        arm: Codec(
+            dataset.read_checked(tokenizer_file(arm)).to_pybytes().decode(),
+            get_format(arm),
+            bos_id=manifest.bos_id,
+            eos_id=manifest.eos_id,
+        )
+        for arm in manifest.arms
+    }
+
+
+def verify(location: str | Path) -> str:
+    """Say what was checked, or raise a `RunError` that names each damaged file."""
+    dataset = Dataset(location)
+    manifest = dataset.manifest
+    in_shards = {index_path(shard.name) for shard in manifest.shards}
+    in_shards |= {shard_path(arm, shard.name) for shard in manifest.shards for arm in manifest.arms}
+    problems = _checksums(dataset, sorted(manifest.files.keys() - in_shards))
+    if not problems:
+        problems += _totals(dataset)
+        codecs = codecs_of(dataset)
+        held_out = dataset.read_table(VALIDATION_TEXT)["hash"].to_numpy()
+        with console.progress("Verifying shards", len(manifest.shards)) as update:
+            for done, shard in enumerate(manifest.shards, 1):
+                try:
+                    problems += _shard(dataset, shard, codecs, held_out)
+                except UsageError:
+                    names = [shard_path(arm, shard.name) for arm in manifest.arms]
+                    problems += _checksums(dataset, [*names, index_path(shard.name)])
+                update(done)
+    if problems:
+        more = [f"and {len(problems) - _PROBLEMS_SHOWN:,} more"] * (len(problems) > _PROBLEMS_SHOWN)
+        raise RunError("\n  ".join(["The dataset is damaged:", *problems[:_PROBLEMS_SHOWN], *more]))
+    return f"OK: {len(manifest.files):,} files match their checksums, and the invariants hold."
+
+
+def _checksums(dataset: Dataset, names: list[str]) -> list[str]:
+    problems = []
+    for name in names:
+        try:
+            dataset.read_checked(name)
+        except UsageError as error:
+            problems.append(str(error))
+    return problems
+
+
+def _totals(dataset: Dataset) -> Iterator[str]:
+    manifest = dataset.manifest
+    budget = (read_record(dataset.folder, PLAN) or {}).get("settings", {}).get("tokens")
+    for name, arm in manifest.arms.items():
+        if sum(dataset.unit_rows(name)) != arm.rows:
+            yield f"manifest.json: the shards of {name} do not add up to {arm.rows:,} rows"
+        if (
+            manifest.match == "tokens"
+            and isinstance(budget, int)
+            and arm.rows != budget // manifest.seq_len
+        ):
+            yield f"manifest.json: {name} has {arm.rows:,} rows, which is not the budget's"
+
+
+def _shard(
+    dataset: Dataset, shard: Shard, codecs: dict[str, Codec], held_out: np.ndarray
+) -> list[str]:
+    index = dataset.read_table(index_path(shard.name))
+    problems, texts, shapes = [], [], []
+    if np.isin(index["hash"].to_numpy(), held_out).any():
+        problems.append(f"{shard.name} holds a held-out document")
+    for arm, codec in codecs.items():
+        name = shard_path(arm, shard.name)
+        units = dataset.read_shard(name)
+        rows = [len(unit.input_ids) for unit in units]
+        if rows != shard.unit_rows[arm]:
+            problems.append(f"{name} does not have the rows that the manifest lists")
+            continue
+        ids = np.concatenate([unit.input_ids.ravel() for unit in units])
+        real = np.concatenate(
+            [
+                np.ones(u.input_ids.size, bool) if u.loss_mask is None else u.loss_mask.ravel()
+                for u in units
+            ]
+        )
+        starts, lengths = index[f"{arm}_start"].to_numpy(), index[f"{arm}_tokens"].to_numpy()
+        problems += [f"{name} {problem}" for problem in _framing(ids, real, starts, lengths, codec)]
+        shapes.append(rows if dataset.manifest.match == "tokens" else (lengths > 0).tolist())
+        texts.append(_decoded(ids, index, arm, codec))
+    if any(shape != shapes[0] for shape in shapes):
+        problems.append(f"{shard.name} is not matched across the arms")
+    if any(
+        text[place] != texts[0][place] for text in texts for place in text.keys() & texts[0].keys()
+    ):
+        problems.append(f"{shard.name} does not decode to the same text in every arm")
+    return problems
+
+
+def _framing(
+    ids: np.ndarray, real: np.ndarray, starts: np.ndarray, lengths: np.ndarray, codec: Codec
+) -> Iterator[str]:
+    starts, ends = starts[lengths > 0], (starts + lengths)[lengths > 0]
+    if lengths.sum() != real.sum() or ends.max() > len(ids) or (starts[1:] < ends[:-1]).any():
+        yield "does not hold the documents that its index lists"
+        return
+    if ids.max() >= codec.vocabulary_size:
+        yield "has an id outside the vocabulary"
+    special = np.isin(ids, list(codec.reserved_ids.difference(codec.marker_ids.values()))) & real
+    special[ends - 1] &= ids[ends - 1] != codec.eos_id
+    if codec.bos_id is not None:
+        special[starts] = ids[starts] != codec.bos_id
+    if special.any():
+        yield "has a special token inside a document, or lacks one before it"
+
+
+def _decoded(ids: np.ndarray, index: pa.Table, arm: str, codec: Codec) -> dict[int, str]:
+    """A few whole documents, by their place in the index."""
+    texts = {}
+    for place in np.linspace(0, len(index) - 1, _DECODED, dtype=int).tolist():
+        start, length = index[f"{arm}_start"][place].as_py(), index[f"{arm}_tokens"][place].as_py()
+        if length > 1 and ids[start : start + length][-1] == codec.eos_id:
+            texts[place] = codec.decode(ids[start : start + length].tolist())
+    return texts

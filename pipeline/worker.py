@@ -1,0 +1,146 @@
+"""What a Beam worker does with a task. Nothing here imports torch or transformers."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count, islice
+
+from pydantic import BaseModel
+
+from numerologic.errors import RunError, UsageError
+from numerologic.folders import MANIFEST
+from numerologic.storage import Folder
+from pipeline.encoder import SPEC, Encoder
+from pipeline.readers import Part
+from pipeline.settings import BuildSettings
+from pipeline.shards import Receipt, build_shard
+from pipeline.units import Place, read_units
+
+WORK = "work"
+RECEIPTS = f"{WORK}/receipts"
+PREPARED = f"{WORK}/prepared"
+STOP = f"{WORK}/stop.txt"  # Holds the message for the user, where bad input is the cause.
+
+
+class Job(BaseModel):
+    """What all tasks of a build share."""
+
+    folder: str
+    settings: BuildSettings
+    prepared: str  # Names the prepared tokenizers, so a process loads them once.
+    held_out: list[int]
+    units_per_shard: int
+    skip_bad: bool
+    cores: int | None = None  # That the tasks of one process may keep busy.
+
+
+class Task(BaseModel):
+    """Shards `first` to `stop` (or the end) of one stream, which go on from `after`."""
+
+    stream: int
+    parts: list[Part]
+    key: str
+    first: int
+    stop: int | None
+    after: Place
+
+
+def shard_name(stream: int, number: int) -> str:
+    return f"shard-{stream:05d}-{number:05d}"
+
+
+class _Encoders:
+    """This process's encoders. A task borrows one, and finds its word cache warm."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._prepared = ""
+        self._idle: list[Encoder] = []
+        self.busy = 0
+
+    @contextmanager
+    def borrow(self, job: Job) -> Iterator[Encoder]:
+        with self._lock:
+            if self._prepared != job.prepared:
+                self._shared = Encoder.read(Folder(job.folder) / PREPARED)
+                self._prepared, self._idle = job.prepared, []
+            idle = self._idle
+            encoder = idle.pop() if idle else Encoder(*self._shared)
+            self.busy += 1
+        try:
+            yield encoder
+        finally:
+            with self._lock:
+                self.busy -= 1
+                idle.append(encoder)
+
+    def release(self) -> None:
+        with self._lock:
+            self._prepared, self._idle = "", []
+
+
+ENCODERS = _Encoders()
+# Set by a launcher whose own threads are the workers, when it fails or is interrupted.
+CANCELLED = threading.Event()
+
+
+def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Receipt]:
+    """Build a task's shards one by one. With a `limit` they are trimmed, under another name."""
+    settings = job.settings
+    cores = job.cores or os.cpu_count() or 1
+    units = read_units(
+        task.parts,
+        column=settings.text_column,
+        unit_bytes=settings.unit_bytes,
+        skip_bad=job.skip_bad,
+        held_out=job.held_out,
+        after=task.after,
+    )
+    with ENCODERS.borrow(job) as encoder, closing(units):
+        for number in count(task.first):
+            receipt = build_shard(
+                (
+                    # With fewer tasks than cores, the tokenizer's own threads use the rest.
+                    (unit, encoder.encode(unit.texts, parallel=ENCODERS.busy < cores))
+                    for unit in islice(units, job.units_per_shard)
+                ),
+                folder=Folder(job.folder),
+                name=shard_name(task.stream, number) + ("" if limit is None else "-trimmed"),
+                key=task.key,
+                settings=settings,
+                encoder=encoder,
+                limit=limit,
+            )
+            yield receipt
+            if receipt.last or number + 1 == task.stop:
+                return
+
+
+def run_task(job: Job, task: Task) -> None:
+    """Build what a task still lacks. Safe to run twice, even at once: the bytes are the same."""
+    folder = Folder(job.folder)
+
+    def called_off() -> bool:
+        return CANCELLED.is_set() or folder.exists(STOP) or folder.exists(MANIFEST)
+
+    if called_off():
+        return
+    if not folder.exists(f"{PREPARED}/{SPEC}"):
+        raise RunError(f"A worker cannot see {folder}. Give --out a bucket or a shared disk.")
+    # A retry after a worker's death skips what that worker finished.
+    while folder.exists(name := f"{RECEIPTS}/{shard_name(task.stream, task.first)}.json"):
+        done = Receipt.model_validate_json(folder.read(name))
+        if done.key != task.key:
+            break
+        if done.last or task.first + 1 == task.stop:
+            return
+        task = task.model_copy(update={"first": task.first + 1, "after": done.end})
+    try:
+        for receipt in build_shards(job, task):
+            folder.write(f"{RECEIPTS}/{receipt.shard.name}.json", receipt.model_dump_json())
+            if called_off():
+                return
+    except UsageError as error:
+        # Runners bury an exception in a traceback of their own, and retry what cannot succeed.
+        folder.write(STOP, str(error).encode(errors="replace"))
