@@ -117,7 +117,7 @@ def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
     )
 
 
-def describe(name_or_path: str | Path) -> ModelInfo:
+def describe(name_or_path: str | Path, *, revision: str | None = None) -> ModelInfo:
     """Check that a model is there, and say what it is. No weights are loaded."""
     name = locate(name_or_path)
     local = os.path.isdir(name)
@@ -134,8 +134,8 @@ def describe(name_or_path: str | Path) -> ModelInfo:
                 f"{name} is an adapter without our {MANIFEST}, so its number format is unknown. "
                 "Give the whole run folder, or a merged model."
             )
-    config = load_config(name)
-    revision = None if local else _hub_revision(name)
+    config = load_config(name, revision)
+    revision = None if local else revision or _hub_revision(name)
     identity = weights_sha256(Path(name)) if local else f"{name}@{revision}"
     if exported := getattr(config, CONFIG_KEY, None):
         return _info_of(name, RunManifest.model_validate(exported), identity)

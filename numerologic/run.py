@@ -29,7 +29,7 @@ class RunManifest(Manifest):
     tokens: int  # Trained on so far, without padding.
     final: bool
     weights_sha256: str
-    metrics: dict[str, float] = {}  # The last value of each field of the log.
+    metrics: dict[str, float]  # The last value of each field of the log.
 
 
 def milestones(run: str | Path) -> list[Path]:

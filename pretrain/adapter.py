@@ -1,0 +1,151 @@
+"""Giving a pretrained model its markers and its LoRA adapter, and an optimiser for them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import nn
+from transformers import BitsAndBytesConfig
+from transformers.pytorch_utils import Conv1D
+
+from numerologic.codec import Codec
+from numerologic.errors import UsageError
+from numerologic.models import ModelInfo, grow_vocabulary, load_config, load_weights
+from pretrain.machine import Machine
+from pretrain.settings import TrainSettings
+
+_BETAS = (0.9, 0.99)
+
+
+def _load_base(info: ModelInfo, settings: TrainSettings, machine: Machine) -> Any:
+    """The base model without dropout, whose draws would depend on how a batch is split."""
+    config = load_config(info.name, info.base_revision)
+    for name, value in config.to_dict().items():
+        if isinstance(value, float) and name.endswith(("dropout", "pdrop", "layerdrop")):
+            setattr(config, name, 0.0)
+    options = {}
+    if settings.four_bit:
+        options["device_map"] = {"": machine.device}
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=machine.dtype
+        )
+    return load_weights(info.name, info.base_revision, machine.dtype, config=config, **options)
+
+
+def _tables(model: Any) -> list[nn.Module]:
+    """The input embedding and, unless it is tied to that, the output layer."""
+    inputs, outputs = model.get_input_embeddings(), model.get_output_embeddings()
+    return [inputs] if inputs.weight is outputs.weight else [inputs, outputs]
+
+
+@torch.no_grad()
+def initialise_markers(model: Any, codec: Codec, tokenizer: Any) -> None:
+    """Start each marker as the mean of the characters it is like.
+
+    By id: in a padded table the markers land on rows that exist but were never trained.
+    """
+    bias = getattr(model.get_output_embeddings(), "bias", None)
+    tensors = [table.weight for table in _tables(model)] + ([] if bias is None else [bias])
+    for marker in codec.format.markers:
+        # The last id, because some tokenizers put a space before a lone character.
+        like = [tokenizer.encode(letter, add_special_tokens=False)[-1] for letter in marker.like]
+        for tensor in tensors:
+            tensor[codec.marker_ids[marker.text]] = tensor[like].float().mean(0)
+
+
+def attention_projections(model: Any) -> list[str]:
+    """What this architecture calls Q, K, V and O, in the shortest form that means only those."""
+    linear = {
+        name: type(model.get_submodule(name.rpartition(".")[0])).__name__.endswith("Attention")
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear | Conv1D)
+    }
+    others = {name.rpartition(".")[2] for name, in_attention in linear.items() if not in_attention}
+    paths = [name.split(".") for name, in_attention in linear.items() if in_attention]
+    if not paths:
+        raise UsageError(
+            f"{model.name_or_path} has no attention projections to adapt. Choose a transformer."
+        )
+    return sorted({".".join(path[-2:]) if path[-1] in others else path[-1] for path in paths})
+
+
+def add_adapter(
+    model: Any, codec: Codec, tokenizer: Any, settings: TrainSettings, revision: str | None = None
+) -> Any:
+    """Wrap `model` for training. All that is trained is float32, whatever the base is."""
+    grow_vocabulary(model, len(tokenizer))
+    initialise_markers(model, codec, tokenizer)
+    names = {module: name for name, module in model.named_modules()}
+    tables = [names[table] for table in _tables(model)]
+    options: dict[str, Any] = {}
+    if settings.embeddings == "full":
+        options.update(modules_to_save=tables, ensure_weight_tying=len(tables) == 1)
+    elif codec.marker_ids:
+        options["trainable_token_indices"] = dict.fromkeys(tables, list(codec.marker_ids.values()))
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        revision=revision,
+        r=settings.rank,
+        lora_alpha=settings.alpha,
+        target_modules=attention_projections(model),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in names),
+        **options,
+    )
+    # Seeded only now: growing the table draws random numbers in one arm and not in the other.
+    torch.manual_seed(settings.seed)
+    adapted = get_peft_model(model, config)
+    for parameter in adapted.parameters():
+        if parameter.requires_grad:
+            parameter.data = parameter.data.float()
+    return adapted
+
+
+def prepare_model(
+    info: ModelInfo, codec: Codec, tokenizer: Any, settings: TrainSettings, machine: Machine
+) -> Any:
+    """The adapted model on its device, ready to train."""
+    base = _load_base(info, settings, machine)
+    machine.use_fast_kernels(base)
+    if settings.gradient_checkpointing:
+        if not base.supports_gradient_checkpointing:
+            raise UsageError(f"{info.name} cannot do --gradient-checkpointing. Leave it out.")
+        base.activation_checkpointing_enable()
+        base.disable_input_require_grads()  # Only the older, reentrant kind needs those.
+    model = add_adapter(base, codec, tokenizer, settings, info.base_revision)
+    if machine.fsdp:
+        machine.shard(base.base_model)
+    return model.to(machine.device)
+
+
+def make_optimizer(model: Any, codec: Codec, settings: TrainSettings) -> torch.optim.Optimizer:
+    """AdamW, with one rate for LoRA and another for the markers' rows."""
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    tables = [p for name, p in trained.items() if "lora_" not in name]
+    full = settings.embeddings == "full"
+    groups = [
+        {"params": [p for name, p in trained.items() if "lora_" in name], "lr": settings.lr},
+        {"params": tables, "lr": settings.embedding_lr if full else settings.marker_lr},
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=_BETAS, weight_decay=0, fused=True)
+    if full and codec.marker_ids:
+        rows = list(codec.marker_ids.values())
+        _stretch_steps(optimizer, tables, rows, settings.marker_lr / settings.embedding_lr)
+    return optimizer
+
+
+def _stretch_steps(
+    optimizer: torch.optim.Optimizer, tables: Sequence[torch.Tensor], rows: list[int], by: float
+) -> None:
+    """Give some rows of a table their own rate. Adam's step is proportional to its rate."""
+    before: list[torch.Tensor] = []
+
+    def remember(*_: Any) -> None:
+        before[:] = [table.data[rows] for table in tables]
+
+    def stretch(*_: Any) -> None:
+        for table, old in zip(tables, before, strict=True):
+            table.data[rows] = old + by * (table.data[rows] - old)
+
+    optimizer.register_step_pre_hook(remember)
+    optimizer.register_step_post_hook(stretch)

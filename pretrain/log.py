@@ -1,0 +1,75 @@
+"""The training log: a JSON Lines file, and TensorBoard or Weights & Biases on request."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from numerologic.errors import UsageError, first_line
+from numerologic.folders import PLAN
+from numerologic.run import METRICS
+from numerologic.storage import Folder
+
+Record = dict[str, float]
+
+
+def _rewind(run: Path, done: int) -> None:
+    """Drop the lines of steps that will be taken again, and one that a kill cut short."""
+    kept = []
+    if done and (run / METRICS).exists():
+        for line in (run / METRICS).read_bytes().splitlines():
+            with suppress(ValueError, KeyError, TypeError):
+                if json.loads(line)["step"] <= done:
+                    kept.append(line + b"\n")
+    Folder.at(run).write(METRICS, b"".join(kept))
+
+
+def _tensorboard(run: Path, done: int, stack: ExitStack) -> Callable[[Record], None]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    writer = stack.enter_context(SummaryWriter(str(run / "tensorboard"), purge_step=done + 1))
+
+    def write(record: Record) -> None:
+        for name in record.keys() - {"step"}:
+            writer.add_scalar(name, record[name], record["step"])
+
+    return write
+
+
+def _wandb(run: Path, done: int, stack: ExitStack) -> Callable[[Record], None]:
+    import wandb
+
+    plan = (run / PLAN).read_bytes()
+    try:
+        session = wandb.init(
+            id=hashlib.sha256(plan + bytes(run)).hexdigest()[:16],  # The same after a restart.
+            resume="allow",
+            name=run.name,
+            dir=run,
+            config=json.loads(plan)["settings"],
+        )
+    except wandb.Error as error:
+        raise UsageError(
+            f"Weights & Biases did not start ({first_line(error)}). "
+            "Run `wandb login`, or set WANDB_MODE=offline."
+        ) from error
+    stack.callback(session.finish)
+    return lambda record: session.log(record, step=int(record["step"]))
+
+
+@contextmanager
+def open_log(run: Path, done: int, report_to: Sequence[str]) -> Iterator[Callable[[Record], None]]:
+    """Continue a run's log after step `done`. Yields the function that adds a record."""
+    _rewind(run, done)
+    services = {"tensorboard": _tensorboard, "wandb": _wandb}
+    with ExitStack() as stack:
+        stream = stack.enter_context((run / METRICS).open("a", encoding="utf-8"))
+        writers = [services[name](run, done, stack) for name in dict.fromkeys(report_to)]
+
+        def write(record: Record) -> None:
+            print(json.dumps(record), file=stream, flush=True)
+            for writer in writers:
+                writer(record)
+
+        yield write

@@ -1,0 +1,139 @@
+"""Which rows each step reads: a pure function of the dataset, the settings and the step."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from numerologic.dataset import Dataset, Rows
+from numerologic.errors import UsageError
+from pretrain.settings import TrainSettings
+
+_DEFAULT_STEPS = 100
+_LARGEST_DEFAULT_BATCH = 65_536
+_WARM_UP = 0.03
+_FINAL_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One arm's way through a dataset."""
+
+    dataset: Dataset
+    arm: str
+    seed: int
+    budget: int  # Tokens of the first arm, the same figure in every arm.
+    rows: int
+    batch_rows: int
+    milestones: dict[int, int]  # From a step to the token count that names its milestone.
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.rows / self.batch_rows)
+
+    @property
+    def seq_len(self) -> int:
+        return self.dataset.manifest.seq_len
+
+    def rate(self, step: int) -> float:
+        """The share of the full learning rate after `step` steps: a warm-up, then a cosine."""
+        warm = math.ceil(self.steps * _WARM_UP)
+        if step < warm:
+            return (step + 1) / warm
+        angle = math.pi * (step - warm) / max(1, self.steps - warm)
+        return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(angle)) / 2
+
+    def batches(self, done: int = 0) -> Iterator[Rows]:
+        """The rows of each step after the first `done`, whose data is not read."""
+        held: list[Rows] = []
+        missing = self.batch_rows
+        for unit, order in self._units(done * self.batch_rows):
+            while len(order):
+                taken, order = order[:missing], order[missing:]
+                mask = None if unit.loss_mask is None else unit.loss_mask[taken]
+                held.append(Rows(unit.input_ids[taken], mask))
+                missing -= len(taken)
+                if not missing:
+                    yield _joined(held)
+                    held, missing = [], self.batch_rows
+        if held:
+            yield _joined(held)
+
+    def _units(self, skip: int) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Units in the dataset's order, each with the order of its rows that remain to be read."""
+        starts = np.cumsum([0, *self.dataset.unit_rows(self.arm)])
+        first_pass, offset = divmod(skip, int(starts[-1]))
+        first = int(np.searchsorted(starts, offset, side="right")) - 1
+        for lap in range(first_pass, math.ceil(self.rows / starts[-1])):
+            for index, unit in enumerate(self.dataset.units(self.arm, first), first):
+                start = int(lap * starts[-1] + starts[index])
+                # A unit that the budget cuts gives its first rows, so the arms share their text.
+                size = min(len(unit.input_ids), self.rows - start)
+                order = np.random.default_rng([self.seed, lap, index]).permutation(size)
+                yield unit, order[max(0, skip - start) :]
+                if start + size >= self.rows:
+                    return
+            first = 0
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    masks = [part.loss_mask for part in parts if part.loss_mask is not None]
+    ids = np.concatenate([part.input_ids for part in parts])
+    return Rows(ids, np.concatenate(masks) if masks else None)
+
+
+def batch_rows(settings: TrainSettings, seq_len: int, rows: int) -> int:
+    """The rows in a step, for a run of `rows` rows."""
+    if settings.batch_tokens is None:
+        return max(1, min(rows // _DEFAULT_STEPS, _LARGEST_DEFAULT_BATCH // seq_len))
+    if settings.batch_tokens < seq_len:
+        raise UsageError(
+            f"--batch-tokens {settings.batch_tokens:,} is less than one row. "
+            f"Give at least {seq_len:,}."
+        )
+    return settings.batch_tokens // seq_len
+
+
+def make_schedule(dataset: Dataset, arm: str, settings: TrainSettings) -> Schedule:
+    """Place the budget and the milestones on the first arm, and find those places in `arm`."""
+    dataset.check_arm(arm)
+    manifest = dataset.manifest
+    first_name, first = next(iter(manifest.arms.items()))
+    theirs = np.cumsum([0, *dataset.unit_rows(first_name)])
+    ours = np.cumsum([0, *dataset.unit_rows(arm)])
+
+    def first_rows(tokens: int) -> int:
+        return tokens * first.rows // first.tokens
+
+    def own_rows(tokens: int) -> int:
+        if manifest.match == "tokens":
+            return first_rows(tokens)
+        laps, rest = divmod(first_rows(tokens), first.rows)
+        return int(laps * ours[-1] + round(float(np.interp(rest, theirs, ours))))
+
+    available = first.tokens * settings.passes
+    budget = settings.tokens or available
+    total = first_rows(budget)
+    if total > first.rows * settings.passes:
+        raise UsageError(
+            f"--tokens {budget:,} is more than the {available:,} that {dataset.folder} gives. "
+            "Ask for fewer, build a larger dataset, or read it again with --passes."
+        )
+    if total < 1:
+        raise UsageError(
+            f"--tokens {budget:,} is less than one row. Give at least {manifest.seq_len:,}."
+        )
+    batch = batch_rows(settings, manifest.seq_len, total)
+    rows = max(1, own_rows(budget))
+    every = settings.milestone_tokens
+    if 0 < every < manifest.seq_len:
+        raise UsageError(
+            f"--milestone-tokens {every:,} is less than one row. "
+            f"Give at least {manifest.seq_len:,}, or 0 for none."
+        )
+    marks = range(every, budget, every) if every else ()
+    milestones = {math.ceil(own_rows(mark) / batch): mark for mark in marks}
+    milestones.pop(math.ceil(rows / batch), None)  # The run itself stands for the last step.
+    budget = total * first.tokens // first.rows
+    return Schedule(dataset, arm, settings.seed, budget, rows, batch, milestones)

@@ -1,0 +1,177 @@
+"""A training run from its latest checkpoint to its end: what is logged and saved, and when.
+
+Any model and optimiser will do, so a model trained from scratch needs no other loop.
+"""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from numerologic import heldout
+from numerologic.codec import Codec
+from numerologic.console import progress
+from numerologic.errors import RunError, UsageError
+from numerologic.folders import differences
+from numerologic.run import RunManifest
+from pretrain.checkpoints import Saver
+from pretrain.log import Record, open_log
+from pretrain.loop import Step, fit
+from pretrain.objective import Objective
+from pretrain.schedule import Schedule
+from pretrain.settings import TrainSettings
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Turn SIGTERM and Ctrl-C into an event. A second Ctrl-C interrupts at once."""
+    asked = threading.Event()
+
+    def handle(number: int, _: Any) -> None:
+        if number == signal.SIGINT and asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                stack.callback(signal.signal, number, signal.signal(number, handle))
+        yield asked
+
+
+class Session:
+    """`manifest` describes the run before its first step, and follows it from there."""
+
+    def __init__(
+        self,
+        run: Path,
+        objective: Objective,
+        optimizer: torch.optim.Optimizer,
+        *,
+        tokenizer: Any,
+        codec: Codec,
+        schedule: Schedule,
+        settings: TrainSettings,
+        manifest: RunManifest,
+    ):
+        self.run, self.objective, self.optimizer = run, objective, optimizer
+        self.codec, self.schedule, self.settings = codec, schedule, settings
+        self.manifest, self.machine = manifest, objective.machine
+        self.saver = Saver(run, objective.model, tokenizer, optimizer)
+        texts = schedule.dataset.validation_texts()[: settings.heldout_docs]
+        # One window of each, so that a long document cannot hold up the run.
+        self._heldout_texts = [next(heldout.windows(text), "") for text in texts]
+        self._log: Callable[[Record], None] = lambda record: None
+        self._advance: Callable[[float], None] = lambda steps: None
+        self._saved_at = time.monotonic()
+
+    def train(self) -> None:
+        """Train to the end, or raise `RunError` with a checkpoint left to continue from."""
+        self._resume()
+        done, steps = self.manifest.steps, self.schedule.steps
+        with ExitStack() as stack:
+            stop = stack.enter_context(_stop_requests())
+            self.machine.wait()
+            if self.machine.leads:
+                self._log = stack.enter_context(open_log(self.run, done, self.settings.report_to))
+                label = f"Training {self.schedule.arm}: {steps:,} steps"
+                self._advance = stack.enter_context(progress(label, steps, done=done))
+            if not done:
+                self._record({"step": 0, "tokens": 0, **self._heldout()})
+            fit(
+                self.objective,
+                self.optimizer,
+                self.schedule,
+                done=done,
+                micro_batch_tokens=self.settings.micro_batch_tokens,
+                folder=self.run,
+                on_step=lambda step: self._after(step, stop),
+            )
+            self.machine.wait()
+        if not self.manifest.final:
+            raise RunError(
+                f"Stopped on request after step {self.manifest.steps:,} of {steps:,}, which is "
+                "saved. Repeat the command to continue."
+            )
+
+    def _resume(self) -> None:
+        saved = self.saver.resume()
+        if saved is None:
+            return
+        # The plan cannot hold what `auto` comes to, or a finished run would be tied to a machine.
+        if changed := differences(saved.training, self.manifest.training):
+            raise UsageError(
+                f"{self.run} was begun with {'; '.join(changed)}. "
+                "Continue it on the same kind of device, or give --out a new folder."
+            )
+        self.machine.note(f"Continuing {self.run} after step {saved.steps:,}.")
+        self.manifest = saved
+
+    def _heldout(self) -> Record:
+        model = self.objective.model.eval()
+        with self.machine.autocast():
+            scores = heldout.score_documents(model, self.codec, self._heldout_texts)
+        return {f"heldout_{name}": value for name, value in heldout.summarise(scores).items()}
+
+    def _record(self, record: Record) -> None:
+        self._log(record)
+        self.manifest.metrics.update(record)
+
+    def _after(self, step: Step, stop: threading.Event) -> bool:
+        """Log a step and save what is due. Says whether to go on."""
+        if not (math.isfinite(step.loss) and math.isfinite(step.grad_norm)):
+            self._diverged(step)
+        manifest = self.manifest
+        manifest.steps, manifest.tokens = step.number, manifest.tokens + step.tokens
+        manifest.final = step.number == self.schedule.steps
+        milestone = self.schedule.milestones.get(step.number)
+        scores = self._heldout() if milestone or manifest.final else {}
+        stopping = self.machine.anyone(stop.is_set())
+        due = self.machine.anyone(
+            time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
+        )
+        saving = bool(milestone) or manifest.final or stopping or due
+        if saving and not (
+            self.saver.weights_are_finite() and all(map(math.isfinite, scores.values()))
+        ):
+            self._diverged(step)
+        self._record(
+            {
+                "step": step.number,
+                "tokens": manifest.tokens,
+                "loss": step.loss,
+                "grad_norm": step.grad_norm,
+                "lr": step.lr,
+                "tokens_per_second": round(step.tokens / step.seconds, 1),
+                **scores,
+            }
+        )
+        if saving:
+            if self.machine.leads:
+                self._save(milestone)
+            self._saved_at = time.monotonic()
+        self._advance(step.number)
+        return not stopping
+
+    def _save(self, milestone: int | None) -> None:
+        # The milestone comes first: a run that resumes from this step will not pass it again.
+        if milestone:
+            self.saver.milestone(milestone, self.manifest)
+        if self.manifest.final:
+            self.saver.finish(self.manifest)
+        else:
+            self.saver.checkpoint(self.manifest)
+
+    def _diverged(self, step: Step) -> NoReturn:
+        kept = self.saver.checkpoints()
+        good = f"The last good checkpoint is {kept[-1]}" if kept else "No checkpoint was due yet"
+        raise RunError(
+            f"The loss is no longer finite at step {step.number:,}. {good}. "
+            "Train again in a new folder, with a lower --lr or --marker-lr."
+        )

@@ -1,0 +1,59 @@
+"""What a user can choose about a training run."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from numerologic.settings import Count, Settings
+
+Positive = Annotated[Count, Field(gt=0)]
+Rate = Annotated[float, Field(gt=0)]
+
+
+class TrainSettings(Settings):
+    """Token counts are of the dataset's first arm, and are rounded down to whole rows."""
+
+    # These decide the weights.
+    tokens: Positive | None = None  # None: every row of every pass.
+    passes: int = Field(1, ge=1, le=10_000)
+    seed: int = Field(0, ge=0, lt=2**32)
+    batch_tokens: Positive | None = None  # None: a hundredth of the run, and at most 65,536.
+    lr: Rate = 2e-4
+    marker_lr: Rate = 3e-3
+    embedding_lr: Rate = 2e-5  # With `embeddings: full`, for all rows but the markers'.
+    rank: int = Field(8, ge=1, le=4096)
+    alpha: Positive = 16
+    embeddings: Literal["new-rows", "full"] = "new-rows"
+    four_bit: bool = False
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    # These decide what is kept and reported.
+    milestone_tokens: Count = 2_000_000  # 0: none.
+    heldout_docs: int = Field(16, ge=0)
+    checkpoint_seconds: float = Field(120, ge=0)
+    report_to: tuple[Literal["tensorboard", "wandb"], ...] = ()
+
+    # These decide only speed and memory.
+    micro_batch_tokens: Positive = 2048
+    gradient_checkpointing: bool = False
+    fsdp: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_name_is_a_list(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("report_to"), str):
+            return {**values, "report_to": [values["report_to"]]}
+        return values
+
+    @model_validator(mode="after")
+    def _compatible(self) -> Self:
+        if self.fsdp and self.four_bit:
+            raise ValueError("A 4-bit base cannot be sharded. Choose --fsdp or --four-bit.")
+        return self
+
+    def optimisation(self) -> dict[str, Any]:
+        """The settings that decide the weights, apart from the seed, the schedule and the dtype."""
+        names = {"lr", "marker_lr", "rank", "alpha", "embeddings", "four_bit"}
+        if self.embeddings == "full":
+            names.add("embedding_lr")
+        return self.model_dump(include=names)

@@ -1,0 +1,186 @@
+"""Continued pretraining of one arm: dataset in, run out."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numerologic import folders
+from numerologic.console import note
+from numerologic.dataset import Dataset
+from numerologic.errors import RunError, UsageError, first_line
+from numerologic.formats import get_format
+from numerologic.models import ModelInfo, describe, load_config, locate
+from numerologic.run import RunManifest
+from numerologic.storage import Folder
+from pretrain.schedule import Schedule, batch_rows, make_schedule
+from pretrain.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from pretrain.machine import Machine
+
+_LIBRARIES = ("torch", "transformers", "peft", "accelerate", "tokenizers")
+
+
+def check_settings(name: str, context: int, settings: TrainSettings, seq_len: int) -> None:
+    """Refuse rows that the model cannot read, and options whose library is missing."""
+    if seq_len > context:
+        raise UsageError(
+            f"{name} reads at most {context:,} tokens at once, and the rows have {seq_len:,}. "
+            f"Build the dataset with --seq-len {context}."
+        )
+    batch_rows(settings, seq_len, 1)
+    needs = {str(library): str(library) for library in settings.report_to}
+    if settings.four_bit:
+        needs["bitsandbytes"] = "gpu"
+    for library, extra in needs.items():
+        if not find_spec(library):
+            raise UsageError(
+                f"These settings need {library}. In a clone of the project, run "
+                f"pip install '.[{extra}]'."
+            )
+
+
+def check_model(
+    model: str | Path, settings: TrainSettings, seq_len: int, *, revision: str | None = None
+) -> ModelInfo:
+    """Make sure that `model` can be trained on rows of `seq_len`, without loading its weights."""
+    info = describe(model, revision=revision)
+    if info.trained:
+        raise UsageError(
+            f"{info.name} is already trained on the {info.format} format. "
+            f"Give an untouched model, such as its base, {info.base_model}."
+        )
+    check_settings(info.name, info.context, settings, seq_len)
+    return info
+
+
+def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> Any:
+    """The model's tokenizer, refused unless the dataset was built with it."""
+    from numerologic.tokenizer import fingerprint, load_tokenizer
+
+    tokenizer = load_tokenizer(name, revision=revision)
+    if fingerprint(tokenizer) != dataset.manifest.tokenizer_sha256:
+        raise UsageError(
+            f"{dataset.folder} was built with the tokenizer of {dataset.manifest.tokenizer}, and "
+            f"{name} has another. Build the dataset with --tokenizer {name}, or change --model."
+        )
+    rows = load_config(name, revision).get_text_config().vocab_size
+    if len(tokenizer) > rows:
+        raise UsageError(
+            f"The tokenizer of {name} has {len(tokenizer):,} ids, and the model only {rows:,}. "
+            "Give a model whose embeddings cover its tokenizer."
+        )
+    return tokenizer
+
+
+def _begun_revision(run: Folder, model: str) -> str | None:
+    """A run keeps the Hub revision that it began with, though the model's page has moved on."""
+    plan = folders.read_record(run, folders.PLAN) or {}
+    name, _, revision = str(plan.get("settings", {}).get("model")).rpartition("@")
+    return revision if name == model else None
+
+
+def _training(schedule: Schedule, settings: TrainSettings) -> dict[str, Any]:
+    """The settings that two fair arms share."""
+    return {
+        "tokens": schedule.budget,
+        "batch_tokens": schedule.batch_rows * schedule.seq_len,
+        **settings.optimisation(),
+    }
+
+
+def train(
+    dataset: str | Path,
+    arm: str,
+    model: str | Path,
+    out: str | Path,
+    settings: TrainSettings | None = None,
+) -> RunManifest:
+    """Train a LoRA adapter on one arm of a dataset, or continue or skip the run that is there."""
+    settings = settings or TrainSettings()
+    get_format(arm)
+    run = Folder.at(Folder.at(out).path)
+    schedule = make_schedule(Dataset(dataset), arm, settings)
+    revision = _begun_revision(run, locate(model))
+    info = check_model(model, settings, schedule.seq_len, revision=revision)
+    tokenizer = check_tokenizer(info.name, info.base_revision, schedule.dataset)
+    plan = {
+        "dataset": schedule.dataset.manifest.identity,
+        "arm": arm,
+        "model": info.identity,
+        "seed": settings.seed,
+        **_training(schedule, settings),
+        "dtype": settings.dtype,
+        "milestone_tokens": settings.milestone_tokens,
+    }
+    if folders.check(run, "run", plan):
+        note(f"{run} is already trained.")
+        return RunManifest.read(run)
+
+    import torch
+
+    from pretrain.machine import Machine, launcher_choices_hidden
+
+    machine = Machine.start(settings)
+    try:
+        with launcher_choices_hidden():
+            _train(run, plan, info, tokenizer, schedule, settings, machine)
+    except torch.OutOfMemoryError as error:
+        raise RunError(
+            f"{first_line(error)} Repeat the command with --gradient-checkpointing, a smaller "
+            "--micro-batch-tokens or --fsdp; --dry-run estimates the memory."
+        ) from error
+    return RunManifest.read(run)
+
+
+def _train(
+    run: Folder,
+    plan: dict[str, Any],
+    info: ModelInfo,
+    tokenizer: Any,
+    schedule: Schedule,
+    settings: TrainSettings,
+    machine: "Machine",
+) -> None:
+    from numerologic.tokenizer import add_markers, make_codec
+    from pretrain.adapter import make_optimizer, prepare_model
+    from pretrain.objective import Objective
+    from pretrain.session import Session
+
+    format = get_format(schedule.arm)
+    add_markers(tokenizer, format)
+    codec = make_codec(tokenizer, format)
+    # Before the folder is made, so that weights that will not load leave nothing behind.
+    model = prepare_model(info, codec, tokenizer, settings, machine)
+    manifest = RunManifest(
+        versions=folders.versions(*_LIBRARIES),
+        base_model=info.name,
+        base_revision=info.base_revision,
+        base_identity=info.identity,
+        context=info.context,
+        format=format.name,
+        dataset=plan["dataset"],
+        seed=settings.seed,
+        training={**_training(schedule, settings), "dtype": str(machine.dtype).split(".")[1]},
+        steps=0,
+        tokens=0,
+        final=False,
+        weights_sha256="",
+        metrics={},
+    )
+    session = Session(
+        run.path,
+        Objective(model, machine),
+        make_optimizer(model, codec, settings),
+        tokenizer=tokenizer,
+        codec=codec,
+        schedule=schedule,
+        settings=settings,
+        manifest=manifest,
+    )
+    with ExitStack() as stack:
+        machine.wait()  # No process may still be inspecting the folder when the first one takes it.
+        finished = machine.leads and stack.enter_context(folders.claim(run, "run", plan))
+        if not machine.anyone(finished):
+            session.train()
