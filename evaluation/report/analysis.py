@@ -1,0 +1,284 @@
+"""Measure every model, and every comparison, on every slice."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from evaluation import statistics
+from evaluation.report import paper, slices
+from evaluation.report.results import Compared, ModelSummary, Pair, Questions, Results, Row
+from evaluation.report.scores import Scores, logprobs, one_line
+from evaluation.report.slices import Mask, Slice
+from evaluation.report.study import Model, Study
+from evaluation.statistics import Array, Difference
+
+Runs = Mapping[str, Sequence[Scores]]
+
+
+@dataclass
+class Measure:
+    """One score for each item, from each run of each model."""
+
+    pairs: Sequence[Pair]
+    values: dict[str, Array]
+    seeds: dict[str, list[int | None]]
+    sizes: Array | None = None  # Set where scores are totals over items of unequal size.
+    paired: bool = True
+
+    @classmethod
+    def of(cls, runs: Runs, pairs: Sequence[Pair], get: Callable[[Scores], Any]) -> "Measure":
+        """`get` gives a run's scores, or None if it has none of this kind."""
+        measure = cls(pairs, {}, {})
+        for name, group in runs.items():
+            if found := [(run.seed, got) for run in group if (got := get(run)) is not None]:
+                measure.seeds[name] = [seed for seed, _ in found]
+                measure.values[name] = np.array([np.asarray(got, float) for _, got in found])
+        return measure
+
+    def _sides(self) -> Iterable[tuple[Pair, Array, Array, bool]]:
+        for pair in self.pairs:
+            if pair.model in self.values and pair.baseline in self.values:
+                matched = self.seeds[pair.model] == self.seeds[pair.baseline]
+                yield pair, self.values[pair.model], self.values[pair.baseline], matched
+
+    def _compared(self, pair: Pair, difference: Difference) -> Compared:
+        return Compared(
+            model=pair.model,
+            baseline=pair.baseline,
+            model_runs=len(self.values[pair.model]),
+            baseline_runs=len(self.values[pair.baseline]),
+            **asdict(difference),
+        )
+
+    def row(self, part: Slice) -> Row:
+        mask = part.mask
+        row = Row(label=part.label, group=part.group, n=None if mask is None else int(mask.sum()))
+        if mask is None or not row.n:
+            return row
+        sizes = None if self.sizes is None else self.sizes[mask]
+        for name, values in self.values.items():
+            total = row.n if sizes is None else sizes.sum()
+            row.scores[name] = float(values[:, mask].mean(axis=0).sum() / total)
+        for pair, model, baseline, matched in self._sides():
+            model, baseline = model[:, mask], baseline[:, mask]
+            if sizes is not None:
+                found = statistics.paired_ratio(model, baseline, sizes, matched=matched)
+            elif self.paired:
+                found = statistics.paired_accuracy(model, baseline, matched=matched)
+            else:
+                found = statistics.unpaired_accuracy(int(model.sum()), int(baseline.sum()), row.n)
+            compared = self._compared(pair, found)
+            if sizes is None and len(model) > 1 and (matched or len(baseline) == 1):
+                for seed, change in zip(self.seeds[pair.model], model - baseline, strict=True):
+                    flips = int((change > 0).sum()), int((change < 0).sum())
+                    compared.mcnemar_by_seed[str(seed)] = statistics.mcnemar(*flips)
+            row.differences.append(compared)
+        return row
+
+    def rows(self, parts: Mapping[str, Slice]) -> dict[str, Row]:
+        return _adjusted({key: self.row(part) for key, part in parts.items()}, self.pairs)
+
+    def contrast(self, label: str, inside: Mask, among: Mask) -> Row:
+        row = Row(label=label, group="contrast", n=int(among.sum()))
+        if inside[among].any() and not inside[among].all():
+            for pair, model, baseline, matched in self._sides():
+                found = statistics.contrast(
+                    model[:, among], baseline[:, among], inside[among], matched=matched
+                )
+                row.differences.append(self._compared(pair, found))
+        return row
+
+
+def _adjusted(rows: dict[str, Row], pairs: Sequence[Pair]) -> dict[str, Row]:
+    """The rows, as one family of tests for each comparison."""
+    for pair in pairs:
+        family = [(d, d.p) for row in rows.values() if (d := row.between(pair)) and d.p is not None]
+        for (found, _), p in zip(family, statistics.holm([p for _, p in family]), strict=True):
+            found.p_holm = p
+    return rows
+
+
+def _correct(scores: Scores) -> Any:
+    return None if scores.questions is None else scores.questions["correct"]
+
+
+def _counted(scores: Scores) -> Any:
+    """Totals spelt out as items in no real order, for a test that uses only their sums."""
+    totals = sorted(scores.totals.items())
+    return [place < right for _, (right, n) in totals for place in range(n)] or None
+
+
+def _accuracy(study: Study, runs: Runs, results: Results) -> None:
+    first = next(scores for scores in study.scores if scores.asked)
+    assert first.asked is not None
+    subjects = np.array([name for name, (_, n) in sorted(first.totals.items()) for _ in range(n)])
+    results.questions = Questions(**asdict(first.asked), n=len(subjects))
+    measure = Measure.of(runs, results.comparisons, _correct if results.paired else _counted)
+    measure.paired = results.paired
+    if results.paired:
+        cloze = first.asked.style.startswith("cloze")
+        parts = slices.by_question(first.questions, results.categories, cloze=cloze)
+    else:
+        parts = slices.by_subject(subjects, results.categories)
+    results.slices = measure.rows(parts)
+    category_of = slices.grouping(results.categories)
+    results.subjects = measure.rows(
+        {
+            name: Slice(
+                one_line(name.replace("_", " ")), category_of.get(name, "other"), subjects == name
+            )
+            for name in sorted(first.totals)
+        }
+    )
+    if not results.paired:
+        return
+    everything, numbers, stem = (parts[key].mask for key in ("all", "with_numbers", "stem"))
+    assert everything is not None and numbers is not None and stem is not None
+    contrasts = {"numbers": measure.contrast("With minus without numbers", numbers, everything)}
+    if "moral_scenarios" in first.totals:
+        contrasts["numbers_no_moral_scenarios"] = measure.contrast(
+            "The same, no moral scenarios", numbers, subjects != "moral_scenarios"
+        )
+    contrasts["stem"] = measure.contrast("STEM minus the rest", stem, everything)
+    results.contrasts = _adjusted(contrasts, results.comparisons)
+
+    seeds = {run.seed for group in runs.values() if len(group) > 1 for run in group}
+    for seed in sorted(seeds, key=lambda seed: seed or 0):
+        own = {name: [r for r in group if r.seed in (seed, None)] for name, group in runs.items()}
+        single = Measure.of(own, results.comparisons, _correct)
+        results.seeds[str(seed)] = single.row(Slice(f"Seed {seed}", "seed", everything))
+
+
+def _heldout(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
+    tables = [run.heldout for group in runs.values() for run in group if run.heldout is not None]
+    rows = {}
+    for key, (label, kinds) in slices.HELDOUT_PARTS.items() if tables else ():
+
+        def total(table: Any, unit: str = "bits", kinds: Sequence[str] = kinds) -> Any:
+            return table and sum(table[f"{kind}_{unit}"].to_numpy() for kind in kinds)
+
+        measure = Measure.of(runs, pairs, lambda run: total(run.heldout))
+        measure.sizes = total(tables[0], "bytes").astype(float)
+        assert measure.sizes is not None
+        rows[key] = measure.row(Slice(label, "heldout", measure.sizes > 0))
+    return _adjusted(rows, pairs)
+
+
+def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
+    found = {name: task for g in runs.values() for run in g for name, task in run.tasks.items()}
+    rows = {}
+    for name, task in sorted(found.items()):
+
+        def values(run: Scores, name: str = name) -> Any:
+            return run.tasks[name].rows["value"] if name in run.tasks else None
+
+        measure = Measure.of(runs, pairs, values)
+        metrics, numbers = np.array(task.rows["metric"].to_pylist()), task.rows["has_numbers"]
+        numbers = numbers.to_numpy()
+        for metric in np.unique(metrics).tolist():
+            chosen = metrics == metric
+            binary = all(np.isin(v[:, chosen], (0, 1)).all() for v in measure.values.values())
+            measure.sizes = None if binary else np.ones(len(metrics))
+            parts = {"": chosen}
+            if numbers[chosen].any() and not numbers[chosen].all():
+                parts |= {"with_numbers": chosen & numbers, "without_numbers": chosen & ~numbers}
+            for part, mask in parts.items():
+                title = f"{name} {metric.removesuffix(',none')}"
+                label = one_line(f"{title}, {part.replace('_', ' ')}" if part else title)
+                key = "/".join(filter(None, (name, metric, part)))
+                rows[key] = measure.row(Slice(label, "accuracy" if binary else "mean", mask))
+    return _adjusted(rows, pairs)
+
+
+def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
+    """Each measure at each count of training tokens. The untouched model is the same at all."""
+    curves: dict[str, list[Row]] = {}
+    if not any(model.milestones for model in study.models):
+        return curves
+    untouched = {model.name: model.runs for model in study.models if model.role == "untouched"}
+    arms = {m.name: m.milestones + m.runs for m in study.models if m.role != "untouched"}
+    for tokens in sorted({run.tokens for group in arms.values() for run in group}):
+        runs = untouched | {
+            name: sorted((run for run in group if run.tokens == tokens), key=lambda r: r.seed or 0)
+            for name, group in arms.items()
+        }
+        rows = {f"heldout_{key}": row for key, row in _heldout(runs, results.comparisons).items()}
+        if results.questions:
+            everything = Slice("All", "overall", np.ones(results.questions.n, dtype=bool))
+            rows["accuracy"] = Measure.of(runs, results.comparisons, _correct).row(everything)
+        for key, row in rows.items():
+            if row.scores.keys() & arms.keys():
+                for found in row.differences:
+                    found.p_holm = None
+                update = {"tokens": tokens, "label": f"{tokens:,}", "group": key}
+                curves.setdefault(key, []).append(row.model_copy(update=update))
+    return {key: rows for key, rows in sorted(curves.items()) if len(rows) > 1}
+
+
+def _summary(model: Model) -> ModelSummary:
+    manifests = [run.manifest for run in model.runs if run.manifest]
+    summary = ModelSummary(
+        name=model.name,
+        role=model.role,
+        format=model.format,
+        base_model=one_line(manifests[0].model.base_model) if manifests else None,
+        seeds=[run.seed for run in model.runs],
+        tokens=model.runs[0].tokens,
+        final=model.runs[0].final,
+        sources=[one_line(run.source) for run in model.runs + model.milestones],
+    )
+    for count in ("truncated_prompts", "truncated_by_rewriting", "boundary_numbers"):
+        setattr(summary, count, max((getattr(m, count) for m in manifests), default=None))
+    read = [run.heldout for run in model.runs if run.heldout is not None]
+    if markers := sum(table["marker_tokens"].to_numpy().sum() for table in read):
+        bits = sum(table["marker_bits"].to_numpy().sum() for table in read)
+        summary.marker_nats = float(bits * math.log(2) / markers)
+
+    asked = [run for run in model.runs if run.totals]
+    chance = 0.25
+    if tables := [run.questions for run in asked if run.questions is not None]:
+        picks = np.concatenate([logprobs(table).argmax(axis=1) for table in tables])
+        shares = np.bincount(picks, minlength=4) / len(picks)
+        summary.answers = shares.tolist()
+        # Always answering D scores 26.9% on MMLU, which is well clear of a quarter.
+        chance = max(chance, float(shares[tables[0]["answer"].to_numpy()].mean()))
+    if asked:
+        right, n = np.mean([np.sum(list(run.totals.values()), axis=0) for run in asked], axis=0)
+        summary.at_chance = bool(statistics.wilson(right, n)[0] <= chance)
+    return summary
+
+
+def analyse(study: Study, categories: str) -> Results:
+    """Everything but the words."""
+    pairs = [
+        Pair(
+            model=model.name,
+            baseline=baseline.name,
+            primary=baseline.role == "plain" and model.runs[0].final and baseline.runs[0].final,
+        )
+        for model, baseline in study.pairs
+    ]
+    results = Results(
+        paired=all(scores.questions is not None for scores in study.scores if scores.asked),
+        questions=None,
+        categories=categories,
+        models=[_summary(model) for model in study.models],
+        comparisons=pairs,
+    )
+    runs = {model.name: model.runs for model in study.models}
+    if any(scores.asked for scores in study.scores):
+        _accuracy(study, runs, results)
+        overall = results.slices["all"]
+        tested = [(pair, d.p) for pair in results.leading if (d := overall.between(pair)) and d.p]
+        if len(tested) > 1:
+            for (pair, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
+                pair.p_holm_over_arms = p
+        if results.paired and pairs and results.questions and results.questions.label == "MMLU":
+            results.paper = paper.RECORD
+    results.heldout = _heldout(runs, pairs)
+    results.tasks = _tasks(runs, pairs)
+    results.milestones = _milestones(study, results)
+    return results

@@ -1,0 +1,108 @@
+"""Scores are compared only if they answer the same questions, put in the same way."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from evaluation.report.scores import Scores
+from evaluation.report.study import Study
+from numerologic.errors import UsageError
+
+_SAME = "Evaluate them with the same"
+
+
+def _refusal(first: Scores, second: Scores, what: str, remedy: str) -> UsageError:
+    return UsageError(f"Cannot compare {first.source} with {second.source}: {what}. {remedy}.")
+
+
+def _first_change(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[int, str]:
+    """The first row in which two tables of one length differ, and the column; else row -1."""
+    for column in columns:
+        if not first[column].equals(second[column]):
+            pairs = zip(first[column].to_pylist(), second[column].to_pylist(), strict=True)
+            return next(row for row, (a, b) in enumerate(pairs) if a != b), column
+    return -1, ""
+
+
+def _check_questions(first: Scores, second: Scores) -> None:
+    ours, theirs = first.asked, second.asked
+    assert ours and theirs
+
+    def differ(what: str, detail: str, flag: str) -> UsageError:
+        return _refusal(first, second, f"they differ in {what} ({detail})", f"{_SAME} {flag}")
+
+    if ours.style != theirs.style:
+        raise differ("prompt style", f"{ours.style} against {theirs.style}", "--style")
+    if ours.shots != theirs.shots:
+        raise differ("shots", f"{ours.shots} against {theirs.shots}", "--shots")
+    flags = "--mmlu and --limit"
+    if ours.label != theirs.label:
+        raise differ("questions", f"{ours.label} against {theirs.label}", flags)
+    for subject in sorted(first.totals.keys() | second.totals.keys()):
+        counts = [scores.totals.get(subject, (0, 0))[1] for scores in (first, second)]
+        if counts[0] != counts[1]:
+            totals = [sum(n for _, n in scores.totals.values()) for scores in (first, second)]
+            detail = "{:,} against {:,} in all; {:,} against {:,} in ".format(*totals, *counts)
+            raise differ("questions", detail + subject, flags)
+    if first.questions is not None and second.questions is not None:
+        columns = ("index", "question", "choices", "answer")
+        row, column = _first_change(first.questions, second.questions, columns)
+        if column:
+            subject, index = (first.questions[key][row].as_py() for key in ("subject", "index"))
+            raise differ("questions", f"`{column}` of {subject}, row {index}", flags)
+    if ours.prompts and theirs.prompts and ours.prompts != theirs.prompts:
+        raise differ("prompt style", "the same questions have other prompts", "task files")
+
+
+def _check_task(name: str, first: Scores, second: Scores) -> None:
+    ours, theirs = first.tasks[name], second.tasks[name]
+    if None not in (ours.shots, theirs.shots) and ours.shots != theirs.shots:
+        what = f"they differ in the shots of {name} ({ours.shots} against {theirs.shots})"
+        raise _refusal(first, second, what, f"{_SAME} --shots")
+    if ours.rows.num_rows != theirs.rows.num_rows:
+        detail = f"{ours.rows.num_rows:,} scores against {theirs.rows.num_rows:,}"
+    else:
+        row, column = _first_change(ours.rows, theirs.rows, ("metric", "task", "index", "doc_hash"))
+        if not column:
+            return
+        detail = f"`{column}` of row {ours.rows['index'][row].as_py()}"
+    what = f"they differ in the questions of {name} ({detail})"
+    raise _refusal(first, second, what, f"{_SAME} --limit and release of lm-eval")
+
+
+def _check_heldout(first: Scores, second: Scores) -> None:
+    assert first.manifest and second.manifest
+    ours, theirs = first.manifest.heldout, second.manifest.heldout
+    assert ours and theirs
+    if ours.window_bytes != theirs.window_bytes:
+        what = f"held-out windows ({ours.window_bytes:,} against {theirs.window_bytes:,} bytes)"
+        raise _refusal(first, second, f"they differ in {what}", f"{_SAME} release")
+    columns = ("document", "number_bytes", "other_bytes")
+    if ours != theirs or _first_change(first.heldout, second.heldout, columns)[1]:
+        raise _refusal(first, second, "they differ in held-out documents", f"{_SAME} --dataset")
+
+
+def check_comparable(study: Study) -> None:
+    """Refuse scores that differ in anything that would pass for a difference between models."""
+    asked = [scores for scores in study.scores if scores.asked]
+    # Scores with the questions' text go first, so that all such texts meet each other.
+    asked.sort(key=lambda s: (s.questions is None, not (s.asked and s.asked.prompts)))
+    for scores in asked[1:]:
+        _check_questions(asked[0], scores)
+    # A milestone may have been scored on held-out text alone; a final checkpoint may not.
+    for scores in (run for model in study.models for run in model.runs):
+        if asked and not scores.asked and scores.final:
+            what = "they differ in questions (the second has none)"
+            raise _refusal(asked[0], scores, what, f"{_SAME} --mmlu and --tasks")
+    read = [scores for scores in study.scores if scores.heldout is not None]
+    for scores in read[1:]:
+        _check_heldout(read[0], scores)
+    firsts: dict[str, Scores] = {}
+    for scores in study.scores:
+        for name in scores.tasks:
+            _check_task(name, firsts.setdefault(name, scores), scores)
+    if not (asked or read or firsts):
+        raise UsageError(
+            f"{study.scores[0].source} has no score for single questions or documents, so there "
+            "is nothing to compare. Evaluate on MMLU, or on a task whose metric is a mean."
+        )

@@ -1,0 +1,82 @@
+"""From the paths that a user gives to the scores behind them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from evaluation.report import stock
+from evaluation.report.scores import Scores, read_folder
+from evaluation.scores import LM_EVAL_RESULTS
+from numerologic.errors import UsageError
+from numerologic.folders import MANIFEST, PLAN
+from numerologic.storage import Folder
+
+_EXPECTED = "Give folders that `numerologic evaluate` wrote, or lm-eval's output."
+
+
+def read_all(paths: Sequence[str | Path]) -> list[Scores]:
+    """The scores at each path, in the order given."""
+    if not paths:
+        raise UsageError(f"There is nothing to report on. {_EXPECTED}")
+    # Sample logs named one by one, as a shell's `*` does it, count as one input for each run.
+    inputs: dict[tuple[Folder, str | None], list[Path]] = {}
+    for given in paths:
+        folder = Folder.at(given)
+        if folder.is_local and not folder.path.exists():
+            raise UsageError(f"{given} does not exist. {_EXPECTED}")
+        stamp = stock.stamp_of(folder.path) if folder.is_local and folder.path.is_file() else None
+        if stamp is not None:
+            inputs.setdefault((Folder.at(folder.path.parent), stamp), []).append(folder.path)
+        elif (folder, None) in inputs:
+            raise UsageError(f"{given} is given twice. Name each input once.")
+        else:
+            inputs[folder, None] = []
+    return [_read_files(files) if files else _read(place) for (place, _), files in inputs.items()]
+
+
+def _is_ours(folder: Folder) -> bool:
+    return not folder.is_local or folder.exists(MANIFEST) or folder.exists(PLAN)
+
+
+def _read(place: Folder) -> Scores:
+    if place.is_local and place.path.is_file():
+        file = place.path
+        # Read alone, this would lose the model's role, and call any questions MMLU.
+        if file.name == LM_EVAL_RESULTS and _is_ours(Folder.at(file.parent)):
+            return read_folder(Folder.at(file.parent))
+        if file.suffix.lower() != ".json":
+            raise UsageError(
+                f"{file} is neither a results file (.json) nor a sample log "
+                f"(samples_TASK_TIME.jsonl). {_EXPECTED}"
+            )
+        return stock.read_run(str(file), file, [])
+    if _is_ours(place):
+        return read_folder(place)
+    # lm-eval makes a folder for the model inside its --output_path.
+    files = _stock_files(place.path, "*") or _stock_files(place.path, "*/*")
+    runs = {(file.parent, stock.stamp_of(file)) for file in files}
+    if not runs:
+        inside = "/*" if any(place.path.glob(f"*/{MANIFEST}")) else ""
+        remedy = f"Did you mean {place}{inside}?" if inside else _EXPECTED
+        raise UsageError(f"{place} holds no scores. {remedy}")
+    if len(runs) > 1:
+        example = max(files, key=lambda file: file.suffix == ".json")
+        raise UsageError(
+            f"{place} holds {len(runs)} runs of lm-eval. Name the files of those to compare, "
+            f"such as {example}."
+        )
+    return _read_files(files)
+
+
+def _stock_files(folder: Path, pattern: str) -> list[Path]:
+    found = (file for file in folder.glob(pattern) if not file.name.startswith("."))
+    return sorted(file for file in found if stock.stamp_of(file) is not None and file.is_file())
+
+
+def _read_files(files: list[Path]) -> Scores:
+    """The files of one run. A results file brings with it the sample logs that lie beside it."""
+    results = next((file for file in files if file.suffix == ".json"), None)
+    if results:
+        beside = _stock_files(results.parent, "*.jsonl")
+        files = [file for file in beside if stock.stamp_of(file) == stock.stamp_of(results)]
+    return stock.read_run(os.fspath(results or files[0].parent), results, files)

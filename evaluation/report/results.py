@@ -1,0 +1,108 @@
+"""What a report has found: the content of report.json, from which all else is rendered."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from evaluation.report.study import Role
+from evaluation.statistics import Test
+
+
+class Compared(BaseModel):
+    """A model minus a baseline. The fields are those of `statistics.Difference`, and a few more."""
+
+    model: str
+    baseline: str
+    n: int
+    difference: float
+    low: float | None
+    high: float | None
+    p: float | None
+    p_holm: float | None = None
+    test: Test
+    detectable: float | None
+    gained: float | None
+    lost: float | None
+    model_runs: int = 1
+    baseline_runs: int = 1
+    mcnemar_by_seed: dict[str, float] = {}
+
+
+class Row(BaseModel):
+    """One slice of the questions or documents."""
+
+    label: str
+    group: str
+    n: int | None  # None where results files do not tell.
+    tokens: int | None = None  # For a milestone.
+    scores: dict[str, float] = {}
+    differences: list[Compared] = []
+
+    def between(self, pair: "Pair") -> Compared | None:
+        names = pair.model, pair.baseline
+        return next((d for d in self.differences if (d.model, d.baseline) == names), None)
+
+
+class Pair(BaseModel):
+    """One comparison."""
+
+    model: str
+    baseline: str
+    primary: bool  # Rewritten minus plain at the final checkpoint, as fixed in advance.
+    p_holm_over_arms: float | None = None  # Where several arms each have a primary result.
+
+    def __str__(self) -> str:
+        return f"{self.model} minus {self.baseline}"
+
+
+class ModelSummary(BaseModel):
+    name: str
+    role: Role
+    format: str | None
+    base_model: str | None
+    seeds: list[int | None]
+    tokens: int
+    final: bool
+    sources: list[str]
+    at_chance: bool | None = None
+    answers: list[float] | None = None  # The shares of A, B, C and D among its answers.
+    marker_nats: float | None = None
+    # The most in any one run; None for stock lm-eval, which does not count them.
+    truncated_prompts: int | None = None
+    truncated_by_rewriting: int | None = None
+    boundary_numbers: int | None = None
+
+
+class Questions(BaseModel):
+    label: str
+    style: str
+    shots: int | None
+    limit: int | None
+    n: int
+
+
+class Results(BaseModel):
+    verdict: str = ""
+    findings: list[str] = []
+    notes: list[str] = []
+    paired: bool
+    questions: Questions | None
+    categories: str
+    models: list[ModelSummary]
+    comparisons: list[Pair]
+    slices: dict[str, Row] = {}
+    contrasts: dict[str, Row] = {}
+    subjects: dict[str, Row] = {}
+    seeds: dict[str, Row] = {}
+    heldout: dict[str, Row] = {}
+    tasks: dict[str, Row] = {}
+    milestones: dict[str, list[Row]] = {}
+    paper: dict[str, Any] | None = None
+
+    @property
+    def leading(self) -> list[Pair]:
+        """The comparisons with the first baseline: the plain arm, where there is one."""
+        return [pair for pair in self.comparisons if pair.baseline == self.comparisons[0].baseline]
+
+    def model(self, name: str) -> ModelSummary:
+        return next(model for model in self.models if model.name == name)

@@ -1,0 +1,157 @@
+"""One model's scores as a report holds them, and how a scores folder is read."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evaluation import scores as layout
+from numerologic.console import printable
+from numerologic.errors import UsageError, first_line
+from numerologic.storage import Folder
+
+
+@dataclass(frozen=True)
+class Asked:
+    """How a set of questions was put. Scores can be compared only where this is the same."""
+
+    label: str
+    style: str
+    shots: int | None
+    limit: int | None = None
+    prompts: str | None = None  # A checksum, for stock lm-eval, whose templates can be edited.
+
+
+@dataclass(frozen=True)
+class Task:
+    """A further lm-eval task."""
+
+    shots: int | None
+    rows: pa.Table
+
+
+@dataclass
+class Scores:
+    """What one input holds. Tables are sorted, so equal questions stand in equal places."""
+
+    source: str
+    name: str
+    manifest: layout.ScoresManifest | None = None  # None for stock lm-eval output.
+    asked: Asked | None = None
+    questions: pa.Table | None = None
+    totals: dict[str, tuple[int, int]] = field(default_factory=dict)  # Subject: right, asked.
+    heldout: pa.Table | None = None
+    tasks: dict[str, Task] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)  # Tasks with no score for each question.
+
+    @property
+    def seed(self) -> int | None:
+        return self.manifest.model.seed if self.manifest else None
+
+    @property
+    def tokens(self) -> int:
+        return self.manifest.model.tokens if self.manifest else 0
+
+    @property
+    def final(self) -> bool:
+        return self.manifest.model.final if self.manifest else True
+
+    def set_questions(self, table: pa.Table) -> None:
+        self.questions = in_order(table, self.source, "subject", "index")
+        counts = table.group_by("subject").aggregate([("correct", "sum"), ("correct", "count")])
+        self.totals = {
+            row["subject"]: (row["correct_sum"], row["correct_count"]) for row in counts.to_pylist()
+        }
+
+    def checksum(self) -> str:
+        """Changes with the scores, but not when their folder moves."""
+        digest = hashlib.sha256(json.dumps(self.totals, sort_keys=True).encode())
+        columns = [task.rows["value"] for _, task in sorted(self.tasks.items())]
+        if self.questions is not None:
+            columns.append(self.questions["correct"])
+        if self.heldout is not None:
+            columns += self.heldout.columns
+        for column in columns:
+            digest.update(np.asarray(column, np.float64).tobytes())
+        return digest.hexdigest()[:16]
+
+
+def one_line(text: Any) -> str:
+    """A user's name for something, fit to stand in a table."""
+    return printable(" ".join(str(text).split()))
+
+
+def in_order(table: pa.Table, source: str, *keys: str) -> pa.Table:
+    """The table sorted by `keys`, which must tell its rows apart."""
+    counts = table.group_by(keys).aggregate([([], "count_all")])
+    if counts.num_rows < table.num_rows:
+        twice = next(row for row in counts.to_pylist() if row["count_all"] > 1)
+        where = " ".join(str(twice[key]) for key in keys)
+        raise UsageError(f"{source} holds more than one score for {where}. Evaluate it again.")
+    return table.sort_by([(key, "ascending") for key in keys])
+
+
+def _read(folder: Folder, name: str, schema: pa.Schema, rows: int | None = None) -> pa.Table:
+    try:
+        table = pq.ParquetFile(pa.BufferReader(folder.read(name))).read()
+        table = table.select(schema.names).cast(schema)
+        _check_values(table, rows)
+    except (FileNotFoundError, KeyError, ValueError, OSError, pa.ArrowException) as error:
+        cause = "it is missing" if isinstance(error, FileNotFoundError) else first_line(error)
+        raise UsageError(
+            f"Cannot read {folder}/{name}: {cause.rstrip('.')}. "
+            "Copy the folder again, or evaluate into a new one."
+        ) from error
+    return table
+
+
+def _check_values(table: pa.Table, rows: int | None) -> None:
+    if rows is not None and table.num_rows != rows:
+        raise ValueError(f"it has {table.num_rows:,} rows, and the manifest counts {rows:,}")
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        floating = pa.types.is_floating(column.type)
+        if column.null_count or (floating and not np.isfinite(column.to_numpy()).all()):
+            raise ValueError(f"`{name}` has values that are empty or not finite")
+    if "logprobs" in table.column_names:
+        check_choices(table)
+
+
+def check_choices(table: pa.Table) -> None:
+    """Raise ValueError unless each question has four choices, a score for each, and an answer."""
+    for name in ("choices", "logprobs"):
+        lists = table[name].combine_chunks()
+        if (lists.value_lengths().to_numpy() != 4).any() or lists.flatten().null_count:
+            raise ValueError(f"a question does not have four {name}")
+    if np.isnan(logprobs(table)).any():
+        raise ValueError("a log-likelihood is NaN, so the model's answer is unknown")
+    if not np.isin(table["answer"].to_numpy(), range(4)).all():
+        raise ValueError("an answer is not 0, 1, 2 or 3")
+
+
+def logprobs(questions: pa.Table) -> np.ndarray:
+    """A row of four for each question."""
+    return np.asarray(questions["logprobs"].combine_chunks().flatten()).reshape(-1, 4)
+
+
+def read_folder(folder: Folder) -> Scores:
+    """A folder that `evaluate` finished."""
+    manifest = layout.ScoresManifest.read(folder)
+    scores = Scores(str(folder), one_line(manifest.model.name), manifest)
+    if (asked := manifest.questions) and asked.n:
+        scores.asked = Asked(one_line(asked.label), asked.style, asked.shots, asked.limit)
+        scores.set_questions(_read(folder, layout.QUESTIONS, layout.QUESTIONS_SCHEMA, asked.n))
+    if manifest.heldout and manifest.heldout.documents:
+        table = _read(folder, layout.HELDOUT, layout.HELDOUT_SCHEMA, manifest.heldout.documents)
+        scores.heldout = in_order(table, scores.source, "document")
+    for name, task in manifest.tasks.items():
+        table = _read(folder, f"{layout.TASKS}/{name}.parquet", layout.TASK_SCHEMA)
+        if table.num_rows:
+            rows = in_order(table, scores.source, "metric", "task", "index")
+            scores.tasks[name] = Task(task.shots, rows)
+        else:
+            scores.unread.append(name)
+    return scores

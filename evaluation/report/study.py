@@ -1,0 +1,175 @@
+"""Which model is which, and which is compared with which."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Literal
+
+from evaluation.report.scores import Scores, one_line
+from evaluation.scores import Scored
+from numerologic.folders import differences
+
+Role = Literal["untouched", "plain", "rewritten", "baseline", "model"]
+
+
+@dataclass
+class Model:
+    """The untouched model, an arm with its seeds, or an input that has no role."""
+
+    name: str
+    role: Role
+    runs: list[Scores]  # The last checkpoint of each seed, in the order of the seeds.
+    milestones: list[Scores] = field(default_factory=list)
+
+    @property
+    def format(self) -> str | None:
+        manifest = self.runs[0].manifest
+        return manifest.model.format if manifest else None
+
+
+@dataclass
+class Study:
+    """The models of one report."""
+
+    models: list[Model]
+    pairs: list[tuple[Model, Model]]  # A model and its baseline, the most important first.
+    notes: list[str]
+
+    @property
+    def scores(self) -> list[Scores]:
+        return [scores for model in self.models for scores in model.runs + model.milestones]
+
+
+def _scored(scores: Scores) -> Scored:
+    assert scores.manifest is not None
+    return scores.manifest.model
+
+
+def _training(scores: Scores) -> dict[str, object]:
+    return {key: value for key, value in _scored(scores).training.items() if key != "seed"}
+
+
+def _why_no_roles(inputs: Sequence[Scores]) -> str | None:
+    """What keeps the inputs from being one experiment, if anything."""
+    if any(scores.manifest is None for scores in inputs):
+        return "lm-eval's output names no roles"
+    models = [_scored(scores) for scores in inputs]
+    # A model folder may have another path on another machine, and the same revision.
+    revisions = {model.base_revision for model in models}
+    if len({model.base_model for model in models}) > 1 and (
+        len(revisions) > 1 or None in revisions
+    ):
+        return "The scores come from different base models"
+    untouched = [model for model in models if not model.trained]
+    if len(untouched) > 1:
+        return "More than one model is untouched"
+    places = Counter(
+        (model.format, model.seed, None if model.final else model.tokens)
+        for model in models
+        if model.trained
+    )
+    for (format, seed, _), count in places.items():
+        if count > 1:
+            return f"{count} inputs are the {one_line(format)} arm with seed {seed}"
+    firsts: dict[str, Scores] = {}
+    for scores, model in zip(inputs, models, strict=True):
+        if model.trained and _training(firsts.setdefault(model.format, scores)) != _training(
+            scores
+        ):
+            return f"The runs of {one_line(model.format)} differ in more than their seed"
+    if len(firsts) > 1 and "plain" not in firsts and not untouched:
+        return "There is neither a plain arm nor an untouched model"
+    return None
+
+
+def _names(inputs: Sequence[Scores]) -> list[str]:
+    """The models' own names; where those repeat, the parts of their paths that differ."""
+    names = [scores.name for scores in inputs]
+    if len(set(names)) == len(names) and all(names):
+        return names
+    paths = [PurePath(scores.source).parts for scores in inputs]
+    shared = len(os.path.commonprefix(paths)) if len(paths) > 1 else len(paths[0]) - 1
+    for depth in range(1, max(map(len, paths)) + 1):
+        names = [
+            one_line("/".join(parts[shared : shared + depth] or parts[-1:])) for parts in paths
+        ]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{name} ({place})" for place, name in enumerate(names, 1)]
+
+
+def _arm(format: str, inputs: Sequence[Scores], notes: list[str]) -> Model:
+    name = one_line(format)
+    ordered = sorted(inputs, key=lambda scores: (scores.tokens, scores.seed or 0))
+    runs = sorted((scores for scores in ordered if scores.final), key=lambda s: s.seed or 0)
+    if not runs:
+        runs = [scores for scores in ordered if scores.tokens == ordered[-1].tokens]
+        notes.append(
+            f"{name} has no final checkpoint, so its milestone at {runs[0].tokens:,} tokens "
+            "stands in. Comparisons with it are not the primary result."
+        )
+    if missing := {scores.seed for scores in ordered} - {scores.seed for scores in runs}:
+        seeds = ", ".join(sorted(map(str, missing)))
+        notes.append(f"{name}: seed {seeds} stopped earlier, and counts only at its milestones.")
+    milestones = [scores for scores in ordered if all(scores is not run for run in runs)]
+    return Model(name, "plain" if format == "plain" else "rewritten", runs, milestones)
+
+
+def _unfair(model: Model, baseline: Model) -> list[str]:
+    """How two models differ in anything but their number format."""
+
+    def facts(scores: Scores) -> dict[str, object]:
+        assert scores.manifest is not None
+        scored = scores.manifest.model
+        found = {"dtype": scores.manifest.dtype, "base revision": scored.base_revision}
+        if baseline.role == "untouched":
+            return dict(found)
+        return {**found, "dataset": scored.dataset, "tokens": scored.tokens, **_training(scores)}
+
+    theirs = {scores.seed: scores for scores in baseline.runs}
+    changed = {
+        change.replace(" there,", f" for {baseline.name},").replace(" here)", f" for {model.name})")
+        for scores in model.runs
+        for change in differences(facts(theirs.get(scores.seed, baseline.runs[0])), facts(scores))
+    }
+    if not changed:
+        return []
+    listed = one_line("; ".join(sorted(changed)))
+    return [f"{model.name} and {baseline.name} also differ in {listed}."]
+
+
+def assign_roles(inputs: Sequence[Scores]) -> Study:
+    """Roles come from the manifests. Where they cannot, the first input is the baseline."""
+    if reason := _why_no_roles(inputs):
+        models = [
+            Model(name, "model" if place else "baseline", [scores])
+            for place, (name, scores) in enumerate(zip(_names(inputs), inputs, strict=True))
+        ]
+        notes = [f"{reason}, so the first input, {models[0].name}, is the baseline."]
+        return Study(models, [(model, models[0]) for model in models[1:]], notes[: len(models) - 1])
+
+    notes = []
+    untouched = [Model("untouched", "untouched", [s]) for s in inputs if not _scored(s).trained]
+    trained = [scores for scores in inputs if _scored(scores).trained]
+    # Sorted, so that the report does not depend on the order of its inputs.
+    formats = sorted(
+        {_scored(scores).format for scores in trained},
+        key=lambda name: (name != "plain", name != "numerologic", name),
+    )
+    arms = [
+        _arm(format, [scores for scores in trained if _scored(scores).format == format], notes)
+        for format in formats
+    ]
+    plain = [arm for arm in arms if arm.role == "plain"]
+    rewritten = [arm for arm in arms if arm.role == "rewritten"]
+    pairs = [(arm, baseline) for baseline in plain + untouched for arm in rewritten]
+    pairs += [(arm, baseline) for baseline in untouched for arm in plain]
+    if rewritten and untouched and not plain:
+        notes.append(
+            "There is no plain arm, so a difference mixes the format with the further training."
+        )
+    for model, baseline in pairs:
+        notes += _unfair(model, baseline)
+    return Study(untouched + arms, pairs, notes)

@@ -1,0 +1,206 @@
+"""The report's sentences: what was found, and what a reader must know to trust it."""
+
+from collections.abc import Iterator, Sequence
+
+from evaluation.report.figures import POINTS, RAW, Unit, p_value
+from evaluation.report.results import Compared, Pair, Results
+from evaluation.report.slices import CATEGORY_OF
+from evaluation.report.study import Study
+from evaluation.statistics import ALPHA, POWER
+
+LETTERS = "ABCD"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def plural(n: int, thing: str) -> str:
+    return f"{n:,} {thing}{'' if n == 1 else 's'}"
+
+
+def setting(results: Results) -> str:
+    """What was asked, in a line."""
+    asked = results.questions
+    if asked is None:
+        return "No multiple-choice questions were scored"
+    first = f" (at most {asked.limit} a subject)" if asked.limit else ""
+    grouping = ", Hendrycks's categories" if results.categories == "hendrycks" else ""
+    return (
+        f"Scored on {asked.label}: {plural(asked.n, 'question')} in "
+        f"{plural(len(results.subjects), 'subject')}{first}, {asked.shots}-shot, {asked.style}{grouping}"
+    )
+
+
+def _span(found: Compared, unit: Unit) -> str:
+    if found.low is None:
+        return "too few for an interval"
+    return f"95% interval {unit.signed(found.low)} to {unit.signed(found.high)}"
+
+
+def _p(p: float | None, name: str = "p") -> str:
+    text = p_value(p)
+    return f"{name} {text.replace('<', '< ')}" if "<" in text else f"{name} = {text}"
+
+
+def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
+    assert results.questions and found.p is not None
+    p = pair.p_holm_over_arms or found.p
+    evidence = [
+        _span(found, POINTS),
+        f"n = {found.n:,}",
+        _p(p, "Holm p" if pair.p_holm_over_arms else "p"),
+        *([] if results.paired else ["unpaired"]),
+    ]
+    details, label = f"({', '.join(evidence)})", results.questions.label
+    if p < ALPHA:
+        noise = "questions and seeds" if found.test == "seeds" else "questions"
+        sentence = (
+            f"{pair.model} scores {POINTS.plain(abs(found.difference))} points "
+            f"{'higher' if found.difference > 0 else 'lower'} than {pair.baseline} on {label} "
+            f"{details}, more than the luck of the {noise} explains"
+        )
+    else:
+        reach = "these questions are too few to detect any difference"
+        if found.detectable is not None:
+            reach = f"this comparison could have detected {POINTS.plain(found.detectable)} points"
+        sentence = (
+            f"No detectable difference between {pair.model} and {pair.baseline} on {label}: "
+            f"{POINTS.signed(found.difference)} points {details}; {reach}"
+        )
+    if all(results.model(name).at_chance for name in (pair.model, pair.baseline)):
+        return f"{sentence}. Both are at chance, so these questions cannot say which is better."
+    return f"{sentence}."
+
+
+def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
+    whose = f"The gain of {pair.model}" if len(results.leading) > 1 else "The gain"
+    claims = {"numbers": "with numbers minus that without", "stem": "on STEM minus that elsewhere"}
+    for key, claim in claims.items():
+        found = results.contrasts[key].between(pair) if key in results.contrasts else None
+        if found and found.p_holm is not None:
+            yield (
+                f"{whose} {claim} is {POINTS.signed(found.difference)} points "
+                f"({_span(found, POINTS)}, {_p(found.p_holm, 'Holm p')}): "
+                f"{'a' if found.p_holm < ALPHA else 'no'} detectable difference."
+            )
+
+
+def _heldout(results: Results, pair: Pair) -> Iterator[str]:
+    found = results.heldout["all"].between(pair) if results.heldout else None
+    if found:
+        change = "is not detectably different from"
+        if found.p is not None and found.p < ALPHA:
+            change = f"needs {'more' if found.difference > 0 else 'fewer'} bits than"
+        bounded = [name for name in (pair.model, pair.baseline) if is_upper_bound(results, name)]
+        bound = f" The figure for {_listed(bounded)} is an upper bound." if bounded else ""
+        yield (
+            f"On held-out text, {pair.model} {change} "
+            f"{pair.baseline}: {RAW.signed(found.difference)} bits per byte ({_span(found, RAW)}, "
+            f"{plural(found.n, 'document')}).{bound}"
+        )
+
+
+def is_upper_bound(results: Results, name: str) -> bool:
+    """A rewritten model also spends probability on forms that no source text has."""
+    return results.model(name).format not in (None, "plain")
+
+
+def _findings(results: Results) -> list[str]:
+    overall = results.slices.get("all")
+    found = [
+        _accuracy(results, pair, compared)
+        for pair in results.leading
+        if overall and (compared := overall.between(pair))
+    ]
+    for pair in results.leading:
+        found += [*_contrasts(results, pair), *_heldout(results, pair)]
+    if found:
+        return found
+    if overall and overall.scores and results.questions:
+        name, accuracy = next(iter(overall.scores.items()))
+        return [
+            f"{name} scores {POINTS.plain(accuracy)}% on {results.questions.label} "
+            f"(n = {overall.n:,}); no other model's scores were given to compare it with."
+        ]
+    return ["The tables give each score; there is no comparison on questions or held-out text."]
+
+
+def _model_notes(results: Results) -> Iterator[str]:
+    if names := [model.name for model in results.models if model.at_chance]:
+        yield f"At chance (not detectably better than guessing): {_listed(names)}."
+    habits = [
+        f"{model.name} ({LETTERS[model.answers.index(share)]}, {share:.0%})"
+        for model in results.models
+        if model.answers and (share := max(model.answers)) > 0.5
+    ]
+    if habits:
+        yield f"Mostly one answer, whatever the question: {_listed(habits)}."
+    for model in results.models:
+        if model.truncated_prompts:
+            yield (
+                f"{model.name}: {plural(model.truncated_prompts, 'prompt')} had to be cut to fit "
+                f"the window, {model.truncated_by_rewriting:,} of them only because of rewriting."
+            )
+        if model.boundary_numbers:
+            yield (
+                f"{model.name}: {plural(model.boundary_numbers, 'question')} had a number across "
+                "the end of the prompt."
+            )
+
+
+def _seed_notes(results: Results) -> Iterator[str]:
+    compared = {name for pair in results.comparisons for name in (pair.model, pair.baseline)}
+    arms = [m for m in results.models if m.name in compared and m.role != "untouched"]
+    several = [f"{len(arm.seeds)} seeds of {arm.name}" for arm in arms if len(arm.seeds) > 1]
+    single = [arm.name for arm in arms if len(arm.seeds) == 1]
+    if several:
+        yield f"Scores are means over {_listed(several)}; intervals and p include their noise."
+    if single:
+        who = _listed(single) if several else "each model"
+        yield f"One seed of {who}: seed noise is left out, so the intervals may be too narrow."
+
+
+def _notes(results: Results, study: Study) -> Iterator[str]:
+    if not results.paired:
+        yield (
+            "Unpaired: a results file has no score for single questions, so the intervals treat "
+            "the models as independent and are wider than paired ones, and nothing is split by "
+            "numbers. Run lm-eval with --log_samples for the paired report."
+        )
+    yield from study.notes
+    yield from _seed_notes(results)
+    yield from _model_notes(results)
+    if flagged := results.slices.get("cloze_flagged"):
+        yield (
+            f"Cloze: {flagged.n:,} of {results.slices['all'].n:,} questions are flagged, because "
+            "some of their choices hold more numbers than others and so pay for more markers."
+        )
+    if strays := [row.label for key, row in results.subjects.items() if key not in CATEGORY_OF]:
+        yield f"Counted under Other, for want of a category: {_listed(strays)}."
+    for what, rows in (("Held-out text", results.heldout), ("A further task", results.tasks)):
+        lacking = [
+            model.name
+            for model in results.models
+            if any(row.n and model.name not in row.scores for row in rows.values())
+        ]
+        if lacking:
+            yield f"{what} was not scored for {_listed(lacking)}."
+    if unread := sorted({name for scores in study.scores for name in scores.unread}):
+        yield f"Left out, for want of a score for each question: {_listed(unread)}."
+
+
+def describe(results: Results, study: Study) -> None:
+    """Fill in the verdict, the other findings and the notes."""
+    results.verdict, *results.findings = _findings(results)
+    results.notes = [" ".join(note.split()) for note in _notes(results, study)]
+
+
+def legend(results: Results) -> str:
+    """How to read the tables."""
+    method = "paired" if results.paired else "unpaired"
+    return (
+        f"Accuracy is in per cent and differences are in points, with {method} 95% intervals. "
+        "Holm is p adjusted for the number of slices tested. Detectable is the smallest true "
+        f"difference that the comparison would find {POWER:.0%} of the time."
+    )

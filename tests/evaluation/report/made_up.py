@@ -1,0 +1,150 @@
+"""Scores folders of made-up models, in which any gain is one that a test planted."""
+
+import csv
+import hashlib
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evaluation import scores as layout
+from numerologic.storage import Folder
+from tests.support import SHARED
+
+SUBJECTS = ("anatomy", "college_physics", "moral_scenarios", "philosophy", "sociology", "virology")
+
+
+def questions(each=60, subjects=SUBJECTS):
+    """Every second question has a number, and every sixth has one in each choice."""
+    return [
+        {
+            "subject": subject,
+            "index": index,
+            "question": f"What follows {7 ** (index % 7)}?" if index % 2 == 0 else "Which one?",
+            "choices": ["1", "2", "3", "4 or 5"] if index % 6 == 0 else ["up", "down", "in", "out"],
+            "answer": index // 2 % 4,
+        }
+        for subject in subjects
+        for index in range(each)
+    ]
+
+
+def mmlu_questions():
+    rows = []
+    for file in sorted((SHARED / "mmlu" / "test").glob("*.csv")):
+        with open(file, newline="", encoding="utf-8") as stream:
+            rows += [
+                {
+                    "subject": file.name.removesuffix("_test.csv"),
+                    "index": index,
+                    "question": row[0],
+                    "choices": row[1:5],
+                    "answer": "ABCD".index(row[5]),
+                }
+                for index, row in enumerate(csv.reader(stream))
+            ]
+    return rows
+
+
+def outcomes(n, seed, gain=0.0, redrawn=0.15):
+    """A model near 50%, which differs from its siblings on some questions and gains `gain`."""
+    rng = np.random.default_rng([1, seed])
+    common = np.random.default_rng(0).random(n) < 0.5
+    return np.where(rng.random(n) < redrawn, rng.random(n) < 0.5 + gain / redrawn, common)
+
+
+def heldout(seed, number_cost=3.0, other_cost=1.1, documents=24, markers=False):
+    sizes, rng = np.random.default_rng(0), np.random.default_rng([2, seed])
+    numbers, others = sizes.integers(0, 12, documents) * 5, sizes.integers(300, 4000, documents)
+    return {
+        "document": range(documents),
+        "number_bytes": numbers,
+        "other_bytes": others,
+        "number_bits": numbers * rng.normal(number_cost, 0.2, documents),
+        "other_bits": others * rng.normal(other_cost, 0.005, documents),
+        "tokens": others // 4,
+        "marker_tokens": numbers * markers,
+        "marker_bits": numbers * markers * 0.5,
+    }
+
+
+def task(values, metric="exact_match,strict-match"):
+    n = len(values)
+    return {
+        "task": ["sums"] * n,
+        "index": range(n),
+        "doc_hash": [str(index) for index in range(n)],
+        "has_numbers": [index % 2 == 0 for index in range(n)],
+        "metric": [metric] * n,
+        "value": np.asarray(values, float),
+    }
+
+
+def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, **more):
+    """A scores folder: of the arm `format`, or of the untouched model.
+
+    `more` takes `picks`, `asked`, `heldout` and `tasks`, and any other field of the manifest.
+    """
+    folder.mkdir(parents=True)
+    scored = {"name": folder.name, "base_model": "tiny"}
+    if format:
+        scored |= {"format": format, "trained": True, "seed": seed, "tokens": 4_000_000}
+        scored |= {"dataset": "d", "training": {"learning_rate": 1e-4}}
+    picks, asked = more.pop("picks", None), more.pop("asked", {})
+    if rows:
+        answers = np.array([row["answer"] for row in rows])
+        picks = np.where(correct, answers, (answers + 1) % 4) if picks is None else picks
+        full = [
+            {
+                **row,
+                "logprobs": [-1.0 if choice == pick else -2.0 for choice in range(4)],
+                "correct": bool(pick == row["answer"]),
+            }
+            for row, pick in zip(rows, picks, strict=True)
+        ]
+        table = pa.Table.from_pylist(full, layout.QUESTIONS_SCHEMA)
+        pq.write_table(table, folder / layout.QUESTIONS)
+        checksum = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+        more["questions"] = layout.QuestionSet(n=len(rows), sha256=checksum, **asked)
+    if documents := more.pop("heldout", None):
+        pq.write_table(pa.table(documents, layout.HELDOUT_SCHEMA), folder / layout.HELDOUT)
+        n = len(documents["document"])
+        more["heldout"] = layout.HeldOut(documents=n, window_bytes=2048, sha256="h")
+    tasks = {}
+    for name, (shots, columns) in more.pop("tasks", {}).items():
+        (folder / layout.TASKS).mkdir(exist_ok=True)
+        table = pa.table(columns, layout.TASK_SCHEMA)
+        pq.write_table(table, folder / layout.TASKS / f"{name}.parquet")
+        tasks[name] = layout.Task(shots=shots, n=table.num_rows)
+    scored = layout.Scored(**scored | (model or {}))
+    fields = {"versions": {}, "model": scored, "dtype": "float32", "tasks": tasks, **more}
+    layout.ScoresManifest(**fields).write(Folder.at(folder))
+    return folder
+
+
+def experiment(root, rows, *, seeds=(0,), gain=0.0, milestones=(), **more):
+    """The untouched model and two arms. `gain` is planted on the questions with numbers."""
+    n = len(rows)
+    numbers = np.array([any(map(str.isdigit, r["question"] + "".join(r["choices"]))) for r in rows])
+    found = [write(root / "untouched", rows, outcomes(n, 0), heldout=heldout(0), **more)]
+    for place, format in enumerate(("plain", "numerologic"), 1):
+        for seed in seeds:
+            for step, tokens in enumerate((*milestones, 4_000_000)):
+                draw, share = 1000 * place + 100 * seed + step, tokens / 4e6
+                rewritten = format != "plain"
+                found.append(
+                    write(
+                        root / f"{format}-{seed}-{tokens}",
+                        rows,
+                        outcomes(n, draw, gain * share * numbers * rewritten),
+                        format=format,
+                        seed=seed,
+                        model={"tokens": tokens, "final": share == 1},
+                        heldout=heldout(
+                            draw, 3 + rewritten / share / 2, 1.1 - share / 50, markers=rewritten
+                        ),
+                        **more,
+                    )
+                )
+    return found
