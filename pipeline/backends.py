@@ -2,23 +2,39 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
 
+from pipeline import ascii_path
 from pipeline.ragged import Ragged
 
 REFERENCE = "tokenizers"
-# Markers and cuts reach a back end as private tokens that start with this noncharacter.
-PRIVATE = "\ufdd0"
+# Markers and cuts reach a back end as private tokens between two of this control character.
+PRIVATE = "\x01"
 
 
 class Backend(Protocol):
     def __call__(self, texts: Ragged, *, parallel: bool) -> Ragged: ...
 
 
-def _gigatoken(spec: str) -> Backend:
+def _gigatoken(spec: str, ascii_twin: str | None = None) -> Backend:
+    general = _gigatoken_alone(spec)
+    if ascii_twin is None:
+        return general
+    ordinary = _gigatoken_alone(ascii_twin)
+
+    def encode(texts: Ragged, *, parallel: bool) -> Ragged:
+        return ascii_path.route(
+            texts, partial(ordinary, parallel=parallel), partial(general, parallel=parallel)
+        )
+
+    return encode
+
+
+def _gigatoken_alone(spec: str) -> Backend:
     import awkward as ak
     import gigatoken
 
@@ -35,7 +51,7 @@ def _gigatoken(spec: str) -> Backend:
     return encode
 
 
-def _fastokens(spec: str) -> Backend:
+def _fastokens(spec: str, ascii_twin: str | None = None) -> Backend:
     import fastokens
 
     tokenizer = fastokens.Tokenizer.from_json_str(spec)
@@ -49,15 +65,15 @@ def _fastokens(spec: str) -> Backend:
 
 
 # Fastest first.
-BACKENDS: dict[str, Callable[[str], Backend]] = {"gigatoken": _gigatoken, "fastokens": _fastokens}
+BACKENDS: dict[str, Callable[..., Backend]] = {"gigatoken": _gigatoken, "fastokens": _fastokens}
 
 
 def private_token(place: int) -> str:
-    return f"{PRIVATE}{chr(0xF0000 + place)}"
+    return f"{PRIVATE}{place}{PRIVATE}"
 
 
-def adapt(tokenizer_json: str, private_tokens: int) -> tuple[str, int, list[int]]:
-    """A tokenizer file for the back ends, the first private token's id, and the suspect ids.
+def adapt(tokenizer_json: str, private_tokens: int) -> tuple[list[str], int, list[int]]:
+    """The arguments for a back end, the first private token's id, and the suspect ids.
 
     A document that yields a suspect id goes to the codec instead: it spells a special token, or
     has a byte that the vocabulary lacks.
@@ -77,4 +93,5 @@ def adapt(tokenizer_json: str, private_tokens: int) -> tuple[str, int, list[int]
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
     for place in range(private_tokens):
         added.append({"id": next_id + place, "content": private_token(place), **flags})
-    return json.dumps(spec), next_id, suspect
+    twin = ascii_path.convert(spec)
+    return [json.dumps(spec), *filter(None, [twin])], next_id, suspect

@@ -4,15 +4,14 @@ The text is tokenised once. Only the words that hold a number are rewritten and 
 for each arm, and only distinct numbers pass through Python.
 """
 
+import json
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from numerologic.codec import Codec
-from numerologic.formats import Cut, Format, get_format
+from numerologic.formats import Cut, Format, Plain, get_format
 from numerologic.storage import Folder
 from pipeline import scan
 from pipeline.backends import BACKENDS, PRIVATE, REFERENCE, Backend, private_token
@@ -55,21 +54,19 @@ class Encoded:
 class Encoder:
     """For one thread at a time."""
 
-    def __init__(self, spec: EncoderSpec, codecs: dict[str, Codec], backend_json: str):
-        self.spec, self.codecs, self._backend_json = spec, codecs, backend_json
+    def __init__(self, spec: EncoderSpec, codecs: dict[str, Codec], backend_files: list[str]):
+        self.spec, self.codecs, self._backend_files = spec, codecs, backend_files
         size = max(codec.vocabulary_size for codec in codecs.values())
         self.dtype = np.uint16 if size <= 2**16 else np.int32
         self._suspect = np.zeros(spec.first_private_id + len(spec.private), bool)
         self._suspect[[*spec.suspect_ids]] = True
-        self._write = {
-            name: lru_cache(2**16)(partial(self._write_number, codec.format))
-            for name, codec in codecs.items()
-        }
+        self._written: dict[str, dict[bytes, bytes]] = {name: {} for name in codecs}
+        self._private = {text: private_token(place) for place, text in enumerate(spec.private)}
         self._backend: Backend | None = None
         self._backend_bytes = 0
 
     @staticmethod
-    def read(folder: Folder) -> tuple[EncoderSpec, dict[str, Codec], str]:
+    def read(folder: Folder) -> tuple[EncoderSpec, dict[str, Codec], list[str]]:
         """The arguments of `Encoder` from a prepared folder. Threads can share them."""
         spec = EncoderSpec.model_validate_json(folder.read(SPEC))
         codecs = {
@@ -81,7 +78,7 @@ class Encoder:
             )
             for name in spec.formats
         }
-        return spec, codecs, folder.read(BACKEND_FILE).decode()
+        return spec, codecs, json.loads(folder.read(BACKEND_FILE))
 
     def encode(self, documents: Ragged, *, parallel: bool = False) -> Encoded:
         """Encode non-empty documents. A sample is checked against the codecs, which win."""
@@ -131,14 +128,15 @@ class Encoder:
 
     def _splice(self, documents: Ragged, words: "_Words", parallel: bool) -> dict[str, Ragged]:
         shared = self._tokenise(words.spans, parallel)
-        suspects = [words.span_document[self._suspect_rows(shared)], _rows_with_private(documents)]
+        suspects = [words.span_document[self._suspect_rows(shared)]]
+        suspects.append(documents.row_of(np.flatnonzero(documents.values == ord(PRIVATE))))
         shared = Ragged(shared.values.astype(self.dtype), shared.offsets)
         arms = {}
         for name, codec in self.codecs.items():
-            written = [self._write_cached(name, number) for number in words.distinct]
             own = Ragged.of([], self.dtype)
             order = np.arange(len(shared))
-            if written != words.distinct:
+            if not isinstance(codec.format, Plain):
+                written = self._write(codec.format, words.distinct)
                 own = self._tokenise(words.rewrite(written), parallel)
                 suspects.append(words.span_document[words.places[self._suspect_rows(own)]])
                 own = self._with_markers(own, codec)
@@ -152,22 +150,28 @@ class Encoder:
 
     def _tokenise(self, texts: Ragged, parallel: bool) -> Ragged:
         if self._backend is None or self._backend_bytes > _BYTES_PER_BACKEND:
-            self._backend, self._backend_bytes = BACKENDS[self.spec.backend](self._backend_json), 0
+            self._backend, self._backend_bytes = (
+                BACKENDS[self.spec.backend](*self._backend_files),
+                0,
+            )
+            self._written = {name: {} for name in self.codecs}
         self._backend_bytes += len(texts.values)
         return self._backend(texts, parallel=parallel)
 
     def _suspect_rows(self, ids: Ragged) -> Indices:
         return ids.row_of(np.flatnonzero(self._suspect.take(ids.values)))
 
-    def _write_cached(self, name: str, number: bytes) -> bytes:
-        write: Any = self._write[name]
-        return bytes((write if len(number) < 32 else write.__wrapped__)(number))
-
-    def _write_number(self, format: Format, number: bytes) -> bytes:
-        return "".join(
-            piece if isinstance(piece, str) else private_token(self.spec.private.index(piece.text))
-            for piece in format.write(number.decode())
-        ).encode()
+    def _write(self, format: Format, numbers: list[bytes]) -> list[bytes]:
+        """Each number as the back end should see it."""
+        known = self._written[format.name]
+        for number in set(numbers).difference(known):
+            known[number] = "".join(
+                [
+                    piece if isinstance(piece, str) else self._private[piece.text]
+                    for piece in format.write(number.decode())
+                ]
+            ).encode()
+        return list(map(known.__getitem__, numbers))
 
     def _with_markers(self, ids: Ragged, codec: Codec) -> Ragged:
         """Turn the private tokens into this arm's markers, and drop the cuts."""
@@ -196,10 +200,9 @@ class _Words:
     """Documents cut into spans, of which those at `places` are the words that hold numbers."""
 
     def __init__(self, documents: Ragged):
-        starts, ends = scan.number_words(documents)
-        self.spans, self.bounds = documents.split(starts, ends)
+        cut = scan.isolate_words(documents, scan.digit_places(documents.values))
+        self.spans, self.places, self.bounds = cut.rows, cut.isolated, cut.bounds
         self.span_document = documents.row_of(self.spans.offsets[:-1])
-        self.places = self.spans.row_of(starts)
         words = self.spans.take(self.places)
         self.numbers = scan.find_numbers(words)
         self.number_document = self.span_document[self.places[words.row_of(self.numbers.starts)]]
@@ -213,12 +216,6 @@ class _Words:
         """The words, with `written[i]` in place of every `distinct[i]`."""
         numbers = Ragged.of_bytes(written).take(self._codes)
         return self._parts.replace(self._number_parts, numbers).merge(self._part_bounds)
-
-
-def _rows_with_private(documents: Ragged) -> Indices:
-    text, (lead, second, third) = documents.values, PRIVATE.encode()
-    places = np.flatnonzero(text == lead)
-    return documents.row_of(places[(text[places + 1] == second) & (text[places + 2] == third)])
 
 
 def _sample(documents: Ragged) -> Ragged:

@@ -18,6 +18,7 @@ from pipeline.backends import BACKENDS, REFERENCE, adapt
 from pipeline.encoder import BACKEND_FILE, SPEC, Encoder, EncoderSpec
 from pipeline.ragged import Ragged
 
+_LAYOUT = 1  # Raise it when what is prepared changes, so that older entries are passed over.
 _LIBRARIES = ("transformers", "tokenizers", *BACKENDS)
 _TOKENIZER_SUFFIXES = {".json", ".txt", ".model", ".tiktoken", ".jinja"}
 
@@ -55,7 +56,7 @@ def prepare(tokenizer: str, formats: tuple[str, ...]) -> Folder:
 
 def _cache_entry(tokenizer: str, formats: tuple[str, ...]) -> Path:
     markers = [(name, [marker.text for marker in get_format(name).markers]) for name in formats]
-    key = hashlib.sha256(json.dumps([markers, versions(*_LIBRARIES)]).encode())
+    key = hashlib.sha256(json.dumps([_LAYOUT, markers, versions(*_LIBRARIES)]).encode())
     if os.path.isdir(tokenizer):
         for file in sorted(Path(tokenizer).iterdir()):
             if file.suffix in _TOKENIZER_SUFFIXES and file.is_file():
@@ -87,7 +88,7 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
         tokenizer.save_pretrained(folder.path / "tokenizers" / format.name)
 
     private = sorted({Cut().text}.union(*(codec.marker_ids for codec in codecs.values())))
-    backend_json, first_private_id, suspect = adapt(base.backend_tokenizer.to_str(), len(private))
+    backend_files, first_private_id, suspect = adapt(base.backend_tokenizer.to_str(), len(private))
     first = codecs[formats[0]]
     spec = EncoderSpec(
         fingerprint=fingerprint(base),
@@ -100,13 +101,13 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
         suspect_ids=sorted({*suspect, *first.prefix, first.eos_id}),
     )
     for backend in BACKENDS:
-        trial = Encoder(spec.model_copy(update={"backend": backend}), codecs, backend_json)
+        trial = Encoder(spec.model_copy(update={"backend": backend}), codecs, backend_files)
         refusal = _refusal(trial)
         if refusal is None:
             spec.backend = backend
             break
         spec.refusals.append(f"{backend} {refusal}")
-    folder.write(BACKEND_FILE, backend_json)
+    folder.write(BACKEND_FILE, json.dumps(backend_files))
     folder.write(SPEC, spec.model_dump_json())
 
 

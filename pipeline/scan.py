@@ -8,26 +8,35 @@ from numpy.typing import NDArray
 from pipeline.ragged import Indices, Ragged
 
 
-def _digit_places(text: NDArray[np.uint8]) -> Indices:
+def digit_places(text: NDArray[np.uint8]) -> Indices:
     return np.flatnonzero(text - np.uint8(ord("0")) < 10)  # Smaller bytes wrap around.
 
 
-def number_words(documents: Ragged) -> tuple[Indices, Indices]:
-    """Where the words that hold a digit start and end. A word includes the spaces before it.
+@dataclass(frozen=True)
+class Spans:
+    """Texts cut into `rows`, of which the `isolated` ones are single words."""
+
+    rows: Ragged
+    isolated: Indices
+    bounds: Indices  # `rows.merge(bounds)` gives the texts again.
+
+
+def isolate_words(texts: Ragged, places: Indices) -> Spans:
+    """Cut non-empty texts around each word that holds one of the sorted `places`.
 
     A word ends only between a printable ASCII character and a space. The tokenizers in common
-    use never join across such a place, so what lies between these words has the same ids in
-    every format.
+    use never join across such a place, so the spans can be tokenised one by one.
     """
-    text = documents.values
-    gaps = np.flatnonzero((text[1:] == ord(" ")) & (text[:-1] - np.uint8(0x21) < 0x7F - 0x21)) + 1
-    gaps = np.concatenate([[0], gaps, [len(text)]])
-    digits = _digit_places(text)
-    word, document = np.searchsorted(gaps, digits, side="right"), documents.row_of(digits)
-    starts = np.maximum(gaps[word - 1], documents.offsets[document])
-    ends = np.minimum(gaps[word], documents.offsets[document + 1])
-    first = np.diff(starts, prepend=-1) != 0
-    return starts[first], ends[first]
+    text = texts.values
+    opens = np.ones(len(text) + 1, bool)
+    np.less(text[:-1] - np.uint8(0x21), 0x7F - 0x21, out=opens[1:-1])
+    opens[1:-1] &= text[1:] == ord(" ")
+    opens[texts.offsets] = True
+    words = Ragged(text, np.flatnonzero(opens))
+    holders = words.row_of(places)
+    holders = holders[np.diff(holders, prepend=-1) != 0]
+    rows, bounds = texts.split(words.offsets[holders], words.offsets[holders + 1])
+    return Spans(rows, rows.row_of(words.offsets[holders]), bounds)
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class Numbers:
 
 def find_numbers(rows: Ragged) -> Numbers:
     """The numbers in some rows of text. None reaches from one row into the next."""
-    places = _digit_places(rows.values)
+    places = digit_places(rows.values)
     if not len(places):
         return Numbers(places, places, places)
     row = rows.row_of(places)

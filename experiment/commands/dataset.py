@@ -1,5 +1,6 @@
 """`build`, `verify` and `inspect`."""
 
+import atexit
 import gc
 from typing import Annotated
 
@@ -37,14 +38,11 @@ def build(
     beam_options: Annotated[list[str] | None, Argument(metavar="[-- BEAM OPTIONS]")] = None,
 ) -> None:
     """Build token-matched datasets, one for each number format."""
-    # The imports allocate millions of objects and free none; collecting costs a fifth of a second.
-    gc.disable()
-    try:
-        from pipeline import card
-        from pipeline.build import build
-        from pipeline.settings import BuildSettings, Execution
-    finally:
-        gc.enable()
+    # Importing Beam makes a million objects and frees none, so frequent collections only cost time.
+    gc.set_threshold(1_000_000)
+    from pipeline import card
+    from pipeline.build import build
+    from pipeline.settings import BuildSettings, Execution
 
     settings = BuildSettings.parse(
         {
@@ -73,6 +71,7 @@ def build(
         print_estimate(settings, out, execution)
     else:
         card.print_summary(build(settings, out, execution))
+    atexit.register(gc.freeze)  # Likewise the last collection.
 
 
 def verify(dataset: DatasetPath) -> None:
