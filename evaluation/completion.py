@@ -12,7 +12,7 @@ from evaluation.harness import SEED
 from evaluation.prompts import Prompts
 from numerologic.errors import UsageError
 
-# A one-digit number takes five tokens when rewritten. The cap ends a model that only writes markers.
+# A one-digit number takes five tokens when rewritten. The cap ends a run of bare markers.
 _MOST_TOKENS_FOR_ONE = 5
 
 

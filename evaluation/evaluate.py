@@ -79,6 +79,7 @@ def evaluate(
     )
     info = describe(model)
     inputs = _Inputs(questions, tasks.load_tasks(settings), texts, held if data else None)
+    tasks.check_window(inputs.tasks, info.context)
     plan = inputs.plan(info, settings)
 
     with join_team() as team:
@@ -130,8 +131,7 @@ def _score(loaded: Loaded, inputs: _Inputs, folder: Folder, team: Team) -> None:
         questions=inputs.questions.record if inputs.questions else None,
         heldout=inputs.heldout,
         tasks={task.name: task.record for task in inputs.tasks},
-        **lm.counts(),
-    )
+    ).model_copy(update=lm.counts())
     files[scores.LM_EVAL_RESULTS] = _json(_merged(results, manifest), indent=1) + "\n"
     for name, content in files.items():
         if isinstance(content, str):

@@ -100,23 +100,27 @@ def _rows(text: str, path: Path) -> list[Row]:
         return answered, sum(len(cells) for _, cells in rows)
 
     delimiter = max(_DELIMITERS, key=fit)
-    # Typed as `a, b, c`, every cell has a space before it, which is then no part of the cell.
-    spaced, error = _split(text, delimiter, skipinitialspace=True)
-    ends = re.findall(rf"(?m){re.escape(delimiter)}( *)[A-Da-d] *$", text)
-    rows, error = (spaced, error) if ends and all(ends) else _split(text, delimiter)
+    rows, error = _split(text, delimiter)
+    # Typed as `a, b, c`: where even the answers have a space before them, it is no part of a cell.
+    if 2 * sum(cells[-1].startswith(" ") for _, cells in rows) > len(rows):
+        rows, error = _split(text, delimiter, skipinitialspace=True)
     if error:
         raise UsageError(f"{path}, {error}. Check that row's quotes.")
-    # A sheet that begins in its second column.
-    margin = min(
-        (next(i for i, c in enumerate(cells) if c.strip()) for _, cells in rows), default=0
-    )
-    return [(line, cells[margin:]) for line, cells in rows]
+    # A sheet may have a margin, or empty columns for looks.
+    used = {column for _, cells in rows for column, cell in enumerate(cells) if cell.strip()}
+    if len(used) < 6:
+        return rows
+    return [
+        (line, [cell for column, cell in enumerate(cells) if column in used])
+        for line, cells in rows
+    ]
 
 
 def _split(text: str, delimiter: str, skipinitialspace: bool = False) -> tuple[list[Row], str]:
     """The rows up to the first that cannot be parsed, and what is wrong with that one."""
     lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skipinitialspace)
+    # Strict, or a quote left open would swallow the next row without a word.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skipinitialspace, strict=True)
     rows, line = [], 1
     try:
         for cells in reader:

@@ -42,38 +42,40 @@ def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
 
 
 @cache
-def _manager(folder: Path | None, defaults: bool) -> Any:
+def _stock_manager() -> Any:
+    """Indexing lm-eval's own tasks takes ten seconds, so it is done once, and only for a name."""
     from lm_eval.tasks import TaskManager
 
-    return TaskManager(include_path=folder, include_defaults=defaults)
+    return TaskManager()
 
 
-def _find(spec: str) -> tuple[Any, str, str, bytes]:
-    """The manager that can build `spec`, what to ask it for, its name, and its file's content."""
+def _find(spec: str) -> tuple[Any, str, bytes]:
+    """The manager that can build `spec`, the name that it has there, and its file's content."""
     path = Path(spec).expanduser()
     if path.suffix.lower() not in (".yaml", ".yml") and "/" not in spec:
-        manager = _manager(None, True)
+        manager = _stock_manager()
         if spec not in manager.task_index:
             close = difflib.get_close_matches(spec.lower(), manager.all_tasks, n=3)
             hint = f" Did you mean {' or '.join(close)}?" if close else ""
             raise UsageError(f"lm-eval has no task {spec!r}.{hint} `lm-eval ls tasks` lists them.")
-        return manager, spec, spec, b""
+        return manager, spec, b""
     if not path.is_file():
         raise UsageError(f"There is no task file at {spec}. Check the path.")
-    from lm_eval.tasks._index import Kind, TaskIndex
+    from lm_eval.tasks import TaskManager
+    from lm_eval.tasks._index import TaskIndex
+    from lm_eval.tasks._yaml_loader import load_yaml
 
     try:
-        entry = TaskIndex.entry_from_path(path)
-        if entry.kind is Kind.GROUP:
-            from lm_eval.tasks._yaml_loader import load_yaml
-
-            name = load_yaml(path, resolve_func=False)["group"]
-            # Its members are files beside it, or lm-eval's own tasks.
-            manager = _manager.__wrapped__(path.resolve().parent, True)
-            entry.name = name
-            manager.task_index[name] = entry
-            return manager, name, name, path.read_bytes()
-        return _manager(None, False), str(path), str(entry.name), path.read_bytes()
+        config = load_yaml(path, resolve_func=False)
+        own: dict[str, Any] = {}
+        TaskIndex.process_cfg(config, path.resolve(), own)
+        name = next(iter(own))
+        manager = TaskManager(include_defaults=False)
+        if "group" in config:  # Its members are lm-eval's own tasks, or files beside it.
+            manager.task_index.update(_stock_manager().task_index)
+            manager.task_index.update(TaskIndex.build([path.resolve().parent]))
+        manager.task_index.update(own)
+        return manager, name, path.read_bytes()
     except Exception as error:  # lm-eval checks nothing, so a bad file can raise anything.
         reason = " ".join(str(error).split())[:300]
         raise UsageError(
@@ -84,10 +86,10 @@ def _find(spec: str) -> tuple[Any, str, str, bytes]:
 def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
     harness.seed()
     with harness.quietly():
-        manager, wanted, name, content = _find(spec)
+        manager, name, content = _find(spec)
         digest, count = hashlib.sha256(content), 0
         try:
-            loaded = dict(manager.load([wanted]))
+            loaded = dict(manager.load([name]))
             harness.set_shots(loaded, settings.shots)
             for task in loaded["tasks"].values():
                 _check(task)
@@ -103,7 +105,7 @@ def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
     shots = {task.get_config("num_fewshot") for task in loaded["tasks"].values()}
     record = Task(shots=shots.pop() if len(shots) == 1 else None, limit=settings.limit, n=count)
     # The name becomes a file's.
-    return LoadedTask(re.sub(r"[^\w.+=-]|^\.", "_", name), loaded, record, digest.hexdigest())
+    return LoadedTask(re.sub(r"[^\w.+=-]|^\.", "_", str(name)), loaded, record, digest.hexdigest())
 
 
 def _type_name(value: object) -> str:
@@ -139,6 +141,16 @@ def _check(task: Any) -> None:
     if shots := task.get_config("num_fewshot"):
         task.fewshot_context(task.eval_docs[0], shots)
         task.set_fewshot_seed(seed=harness.SEED)  # That drew from it.
+
+
+def check_window(tasks: list[LoadedTask], window: int) -> None:
+    """Refuse a generation task whose answers alone would fill the model's window."""
+    for entry in tasks:
+        for name, task in entry.loaded["tasks"].items():
+            if task.OUTPUT_TYPE == "generate_until":
+                from evaluation.completion import Options
+
+                Options.of(task.get_config("generation_kwargs") or {}, window, name)
 
 
 def _has_numbers(task: Any, doc: dict[str, Any]) -> bool:
