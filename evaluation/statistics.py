@@ -20,7 +20,7 @@ POWER = 0.8
 _POWER_LEVEL = 2 * (1 - POWER)
 # With fewer flips than this, the exact test cannot reach ALPHA even if all go one way.
 _FEWEST_FLIPS = math.ceil(math.log2(2 / ALPHA))
-_SMALLEST_P = 1e-15
+_LARGEST_Z = 8.0  # A p found from an interval goes no lower than about 1e-15.
 
 Array = NDArray[np.float64]
 Test = Literal["mcnemar", "score", "t", "seeds", "unpaired"]
@@ -94,19 +94,25 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _detectable_by_mcnemar(flips: float, n: float) -> float | None:
-    """The smallest gain that the exact test finds with POWER when this many items flip."""
+def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
+    """The smallest gain that the exact test finds with POWER, where about `flips` of `n` flip."""
     if n < _FEWEST_FLIPS:
         return None
-    # Were every flip a gain, there would still have to be enough of them.
-    least = float(special.betaincinv(_FEWEST_FLIPS, n - _FEWEST_FLIPS + 1, POWER))
-    flips = round(flips)
-    if flips < _FEWEST_FLIPS:
-        return least
-    tails = special.bdtr(np.arange(flips // 2 + 1), flips, 0.5)
-    losses = int(np.count_nonzero(2 * tails < ALPHA)) - 1  # The most that are still significant.
-    share = float(special.betaincinv(flips - losses, losses + 1, POWER))
-    return max(least, flips * (2 * share - 1) / n)
+    if not flips:  # Then every flip is a gain, and the test needs only enough of them.
+        return float(special.betaincinv(_FEWEST_FLIPS, n - _FEWEST_FLIPS + 1, POWER))
+
+    def shortfall(gain: float) -> float:
+        share = max(flips / n, gain)  # A gain takes at least that many flips.
+        spread = 6 * math.sqrt(n * share) + 6
+        counts = np.arange(max(int(n * share - spread), 0), min(int(n * share + spread), n) + 1)
+        chances = np.diff(special.bdtr(counts, n, share), prepend=0)
+        # The most losses that are still significant: the normal guess, put right by the exact tail.
+        losses = np.floor((counts - _z(ALPHA) * np.sqrt(counts)) / 2).clip(0)
+        losses -= 2 * special.bdtr(losses, counts, 0.5) >= ALPHA
+        found = special.bdtr(losses.clip(0), counts, (1 - gain / share) / 2) * (losses >= 0)
+        return float(chances @ found) - POWER
+
+    return float(optimize.brentq(shortfall, 1 / n, 1, rtol=1e-4))
 
 
 @dataclass(frozen=True)
@@ -157,15 +163,18 @@ def _conclude(
         below, above = items(alpha)
         return math.sqrt(below**2 + extra), math.sqrt(above**2 + extra)
 
-    def overshoot(log_alpha: float) -> float:
-        return reach(math.exp(log_alpha))[estimate < 0] - abs(estimate)
+    def level(z: float) -> float:
+        return 2 * float(special.ndtr(-z))
 
-    if abs(estimate) < 1e-12 or overshoot(-1e-6) >= 0:
+    def overshoot(z: float) -> float:
+        return reach(level(z))[estimate < 0] - abs(estimate)
+
+    if abs(estimate) < 1e-12 or overshoot(1e-6) >= 0:
         p = 1.0
-    elif overshoot(math.log(_SMALLEST_P)) <= 0:
-        p = _SMALLEST_P
+    elif overshoot(_LARGEST_Z) <= 0:
+        p = level(_LARGEST_Z)
     else:
-        p = math.exp(optimize.brentq(overshoot, math.log(_SMALLEST_P), -1e-6, xtol=1e-8))
+        p = level(optimize.brentq(overshoot, 1e-6, _LARGEST_Z, xtol=1e-7))
     below, above = reach(ALPHA)
     detectable = (below + above + sum(reach(_POWER_LEVEL))) / 2
     return Difference(
@@ -230,13 +239,15 @@ def paired_accuracy(model: ArrayLike, baseline: ArrayLike, *, matched: bool = Fa
     n, flips = model.shape[1], _Flips.of(model, baseline, matched)
     gained, lost = round(flips.gained * n, 9), round(flips.lost * n, 9)
     seeds = _seed_noise(matched, (1, model, baseline))
-    detectable = _detectable_by_mcnemar((flips.gained + flips.lost) * flips.n, flips.n)
     if not seeds:
+        detectable = _detectable_by_mcnemar(round(gained + lost), n)
         low, high = tango(gained, lost, n)
         p = mcnemar(round(gained), round(lost))
         return Difference(n, flips.difference, low, high, p, "mcnemar", detectable, gained, lost)
     result = _within(_conclude(n, flips.difference, flips.reach, seeds, "score"), 1)
-    detectable = detectable and result.detectable and max(detectable, result.detectable)
+    # Where nothing flips the interval is narrow, but a gain would still need enough flips to show.
+    least = _detectable_by_mcnemar(0, round(flips.n))
+    detectable = least and result.detectable and max(least, result.detectable)
     return replace(result, detectable=detectable, gained=gained, lost=lost)
 
 

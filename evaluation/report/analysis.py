@@ -1,104 +1,19 @@
 """Measure every model, and every comparison, on every slice."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from evaluation import statistics
 from evaluation.report import paper, slices
-from evaluation.report.results import Compared, ModelSummary, Pair, Questions, Results, Row
+from evaluation.report.measure import Measure, Runs, adjusted
+from evaluation.report.results import ModelSummary, Pair, Questions, Results, Row
 from evaluation.report.scores import Scores, logprobs, one_line
-from evaluation.report.slices import Mask, Slice
+from evaluation.report.slices import Slice
 from evaluation.report.study import Model, Study
-from evaluation.statistics import Array, Difference
-
-Runs = Mapping[str, Sequence[Scores]]
-
-
-@dataclass
-class Measure:
-    """One score for each item, from each run of each model."""
-
-    pairs: Sequence[Pair]
-    values: dict[str, Array]
-    seeds: dict[str, list[int | None]]
-    sizes: Array | None = None  # Set where scores are totals over items of unequal size.
-    paired: bool = True
-
-    @classmethod
-    def of(cls, runs: Runs, pairs: Sequence[Pair], get: Callable[[Scores], Any]) -> "Measure":
-        """`get` gives a run's scores, or None if it has none of this kind."""
-        measure = cls(pairs, {}, {})
-        for name, group in runs.items():
-            if found := [(run.seed, got) for run in group if (got := get(run)) is not None]:
-                measure.seeds[name] = [seed for seed, _ in found]
-                measure.values[name] = np.array([np.asarray(got, float) for _, got in found])
-        return measure
-
-    def _sides(self) -> Iterable[tuple[Pair, Array, Array, bool]]:
-        for pair in self.pairs:
-            if pair.model in self.values and pair.baseline in self.values:
-                matched = self.seeds[pair.model] == self.seeds[pair.baseline]
-                yield pair, self.values[pair.model], self.values[pair.baseline], matched
-
-    def _compared(self, pair: Pair, difference: Difference) -> Compared:
-        return Compared(
-            model=pair.model,
-            baseline=pair.baseline,
-            model_runs=len(self.values[pair.model]),
-            baseline_runs=len(self.values[pair.baseline]),
-            **asdict(difference),
-        )
-
-    def row(self, part: Slice) -> Row:
-        mask = part.mask
-        row = Row(label=part.label, group=part.group, n=None if mask is None else int(mask.sum()))
-        if mask is None or not row.n:
-            return row
-        sizes = None if self.sizes is None else self.sizes[mask]
-        for name, values in self.values.items():
-            total = row.n if sizes is None else sizes.sum()
-            row.scores[name] = float(values[:, mask].mean(axis=0).sum() / total)
-        for pair, model, baseline, matched in self._sides():
-            model, baseline = model[:, mask], baseline[:, mask]
-            if sizes is not None:
-                found = statistics.paired_ratio(model, baseline, sizes, matched=matched)
-            elif self.paired:
-                found = statistics.paired_accuracy(model, baseline, matched=matched)
-            else:
-                found = statistics.unpaired_accuracy(int(model.sum()), int(baseline.sum()), row.n)
-            compared = self._compared(pair, found)
-            if sizes is None and len(model) > 1 and (matched or len(baseline) == 1):
-                for seed, change in zip(self.seeds[pair.model], model - baseline, strict=True):
-                    flips = int((change > 0).sum()), int((change < 0).sum())
-                    compared.mcnemar_by_seed[str(seed)] = statistics.mcnemar(*flips)
-            row.differences.append(compared)
-        return row
-
-    def rows(self, parts: Mapping[str, Slice]) -> dict[str, Row]:
-        return _adjusted({key: self.row(part) for key, part in parts.items()}, self.pairs)
-
-    def contrast(self, label: str, inside: Mask, among: Mask) -> Row:
-        row = Row(label=label, group="contrast", n=int(among.sum()))
-        if inside[among].any() and not inside[among].all():
-            for pair, model, baseline, matched in self._sides():
-                found = statistics.contrast(
-                    model[:, among], baseline[:, among], inside[among], matched=matched
-                )
-                row.differences.append(self._compared(pair, found))
-        return row
-
-
-def _adjusted(rows: dict[str, Row], pairs: Sequence[Pair]) -> dict[str, Row]:
-    """The rows, as one family of tests for each comparison."""
-    for pair in pairs:
-        family = [(d, d.p) for row in rows.values() if (d := row.between(pair)) and d.p is not None]
-        for (found, _), p in zip(family, statistics.holm([p for _, p in family]), strict=True):
-            found.p_holm = p
-    return rows
 
 
 def _correct(scores: Scores) -> Any:
@@ -143,7 +58,7 @@ def _accuracy(study: Study, runs: Runs, results: Results) -> None:
             "The same, no moral scenarios", numbers, subjects != "moral_scenarios"
         )
     contrasts["stem"] = measure.contrast("STEM minus the rest", stem, everything)
-    results.contrasts = _adjusted(contrasts, results.comparisons)
+    results.contrasts = adjusted(contrasts, results.comparisons)
 
     seeds = {run.seed for group in runs.values() if len(group) > 1 for run in group}
     for seed in sorted(seeds, key=lambda seed: seed or 0):
@@ -158,13 +73,15 @@ def _heldout(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
     for key, (label, kinds) in slices.HELDOUT_PARTS.items() if tables else ():
 
         def total(table: Any, unit: str = "bits", kinds: Sequence[str] = kinds) -> Any:
-            return table and sum(table[f"{kind}_{unit}"].to_numpy() for kind in kinds)
+            if table is None:
+                return None
+            return sum(table[f"{kind}_{unit}"].to_numpy() for kind in kinds)
 
         measure = Measure.of(runs, pairs, lambda run: total(run.heldout))
         measure.sizes = total(tables[0], "bytes").astype(float)
         assert measure.sizes is not None
         rows[key] = measure.row(Slice(label, "heldout", measure.sizes > 0))
-    return _adjusted(rows, pairs)
+    return adjusted(rows, pairs)
 
 
 def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
@@ -190,7 +107,7 @@ def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
                 label = one_line(f"{title}, {part.replace('_', ' ')}" if part else title)
                 key = "/".join(filter(None, (name, metric, part)))
                 rows[key] = measure.row(Slice(label, "accuracy" if binary else "mean", mask))
-    return _adjusted(rows, pairs)
+    return adjusted(rows, pairs)
 
 
 def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
@@ -272,11 +189,13 @@ def analyse(study: Study, categories: str) -> Results:
     if any(scores.asked for scores in study.scores):
         _accuracy(study, runs, results)
         overall = results.slices["all"]
-        tested = [(pair, d.p) for pair in results.leading if (d := overall.between(pair)) and d.p]
+        found = [(pair, overall.between(pair)) for pair in results.leading]
+        tested = [(pair, d.p) for pair, d in found if d and d.p is not None]
         if len(tested) > 1:
             for (pair, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
                 pair.p_holm_over_arms = p
-        if results.paired and pairs and results.questions and results.questions.label == "MMLU":
+        comparable = results.paired and any(model.role != "plain" for model, _ in study.pairs)
+        if comparable and results.questions and results.questions.label == "MMLU":
             results.paper = paper.RECORD
     results.heldout = _heldout(runs, pairs)
     results.tasks = _tasks(runs, pairs)

@@ -56,8 +56,9 @@ def _read(place: Folder) -> Scores:
     files = _stock_files(place.path, "*") or _stock_files(place.path, "*/*")
     runs = {(file.parent, stock.stamp_of(file)) for file in files}
     if not runs:
-        inside = "/*" if any(place.path.glob(f"*/{MANIFEST}")) else ""
-        remedy = f"Did you mean {place}{inside}?" if inside else _EXPECTED
+        guesses = {"*": f"*/{MANIFEST}", "*.json": "*.json"}
+        inside = [guess for guess, sign in guesses.items() if any(place.path.glob(sign))]
+        remedy = f"Did you mean {place}/{inside[0]}?" if inside else _EXPECTED
         raise UsageError(f"{place} holds no scores. {remedy}")
     if len(runs) > 1:
         example = max(files, key=lambda file: file.suffix == ".json")

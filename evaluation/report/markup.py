@@ -65,10 +65,11 @@ _ACCENTS = set("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c\u03
 
 
 def _latex_character(character: str) -> str:
-    if character.isascii():
+    if character.isascii() and character.isprintable():
         return _LATEX.get(character, character)
-    base, *marks = unicodedata.normalize("NFD", character)
-    if character in "ßæÆøØ" or (ord(character) < 0x180 and base.isascii() and {*marks} <= _ACCENTS):
+    parts = unicodedata.normalize("NFD", character)
+    accented = 0xC0 <= ord(character) < 0x180 and parts[0].isascii() and set(parts[1:]) <= _ACCENTS
+    if accented or character in "ßæÆøØ":
         return character
     return f"{{[}}U+{ord(character):04X}{{]}}"  # pdflatex would stop at it.
 

@@ -58,7 +58,7 @@ def _legend(figure: Figure, handles: dict[str, Any]) -> None:
         list(handles.values()),
         list(handles),
         loc="outside lower center",
-        ncols=min(len(handles), 3),
+        ncols=min(len(handles), 4),
     )
 
 
@@ -77,9 +77,15 @@ def _forest(results: Results, pair: Pair) -> Figure:
         places.append(y)
         axes.plot([100 * found.low, 100 * found.high], [y, y], color=_BLUE, linewidth=1.4)
         clear = found.p_holm is not None and found.p_holm < ALPHA
-        (handles[f"Holm-adjusted p {'<' if clear else '≥'} {ALPHA}"],) = axes.plot(
-            100 * found.difference, y, "o", color=_BLUE, mfc=_BLUE if clear else "white", zorder=3
+        name, style = (
+            f"Holm p {'<' if clear else '≥'} {ALPHA}",
+            {"mfc": _BLUE if clear else "white"},
         )
+        if row.group == "overall":
+            # Fixed in advance, so it is not one of the slices' many chances.
+            name, style = "All questions", {"marker": "D", "mfc": "black", "mec": "black"}
+        (handles[name],) = axes.plot(100 * found.difference, y, "o", color=_BLUE, zorder=3)
+        handles[name].set(**style)
         if results.paper and row.label in published:
             (handles[f"The paper's ({paper.MODEL})"],) = axes.plot(
                 published[row.label], y - 0.32, "v", color=_ORANGE, markersize=4.5, zorder=4
@@ -148,7 +154,7 @@ def _accuracy_curves(results: Results) -> Figure:
     axes[0, 0].set_title(f"Ours: {_short(results.questions.label)} (n = {results.questions.n:,})")
     if results.paper:
         top, bottom = axes[:, 1]
-        top.set_title(f"The paper's Figure 2 ({paper.MODEL})")
+        top.set_title(f"The paper's Figure 2 ({paper.MODEL}, read off)")
         line = top.axhline(paper.UNTOUCHED, color=_GREY, linestyle="--", linewidth=1)
         handles.setdefault("untouched", line)
         for name, curve in paper.CURVES.items():
@@ -156,7 +162,7 @@ def _accuracy_curves(results: Results) -> Figure:
             handles.setdefault(name, line)
         gaps = [b - a for a, b in zip(*paper.CURVES.values(), strict=True)]
         bottom.plot(paper.TOKENS, gaps, "o-", color=_ORANGE, ms=3.5)
-        bottom.set_ylabel("Minus plain (no interval given)")
+        bottom.set_ylabel("Minus plain\n(no interval given)")
         _curves(results, [], top, bottom, bits=False)
     _legend(figure, handles)
     return figure

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -69,10 +69,12 @@ class Scores:
 
     def checksum(self) -> str:
         """Changes with the scores, but not when their folder moves."""
-        digest = hashlib.sha256(json.dumps(self.totals, sort_keys=True).encode())
+        manifest = self.manifest and self.manifest.model_dump(exclude={"versions"})
+        about = [manifest, self.asked and asdict(self.asked), self.totals]
+        digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
         columns = [task.rows["value"] for _, task in sorted(self.tasks.items())]
         if self.questions is not None:
-            columns.append(self.questions["correct"])
+            columns += [self.questions["correct"], logprobs(self.questions)]
         if self.heldout is not None:
             columns += self.heldout.columns
         for column in columns:

@@ -32,7 +32,7 @@ def _csv(columns: Sequence[str], lines: Iterable[dict[str, object]]) -> str:
 
 def _lines(rows: Iterable[tuple[str, Row]]) -> Iterator[dict[str, object]]:
     for key, row in rows:
-        line = {
+        line: dict[str, object] = {
             "key": key,
             "label": row.label,
             "group": row.group,

@@ -25,6 +25,7 @@ MAX_LOG_BYTES = 1 << 30
 _STAMP = r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?"
 _LOG = re.compile(rf"samples_(?P<task>.+?)(?:_(?P<stamp>{_STAMP}))?\.jsonl")
 _RESULTS = re.compile(rf".*_(?P<stamp>{_STAMP})\.json|results\.json")
+_SURPRISES = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 _SUFFIXES = {"letters": "", "cloze": "_continuation"}
 
 
@@ -52,9 +53,9 @@ def _expecting(what: str, where: object) -> Iterator[None]:
     """Turn any surprise in a file's structure into one message."""
     try:
         yield
-    except (UsageError, UnicodeError):
+    except UsageError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except _SURPRISES as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
         raise UsageError(
             f"{where} is not {what} of lm-eval 0.4.3 or later: {cause}. "
@@ -101,9 +102,9 @@ def _read_questions(scores: Scores, logs: dict[str, Path]) -> tuple[set[int | No
                     "choices": [str(choice) for choice in doc["choices"]],
                     "answer": int(doc["answer"]),
                     "logprobs": [float(response[0]) for response in sample["filtered_resps"]],
-                    "correct": {0: False, 1: True}[float(sample["acc"])],  # type: ignore[index]
+                    "correct": bool(float(sample["acc"])),
                 }
-                own = (row["question"] + "".join(doc["choices"])).count("\nAnswer:")
+                own = "".join([doc["question"], *doc["choices"]]).count("\nAnswer:")
                 shots.add(max(prompt.count("\nAnswer:") - own - 1, 0))
                 prompts[subject, row["index"]] = hashlib.sha256(prompt.encode()).digest()
             rows.append(row)
@@ -123,24 +124,25 @@ def _task_rows(task: str, file: Path, results: dict[str, Any]) -> Iterator[dict[
     means |= {entry["metric"] for entry in listed if entry.get("aggregation") == "mean"}
     for where, sample in _samples(file):
         with _expecting("a sample", where):
-            requests = sample["arguments"].values()
-            texts = [text for request in requests for text in request.values()]
-            # Worked examples bring their own digits, so only the question's text is searched.
-            prompt = str(texts[0])
-            own = [text for text in _strings(sample["doc"]) if len(text) > 3 and text in prompt]
-            own += [
-                request["arg_1"] for request in requests if isinstance(request.get("arg_1"), str)
-            ]
             for metric in sorted(means & sample.keys()):
                 if isinstance(sample[metric], int | float) and math.isfinite(sample[metric]):
                     yield {
                         "task": task,
                         "index": int(sample["doc_id"]),
                         "doc_hash": str(sample["doc_hash"]),
-                        "has_numbers": any(map(NUMBER.search, own)),
+                        "has_numbers": _has_numbers(sample),
                         "metric": f"{metric},{sample.get('filter', 'none')}",
                         "value": float(sample[metric]),
                     }
+
+
+def _has_numbers(sample: dict[str, Any]) -> bool:
+    """Whether the question, a choice or the answer has a digit. Solved examples do not count."""
+    requests = list(sample["arguments"].values())
+    # A field as short as a label can be found in a prompt that does not use it.
+    asked = [t for t in _strings(sample["doc"]) if len(t) > 3 and t.strip() in requests[0]["arg_0"]]
+    choices = [request["arg_1"] for request in requests if isinstance(request.get("arg_1"), str)]
+    return any(map(NUMBER.search, asked + (choices or [str(sample["target"])])))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -1,9 +1,9 @@
 """Which model is which, and which is compared with which."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Literal
 
@@ -90,11 +90,10 @@ def _names(inputs: Sequence[Scores]) -> list[str]:
     if len(set(names)) == len(names) and all(names):
         return names
     paths = [PurePath(scores.source).parts for scores in inputs]
-    shared = len(os.path.commonprefix(paths)) if len(paths) > 1 else len(paths[0]) - 1
+    levels = zip(*(parts[:-1] for parts in paths), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     for depth in range(1, max(map(len, paths)) + 1):
-        names = [
-            one_line("/".join(parts[shared : shared + depth] or parts[-1:])) for parts in paths
-        ]
+        names = [one_line("/".join(parts[shared : shared + depth])) for parts in paths]
         if len(set(names)) == len(names):
             return names
     return [f"{name} ({place})" for place, name in enumerate(names, 1)]

@@ -123,6 +123,7 @@ def _each(
     *,
     scores: bool = True,
     tests: Sequence[str] = ("p", "Holm", "Detectable"),
+    pairs: Sequence[Pair] | None = None,
 ) -> list[Table]:
     """A table for each comparison; with none, one of the scores alone."""
     rows = list(rows)
@@ -136,7 +137,7 @@ def _each(
             scores=scores,
             tests=tests,
         )
-        for pair in compared(results.comparisons, rows)
+        for pair in compared(pairs or results.comparisons, rows)
     ]
     if not tables and any(row.scores for row in rows):
         return [scores_table(results, key, what, first, rows)]
@@ -212,7 +213,8 @@ def sections(results: Results) -> list[Section]:
         part = HELDOUT_LABELS.get(key)
         what = f"Bits per byte of {part.lower()}" if part else "Accuracy"
         name = f"milestones-{key.replace('_', '-')}"
-        curves += _each(results, name, f"{what} by milestone", "Tokens", rows, tests=["p"])
+        title = f"{what} by milestone"
+        curves += _each(results, name, title, "Tokens", rows, tests=["p"], pairs=results.leading)
     subjects = _each(results, "subjects", "Subjects", "Subject", results.subjects.values())
     for table in subjects:
         table.rules = set()

@@ -28,7 +28,8 @@ def setting(results: Results) -> str:
     grouping = ", Hendrycks's categories" if results.categories == "hendrycks" else ""
     return (
         f"Scored on {asked.label}: {plural(asked.n, 'question')} in "
-        f"{plural(len(results.subjects), 'subject')}{first}, {asked.shots}-shot, {asked.style}{grouping}"
+        f"{plural(len(results.subjects), 'subject')}{first}, "
+        f"{asked.shots}-shot, {asked.style}{grouping}"
     )
 
 
@@ -45,11 +46,12 @@ def _p(p: float | None, name: str = "p") -> str:
 
 def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
     assert results.questions and found.p is not None
-    p = pair.p_holm_over_arms or found.p
+    adjusted = pair.p_holm_over_arms
+    p = found.p if adjusted is None else adjusted
     evidence = [
         _span(found, POINTS),
         f"n = {found.n:,}",
-        _p(p, "Holm p" if pair.p_holm_over_arms else "p"),
+        _p(p, "p" if adjusted is None else "Holm p"),
         *([] if results.paired else ["unpaired"]),
     ]
     details, label = f"({', '.join(evidence)})", results.questions.label

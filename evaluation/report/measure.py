@@ -1,0 +1,98 @@
+"""One kind of score, compared between models on any slice of its items."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from evaluation import statistics
+from evaluation.report.results import Compared, Pair, Row
+from evaluation.report.scores import Scores
+from evaluation.report.slices import Mask, Slice
+from evaluation.statistics import Array, Difference
+
+Runs = Mapping[str, Sequence[Scores]]
+
+
+@dataclass
+class Measure:
+    """One score for each item, from each run of each model."""
+
+    pairs: Sequence[Pair]
+    values: dict[str, Array]
+    seeds: dict[str, list[int | None]]
+    sizes: Array | None = None  # Set where scores are totals over items of unequal size.
+    paired: bool = True
+
+    @classmethod
+    def of(cls, runs: Runs, pairs: Sequence[Pair], get: Callable[[Scores], Any]) -> "Measure":
+        """`get` gives a run's scores, or None if it has none of this kind."""
+        measure = cls(pairs, {}, {})
+        for name, group in runs.items():
+            if found := [(run.seed, got) for run in group if (got := get(run)) is not None]:
+                measure.seeds[name] = [seed for seed, _ in found]
+                measure.values[name] = np.array([np.asarray(got, float) for _, got in found])
+        return measure
+
+    def _sides(self) -> Iterable[tuple[Pair, Array, Array, bool]]:
+        for pair in self.pairs:
+            if pair.model in self.values and pair.baseline in self.values:
+                matched = self.seeds[pair.model] == self.seeds[pair.baseline]
+                yield pair, self.values[pair.model], self.values[pair.baseline], matched
+
+    def _compared(self, pair: Pair, difference: Difference) -> Compared:
+        return Compared(
+            model=pair.model,
+            baseline=pair.baseline,
+            model_runs=len(self.values[pair.model]),
+            baseline_runs=len(self.values[pair.baseline]),
+            **asdict(difference),
+        )
+
+    def row(self, part: Slice) -> Row:
+        mask = part.mask
+        row = Row(label=part.label, group=part.group, n=None if mask is None else int(mask.sum()))
+        if mask is None or not row.n:
+            return row
+        sizes = None if self.sizes is None else self.sizes[mask]
+        for name, values in self.values.items():
+            total = row.n if sizes is None else sizes.sum()
+            row.scores[name] = float(values[:, mask].mean(axis=0).sum() / total)
+        for pair, model, baseline, matched in self._sides():
+            model, baseline = model[:, mask], baseline[:, mask]
+            if sizes is not None:
+                found = statistics.paired_ratio(model, baseline, sizes, matched=matched)
+            elif self.paired:
+                found = statistics.paired_accuracy(model, baseline, matched=matched)
+            else:
+                found = statistics.unpaired_accuracy(int(model.sum()), int(baseline.sum()), row.n)
+            compared = self._compared(pair, found)
+            if sizes is None and len(model) > 1 and (matched or len(baseline) == 1):
+                for seed, change in zip(self.seeds[pair.model], model - baseline, strict=True):
+                    flips = int((change > 0).sum()), int((change < 0).sum())
+                    compared.mcnemar_by_seed[str(seed)] = statistics.mcnemar(*flips)
+            row.differences.append(compared)
+        return row
+
+    def rows(self, parts: Mapping[str, Slice]) -> dict[str, Row]:
+        return adjusted({key: self.row(part) for key, part in parts.items()}, self.pairs)
+
+    def contrast(self, label: str, inside: Mask, among: Mask) -> Row:
+        row = Row(label=label, group="contrast", n=int(among.sum()))
+        if inside[among].any() and not inside[among].all():
+            for pair, model, baseline, matched in self._sides():
+                found = statistics.contrast(
+                    model[:, among], baseline[:, among], inside[among], matched=matched
+                )
+                row.differences.append(self._compared(pair, found))
+        return row
+
+
+def adjusted(rows: dict[str, Row], pairs: Sequence[Pair]) -> dict[str, Row]:
+    """The rows, as one family of tests for each comparison."""
+    for pair in pairs:
+        family = [(d, d.p) for row in rows.values() if (d := row.between(pair)) and d.p is not None]
+        for (found, _), p in zip(family, statistics.holm([p for _, p in family]), strict=True):
+            found.p_holm = p
+    return rows

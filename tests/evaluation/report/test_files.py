@@ -1,0 +1,128 @@
+"""The command from end to end, and what it leaves in its folder."""
+
+import csv
+import shutil
+import subprocess
+
+import pytest
+from markdown_it import MarkdownIt
+
+from evaluation.report import markup, sheets
+from evaluation.report.tables import Table
+from tests.evaluation.report.made_up import experiment, outcomes, questions, task, write
+
+AWKWARD = [
+    "<script>alert(1)</script> &amp; <b>",
+    "=cmd|' /C calc'!A0",
+    r"[x](http://example.com) ![y](z) \input{/none} $\frac{a$ 50% #1 ^~_",
+    "*a* __b__ `c` ~~d~~ | e -- www.example.com me@example.com :smile:",
+    "1. café 東京 ő ą",
+    "- item",
+]
+
+
+def lines(file):
+    with open(file, newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))
+
+
+def test_every_file_tells_the_same_story(run_report, tmp_path):
+    tasks = {"sums": (0, task([1, 0, 1, 1]))}
+    paths = experiment(tmp_path, questions(), seeds=(0, 1), milestones=[10**6], tasks=tasks)
+    report = run_report(*paths)
+    found = report.data["slices"]["with_numbers"]["differences"][0]
+    assert report.data["slices"]["with_numbers"]["n"] == 180
+    interval = f"[{100 * found['low']:+.2f}, {100 * found['high']:+.2f}]"
+    assert interval in report.printed
+    assert interval in (report.out / "report.md").read_text()
+    assert interval in (report.out / "latex/slices-numerologic-vs-plain.tex").read_text()
+    assert interval.replace("-", "−") in (report.out / "report.html").read_text()
+    line = next(line for line in lines(report.out / "slices.csv") if line["key"] == "with_numbers")
+    assert (line["baseline"], float(line["low"])) == ("plain", found["low"])
+    assert float(line["model_score"]) - float(line["baseline_score"]) == pytest.approx(
+        found["difference"]
+    )
+    changes = [float(line["change"]) for line in lines(report.out / "flips.csv")]
+    overall = report.data["slices"]["all"]["differences"][0]
+    assert sum(changes) / 360 == pytest.approx(overall["difference"]) and all(changes)
+    for name in ("subjects", "contrasts", "seeds", "heldout", "tasks", "milestones"):
+        assert lines(report.out / f"{name}.csv")[0]["low"]
+    for name in ("forest-numerologic-vs-plain", "accuracy-by-tokens", "heldout-by-tokens"):
+        assert (report.out / f"plots/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (report.out / f"plots/{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert "| Slice | The paper's |" in (report.out / "report.md").read_text()
+    assert report.prose.index("numerologic minus plain") < report.prose.index("minus untouched")
+    assert "numerologic (upper bound) minus plain" in report.prose
+    assert report.data["verdict"] in report.prose
+
+
+def test_a_small_sample_fits_80_columns_and_is_never_called_mmlu(run_report, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    rows = [{**row, "question": "Which?", "choices": list("wxyz")} for row in questions(3)]
+    rows = [row for row in rows if row["subject"] == "anatomy"]
+    report = run_report(*experiment(tmp_path, rows, asked={"label": "the sample"}))
+    assert max(map(len, report.printed.splitlines())) <= 80
+    assert "too few to detect any difference" in report.prose
+    for key in ("with_numbers", "humanities"):
+        assert report.data["slices"][key]["n"] == 0
+    texts = [f for f in report.out.rglob("*.*") if f.suffix not in (".png", ".pdf", ".html")]
+    page = (report.out / "report.html").read_text()
+    assert "MMLU" not in report.printed + "".join(file.read_text() for file in texts)
+    assert "MMLU" not in page.replace(page[page.index("base64,") : page.index('"></div>')], "")
+    assert report.data["paper"] is None
+
+
+def test_a_report_is_kept_mended_or_replaced_but_never_mixed(cli, run_report, tmp_path):
+    rows = questions(4)
+    a, b = (write(tmp_path / name, rows, outcomes(24, ord(name))) for name in "ab")
+    out = run_report(a, b).out
+    page = out / "report.html"
+    written, content = page.stat().st_mtime_ns, page.read_bytes()
+    assert "b minus a" in run_report(a, b).printed
+    assert page.stat().st_mtime_ns == written
+    page.unlink()
+    run_report(a, b)
+    assert page.read_bytes() == content
+
+    assert "differs in its baseline. Add --replace" in cli("report", b, a, "--out", out, code=2).err
+    assert page.read_bytes() == content
+    (out / "plots" / "mine.png").write_text("mine")
+    alone = run_report(a, "--replace")
+    assert "no other model's scores" in alone.data["verdict"]
+    assert [file.name for file in (out / "plots").iterdir()] == ["mine.png"]
+    assert not (out / "flips.csv").exists()
+
+
+@pytest.mark.parametrize("text", AWKWARD)
+def test_text_stays_text_in_markdown(text):
+    escaped = markup.markdown_text(text)
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    for source in (escaped, f"- {escaped}", f"| {escaped} |\n|--|"):
+        (inline,) = [token for token in parser.parse(source) if token.type == "inline"]
+        assert [(child.type, child.content) for child in inline.children] == [("text", text)]
+
+
+def test_no_cell_of_a_sheet_is_a_formula():
+    cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\tc", 'plain, "quoted"\nline', -0.5]
+    text = sheets._csv(["a"], [{"a": cell} for cell in cells])
+    read = [line["a"] for line in csv.DictReader(text.splitlines(keepends=True))]
+    assert read == [f"'{cell}" for cell in cells[:6]] + [cells[6], "-0.5"]
+
+
+def test_text_stays_text_in_latex():
+    assert markup.latex_text(r"[a] \b{c} $d_e$ 5% --f <東>") == (
+        r"{[}a{]} \textbackslash{}b\{c\} \$d\_e\$ 5\% -{}-f "
+        r"\textless{}{[}U+6771{]}\textgreater{}"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_latex_compiles_whatever_the_names(tmp_path):
+    every = "".join(map(chr, range(0x20, 0x250)))
+    rows = [[text, text] for text in (*AWKWARD, every)]
+    table = markup.latex(Table("t", AWKWARD[2], AWKWARD[:2], rows, AWKWARD[3]))
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "a.tex").write_text(preamble + table + r"\end{document}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "a.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stdout[-800:]

@@ -1,0 +1,183 @@
+"""Reports on what lm-eval's own command wrote."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from evaluation.report import stock
+from numerologic.errors import UsageError
+from tests.evaluation.report import made_up
+from tests.support import SHARED, needs_shared, save_model
+
+SUBJECTS = ("anatomy", "philosophy")
+ROWS = made_up.questions(12, SUBJECTS)
+TASKS = "mmlu_anatomy,mmlu_philosophy,mmlu_anatomy_continuation"
+# One process for both runs, with only MMLU's task files indexed: the rest of the time is start-up.
+SCRIPT = """
+import functools, sys
+from lm_eval import tasks
+from lm_eval.__main__ import cli_evaluate
+tasks.TaskManager.__init__ = functools.partialmethod(
+    tasks.TaskManager.__init__, include_defaults=False
+)
+for model in "ab":
+    sys.argv[1:] = ["run", "--model", "hf", "--model_args", f"pretrained={model},dtype=float32",
+                    "--device", "cpu", "--tasks", "%s", "--num_fewshot", "2", "--batch_size", "8",
+                    "--include_path", tasks.__path__[0] + "/mmlu",
+                    "--log_samples", "--output_path", f"out-{model}"]
+    cli_evaluate()
+"""
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory, tiny_model):
+    """Two runs of the unedited tasks, which find `cais/mmlu` in the working folder."""
+    root = tmp_path_factory.mktemp("stock")
+    shutil.copytree(tiny_model, root / "a")
+    save_model(root / "b", "neox", tied=False)
+    configs = []
+    for subject in SUBJECTS:
+        (root / "cais/mmlu" / subject).mkdir(parents=True)
+        table = pa.Table.from_pylist([row for row in ROWS if row["subject"] == subject])
+        files = [
+            {"split": split, "path": f"{subject}/{split}.parquet"} for split in ("test", "dev")
+        ]
+        for file in files:
+            pq.write_table(table.drop_columns("index"), root / "cais/mmlu" / file["path"])
+        configs.append({"config_name": subject, "data_files": files})
+    (root / "cais/mmlu/README.md").write_text(f"---\n{yaml.dump({'configs': configs})}---\n")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(root / "cache")}
+    command = [sys.executable, "-c", SCRIPT % TASKS]
+    done = subprocess.run(command, cwd=root, env=offline, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return root
+
+
+@pytest.fixture
+def runs(written, tmp_path):
+    return [shutil.copytree(written / f"out-{name}", tmp_path / name) for name in "ab"]
+
+
+def one(folder, pattern):
+    (file,) = folder.rglob(pattern)
+    return file
+
+
+def edit(file, change):
+    results = json.loads(file.read_text())
+    change(results)
+    file.write_text(json.dumps(results))
+
+
+def test_sample_logs_give_the_paired_report(run_report, runs):
+    data = run_report(*runs).data
+    assert data["paired"] and data["questions"]["shots"] == 2
+    assert data["slices"]["with_numbers"]["n"] == 12
+    assert data["slices"]["all"]["differences"][0]["test"] == "mcnemar"
+    for name, run in zip("ab", runs, strict=True):
+        theirs = json.loads(one(run, "results_*").read_text())["results"]
+        for subject in SUBJECTS:
+            expected = theirs[f"mmlu_{subject}"]["acc,none"]
+            assert data["subjects"][subject]["scores"][name] == pytest.approx(expected)
+        expected = theirs["mmlu_anatomy_continuation"]["acc_norm,none"]
+        task = data["tasks"]["mmlu_anatomy_continuation/acc_norm,none"]
+        assert task["scores"][name] == pytest.approx(expected)
+    # The worked examples all have digits, and must not count.
+    assert data["tasks"]["mmlu_anatomy_continuation/acc,none/with_numbers"]["n"] == 6
+
+
+def test_every_way_of_naming_a_run_reads_the_same(findings, runs):
+    expected = findings(*runs).slices
+    assert findings(runs[0] / "a", one(runs[1], "results_*")).slices == expected
+    logs = [log for run in runs for log in run.rglob("*.jsonl")]
+    assert findings(*logs).slices == expected
+    for log in logs:
+        lines = log.read_text().splitlines()
+        log.write_text("\r\n\r\n".join(reversed(lines)), encoding="utf-8-sig")
+    for run in runs:
+        one(run, "results_*").unlink()
+    without_results = findings(*runs)
+    assert without_results.slices == expected and without_results.questions.shots == 2
+
+
+def test_stock_logs_pair_with_our_own_scores(findings, runs, tmp_path):
+    ours = made_up.write(tmp_path / "ours", ROWS, [True] * 24, format="braces", asked={"shots": 2})
+    results = findings(runs[0], ours)
+    (found,) = results.slices["all"].differences
+    assert (found.baseline, found.lost) == ("a", 0)
+    assert found.gained == pytest.approx(24 * (1 - results.slices["all"].scores["a"]))
+
+
+def test_one_results_file_alone_makes_the_report_unpaired(findings, runs):
+    paired = findings(*runs)
+    for log in list(runs[1].rglob("*.jsonl")):
+        log.unlink()
+    results = findings(*runs)
+    assert not results.paired and "unpaired" in results.verdict
+    assert results.slices["stem"].scores == paired.slices["stem"].scores
+    assert results.slices["with_numbers"].n is None and not results.contrasts
+
+
+def test_runs_that_were_prompted_differently_are_refused(findings, runs):
+    log = one(runs[1], "samples_mmlu_philosophy*")
+    log.write_text(log.read_text().replace("The following are", "Here are"))
+    with pytest.raises(UsageError, match="the same questions have other prompts"):
+        findings(*runs)
+    file = one(runs[1], "results_*")
+    edit(file, lambda results: results["n-shot"].update(mmlu_anatomy=5, mmlu_philosophy=5))
+    with pytest.raises(UsageError, match=r"shots \(2 against 5\)"):
+        findings(*runs)
+    edit(file, lambda results: results.update(chat_template="{{ messages }}"))
+    with pytest.raises(UsageError, match="letters against letters, in a chat template"):
+        findings(*runs)
+
+
+def test_damaged_output_is_named(findings, runs, monkeypatch):
+    log, file = one(runs[0], "samples_mmlu_philosophy*"), one(runs[0], "results_*")
+    lines = log.read_text().splitlines(keepends=True)
+    for content, message in (
+        (lines[:5], "log of philosophy is missing, cut short"),
+        ([*lines[:2], lines[2][:50]], "line 3, is not a sample"),
+        (['{"doc_id": 0}'], "line 1, is not an MMLU sample .* no 'doc'"),
+        (lines + lines, "more than one score for philosophy"),
+    ):
+        log.write_text("".join(content))
+        with pytest.raises(UsageError, match=message):
+            findings(runs[0])
+    shutil.copy(file, file.with_name("results_2031-01-01T00-00-00.1.json"))
+    with pytest.raises(UsageError, match="holds 2 runs of lm-eval"):
+        findings(runs[0])
+    other = runs[0] / "other.json"
+    for content, message in (
+        (b"[1, 2]", "not a results file"),
+        (b'{"results": {"piqa": {}}}', "no results for `mmlu`"),
+        (b'{"results": "\xe9\xe9"}', "not UTF-8"),
+    ):
+        other.write_bytes(content)
+        with pytest.raises(UsageError, match=message):
+            findings(other)
+    monkeypatch.setattr(stock, "MAX_RESULTS_BYTES", 4)
+    with pytest.raises(UsageError, match="the most that is read"):
+        findings(other)
+
+
+@needs_shared
+def test_real_results_files_give_lm_evals_own_category_table(run_report):
+    files = [SHARED / "lm-eval-results" / f"gemma-2-2b{end}.json" for end in ("", "-it")]
+    report = run_report(*files)
+    for file in files:
+        theirs = json.loads(file.read_text())
+        for key in ("all", "stem", "humanities", "social_sciences", "other"):
+            expected = theirs["groups"]["mmlu" if key == "all" else f"mmlu_{key}"]["acc,none"]
+            found = report.data["slices"][key]["scores"][theirs["model_name"]]
+            assert found == pytest.approx(expected, abs=1e-12)
+    assert report.data["paired"] is False
+    for text in (report.printed, (report.out / "report.md").read_text()):
+        assert "(unpaired)" in text

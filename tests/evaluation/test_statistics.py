@@ -1,0 +1,159 @@
+"""The methods against scipy and statsmodels, and against their own definitions."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+from statsmodels.stats import contingency_tables, multitest, proportion
+
+from evaluation import statistics
+
+counts = st.integers(0, 300)
+
+
+def table(gained, lost, same):
+    """A model's and a baseline's scores with that many flips each way."""
+    return [1] * gained + [0] * lost + [1] * same, [0] * gained + [1] * lost + [1] * same
+
+
+@given(counts, counts)
+def test_mcnemar_is_statsmodels_exact_test(gained, lost):
+    expected = contingency_tables.mcnemar([[0, gained], [lost, 0]], exact=True).pvalue
+    assert statistics.mcnemar(gained, lost) == pytest.approx(expected, rel=1e-9)
+
+
+def test_holm_is_statsmodels():
+    p_values = [*np.random.default_rng(0).random(25) ** 6, 0.004, 0.004, 0.0, 1.0]
+    expected = multitest.multipletests(p_values, method="holm")[1]
+    assert statistics.holm(p_values) == pytest.approx(expected)
+
+
+@given(counts, st.integers(1, 300))
+def test_wilson_is_scipys(right, wrong):
+    expected = stats.binomtest(right, right + wrong).proportion_ci(method="wilson")
+    assert statistics.wilson(right, right + wrong) == pytest.approx(tuple(expected), abs=1e-12)
+
+
+@given(counts, counts, st.integers(301, 500))
+def test_the_unpaired_interval_is_statsmodels_newcombe(ours, theirs, n):
+    found = statistics.unpaired_accuracy(ours, theirs, n)
+    expected = proportion.confint_proportions_2indep(ours, n, theirs, n, method="newcomb")
+    assert (found.low, found.high) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(("gained", "lost", "n"), [(150, 86, 1600), (7, 1, 21), (3, 9, 100)])
+def test_the_limits_are_where_a_numerically_fitted_score_test_rejects(gained, lost, n):
+    def score(delta):
+        def cost(losses):
+            shares = [losses + delta, losses, 1 - 2 * losses - delta]
+            return -stats.multinomial.logpmf([gained, lost, n - gained - lost], n, shares)
+
+        bounds = max(0, -delta), (1 - delta) / 2
+        losses = optimize.minimize_scalar(cost, bounds=bounds, options={"xatol": 1e-12}).x
+        return (gained - lost - n * delta) / math.sqrt(n * (2 * losses + delta - delta**2))
+
+    low, high = statistics.tango(gained, lost, n)
+    z = stats.norm.ppf(0.975)
+    assert (score(low), score(high)) == pytest.approx((z, -z), abs=1e-5)
+
+
+@given(counts, counts, counts)
+def test_an_interval_holds_its_estimate_and_mirrors_with_the_models(gained, lost, same):
+    model, baseline = table(gained, lost, same + 1)
+    found = statistics.paired_accuracy(model, baseline)
+    mirrored = statistics.paired_accuracy(baseline, model)
+    assert (found.gained, found.lost, found.n) == (gained, lost, len(model))
+    assert -1 <= found.low < found.difference < found.high <= 1
+    assert (mirrored.low, mirrored.high) == pytest.approx((-found.high, -found.low))
+    assert found.p == mirrored.p == statistics.mcnemar(gained, lost)
+    if found.p < 0.05:
+        assert found.low > 0 or found.high < 0
+
+
+def test_no_flips_and_all_flips_still_leave_doubt():
+    same = statistics.paired_accuracy([1] * 100, [1] * 100)
+    assert (same.difference, same.p) == (0, 1)
+    assert same.high == pytest.approx(statistics.wilson(0, 100)[1])
+    assert same.detectable > 0.06
+    swept = statistics.paired_accuracy([1] * 3, [0] * 3)
+    assert swept.low < 0 and swept.high == 1 and swept.detectable is None
+
+
+def test_a_mean_difference_is_the_paired_t_test():
+    model, baseline = np.random.default_rng(0).normal([[0.3], [0]], 1, (2, 40))
+    found, expected = statistics.paired_ratio(model, baseline), stats.ttest_rel(model, baseline)
+    assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()))
+    assert found.p == pytest.approx(expected.pvalue)
+
+
+def test_a_ratio_weighs_documents_by_size_and_agrees_with_the_bootstrap():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(100, 5000, 400)
+    baseline = sizes * rng.normal(1.1, 0.2, 400)
+    model = baseline + sizes * rng.normal(0.01, 0.03, 400)
+    found = statistics.paired_ratio(model, baseline, sizes)
+    assert found.difference == pytest.approx((model.sum() - baseline.sum()) / sizes.sum())
+    expected = stats.bootstrap(
+        (model - baseline, sizes),
+        lambda bits, size, axis: bits.sum(axis) / size.sum(axis),
+        paired=True,
+        rng=rng,
+    ).confidence_interval
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=2e-4)
+
+
+def test_one_document_gives_no_interval():
+    found = statistics.paired_ratio([30.0], [20.0], [10])
+    assert (found.difference, found.low, found.p) == (1, None, None)
+
+
+def test_where_only_seeds_differ_the_interval_is_the_t_interval_over_seeds():
+    gains = np.array([0.1, 0.25, 0.3])
+    found = statistics.paired_ratio(np.tile(gains[:, None], 50), np.zeros((3, 50)), matched=True)
+    expected = stats.ttest_1samp(gains, 0)
+    assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()))
+    assert (found.p, found.test) == (pytest.approx(expected.pvalue), "seeds")
+
+
+@pytest.mark.parametrize("matched", [True, False])
+def test_copies_of_one_run_tell_no_more_than_the_run(matched):
+    model, baseline = table(40, 25, 500)
+    once = statistics.paired_accuracy(model, baseline)
+    thrice = statistics.paired_accuracy([model] * 3, [baseline] * 3, matched=matched)
+    assert (thrice.low, thrice.high) == pytest.approx((once.low, once.high))
+
+
+@given(st.integers(0, 10**6), st.integers(1, 4), st.integers(2, 4), st.integers(2, 60))
+def test_with_seeds_p_and_the_interval_agree(seed, baselines, runs, n):
+    rng = np.random.default_rng(seed)
+    model, baseline = rng.random((runs, n)) < rng.random(), rng.random((baselines, n)) < 0.5
+    matched = runs == baselines
+    for found in (
+        statistics.paired_accuracy(model, baseline, matched=matched),
+        statistics.contrast(model, baseline, np.arange(n) % 2, matched=matched),
+    ):
+        assert found.low <= found.difference <= found.high
+        assert (found.p < 0.05) == (found.low > 0 or found.high < 0)
+
+
+def test_a_large_contrast_is_welchs_test_on_the_changes():
+    rng = np.random.default_rng(0)
+    inside = np.arange(14000) < 5600
+    model, baseline = rng.random(14000) < 0.4 + 0.03 * inside, rng.random(14000) < 0.4
+    changes = model.astype(int) - baseline
+    expected = stats.ttest_ind(changes[inside], changes[~inside], equal_var=False)
+    found = statistics.contrast(model, baseline, inside)
+    assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()), abs=5e-5)
+    assert stats.norm.isf(found.p / 2) == pytest.approx(expected.statistic, abs=0.01)
+
+
+def test_scores_that_cannot_be_paired_are_refused():
+    with pytest.raises(ValueError, match="same items"):
+        statistics.paired_accuracy([1, 0], [1])
+    with pytest.raises(ValueError, match="pairs"):
+        statistics.paired_accuracy([[1], [0]], [1], matched=True)
+    with pytest.raises(ValueError, match="both of its sides"):
+        statistics.contrast([1, 0], [1, 1], [True, True])

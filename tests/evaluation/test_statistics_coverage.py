@@ -1,0 +1,108 @@
+"""How often the intervals hold a known truth. `pytest -s` prints the figures in the docs."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from evaluation import statistics
+
+tango = cache(statistics.tango)
+
+
+def flips(n, gained, lost, draws):
+    """Counts of gains and losses in simulated test sets, where those are their true shares."""
+    shares = [gained, lost, 1 - gained - lost]
+    return np.random.default_rng(0).multinomial(n, shares, draws)[:, :2].tolist()
+
+
+def share(hits, what):
+    found = float(np.mean(hits))
+    print(f"{what}: {found:.1%}")
+    return found
+
+
+@pytest.mark.parametrize("n", [4, 20, 40, 100, 230, 3000, 14042])
+def test_coverage_with_one_seed(n):
+    for gained, lost in ((0.025, 0.02), (0.06, 0.02), (0.05, 0.05), (0.15, 0.1), (0.3, 0.1)):
+        intervals = (tango(*pair, n) for pair in flips(n, gained, lost, 10_000))
+        hits = [low <= gained - lost <= high for low, high in intervals]
+        covered = share(hits, f"n {n}, gained {gained}, lost {lost}")
+        assert 0.94 <= covered <= 0.96 if n >= 3000 else covered >= 0.93
+
+
+@pytest.mark.parametrize(("n", "flipped"), [(40, 0.5), (100, 0.3), (3000, 0.1), (14042, 0.05)])
+def test_the_detectable_gain_is_found_four_times_in_five(n, flipped):
+    half = round(n * flipped / 2)
+    same = [0] * (n - 2 * half)
+    observed = [1] * half + [0] * half + same, [0] * half + [1] * half + same
+    gain = statistics.paired_accuracy(*observed).detectable
+    planted = flips(n, (flipped + gain) / 2, (flipped - gain) / 2, 4000)
+    power = share([statistics.mcnemar(*pair) < 0.05 for pair in planted], f"power, n {n}")
+    assert power == pytest.approx(0.8, abs=0.02)
+
+
+def arms(rng, n, runs, gain, spread):
+    """Two arms that differ on some questions in every run, and whose runs differ among themselves.
+
+    `spread` is the standard deviation of a run's true accuracy from seed to seed.
+    """
+    common = rng.random(n) < 0.45
+    rewritten = np.where(rng.random(n) < 0.1, rng.random(n) < 0.45, common)
+    return [
+        np.where(
+            rng.random((runs, n)) < 0.15,
+            rng.random((runs, n)) < 0.45 + (shift + rng.normal(0, spread, (runs, 1))) / 0.15,
+            start,
+        )
+        for start, shift in ((rewritten, gain), (common, 0))
+    ]
+
+
+@pytest.mark.parametrize(("n", "spread"), [(100, 0.01), (2000, 0), (2000, 0.02)])
+def test_coverage_with_three_seeds(n, spread):
+    rng = np.random.default_rng(0)
+    found = [
+        statistics.paired_accuracy(*arms(rng, n, 3, 0.01, spread), matched=True)
+        for _ in range(1000)
+    ]
+    covered = share([d.low <= 0.01 <= d.high for d in found], f"3 seeds, n {n}, spread {spread}")
+    # Three seeds cannot show that seeds do not matter, so where they do not, the interval is wide.
+    assert 0.94 <= covered <= (0.97 if spread == 0.02 else 0.998)
+
+
+def test_leaving_seeds_out_would_fail_where_they_matter():
+    rng = np.random.default_rng(0)
+    found = [statistics.paired_accuracy(*arms(rng, 2000, 1, 0.01, 0.02)) for _ in range(500)]
+    assert share([d.low <= 0.01 <= d.high for d in found], "1 seed, spread 0.02") < 0.7
+
+
+def test_a_planted_gain_is_recovered_with_seeds():
+    rng = np.random.default_rng(0)
+    found = [
+        statistics.paired_accuracy(*arms(rng, 14042, 3, 0.02, 0.001), matched=True)
+        for _ in range(100)
+    ]
+    assert np.mean([d.difference for d in found]) == pytest.approx(0.02, abs=0.001)
+    assert share([d.low > 0 for d in found], "power, 3 seeds, 2 points") >= 0.9
+
+
+@pytest.mark.parametrize("n", [60, 3000])
+def test_coverage_of_a_contrast(n):
+    rng, inside = np.random.default_rng(0), np.arange(n) < 0.4 * n
+    found = [statistics.contrast(*arms(rng, n, 1, 0.03 * inside, 0), inside) for _ in range(2000)]
+    covered = share([d.low <= 0.03 <= d.high for d in found], f"contrast, n {n}")
+    assert 0.94 <= covered <= 0.96 if n >= 3000 else covered >= 0.93
+
+
+@pytest.mark.parametrize("n", [16, 256])
+def test_coverage_of_bits_per_byte_on_documents_of_very_unequal_size(n):
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(4000):
+        sizes = np.ceil(stats.lognorm.rvs(1.1, scale=1300, size=n, random_state=rng))
+        extra = sizes * rng.normal(0.02, np.hypot(0.02, 1 / np.sqrt(sizes)))
+        found = statistics.paired_ratio(extra, np.zeros(n), sizes)
+        hits.append(found.low <= 0.02 <= found.high)
+    covered = share(hits, f"bits per byte, {n} documents")
+    assert 0.94 <= covered <= 0.96 if n >= 256 else covered >= 0.93
