@@ -33,7 +33,7 @@ class Codec:
             self.marker_ids[marker.text] = tokenizer.token_to_id(marker.text)
             if self.marker_ids[marker.text] is None:
                 raise UsageError(
-                    f"The tokenizer has no {marker.text} token, which the {format.name} format needs."
+                    f"The tokenizer lacks {marker.text}, which the {format.name} format needs."
                 )
         self.vocabulary_size: int = max(
             tokenizer.get_vocab_size(with_added_tokens=False),
@@ -65,7 +65,9 @@ class Codec:
         rendered = [self._render(text) for text in texts]
         encodings = self._tokenizer.encode_batch_fast([item.text for item in rendered])
         return [
-            [token for _, token in self._resolve(encoding.ids, item.breaks)]
+            encoding.ids
+            if not item.breaks and self.reserved_ids.isdisjoint(encoding.ids)
+            else [token for _, token in self._resolve(encoding.ids, item.breaks)]
             for encoding, item in zip(encodings, rendered, strict=True)
         ]
 

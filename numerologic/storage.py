@@ -81,9 +81,9 @@ class Folder:
             raise
         except Exception as error:  # Each storage library has its own types for a refusal.
             missing = isinstance(error, FileNotFoundError)
+            cause = "it does not exist" if missing else first_line(error)
             raise UsageError(
-                f"Cannot use the bucket of {self}: {'it does not exist' if missing else first_line(error)}. "
-                "Check its name and your credentials."
+                f"Cannot use the bucket of {self}: {cause}. Check its name and your credentials."
             ) from error
 
     def exists(self, name: str = "") -> bool:

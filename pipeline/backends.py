@@ -21,10 +21,9 @@ class Backend(Protocol):
 
 
 def _gigatoken(spec: str, ascii_twin: str | None = None) -> Backend:
-    general = _gigatoken_alone(spec)
     if ascii_twin is None:
-        return general
-    ordinary = _gigatoken_alone(ascii_twin)
+        return _gigatoken_alone(spec)
+    ordinary, general = _gigatoken_alone(ascii_twin), _gigatoken_alone(spec)
 
     def encode(texts: Ragged, *, parallel: bool) -> Ragged:
         return ascii_path.route(

@@ -43,7 +43,7 @@ class Dataflow:
             ) from error
         self._execution = execution
         self._defaults = [
-            # Dataflow refuses a second active job of one name, which is the lock that a bucket lacks.
+            # Dataflow refuses a second active job of one name: the lock that a bucket lacks.
             f"--job_name=numerologic-{hashlib.sha256(folder.location.encode()).hexdigest()[:12]}",
             f"--temp_location={folder}/{WORK}/beam",
             "--sdk_location=container",
@@ -86,8 +86,8 @@ class Dataflow:
             self._result = submit(job, tasks, DataflowRunner(), options)
         except Exception as error:  # The service's refusals come as many types.
             raise UsageError(
-                f"Dataflow did not take the job {cloud.job_name} in {cloud.project}, {cloud.region}: "
-                f"{first_line(error)}"
+                f"Dataflow did not take the job {cloud.job_name} in {cloud.project}, "
+                f"{cloud.region}: {first_line(error)}"
             ) from error
         console.note(
             "Dataflow job: https://console.cloud.google.com/dataflow/jobs/"
@@ -118,7 +118,8 @@ def _check_image(image: str, *, signed_in: bool) -> None:
     else:
         console.note(f"Not checking that {image} exists: only Google's registries are asked.")
         return
-    url = f"{scheme}://{host}/v2/{match['name']}/manifests/{match['digest'] or match['tag'] or 'latest'}"
+    url = f"{scheme}://{host}/v2/{match['name']}/manifests/"
+    url += match["digest"] or match["tag"] or "latest"
     try:
         status = session.head(url, headers={"Accept": _MANIFEST_TYPES}, timeout=30).status_code
     except requests.RequestException as error:

@@ -27,7 +27,7 @@ def print_inspection(location: str | Path, document: int | None = None) -> None:
     total = sum(corpus.numbers_by_digits.values())
     print()
     console.print_table(
-        f"{total:,} numbers in the {corpus.documents:,} documents read ({corpus.source_bytes:,} bytes)",
+        f"{total:,} numbers in {corpus.documents:,} documents read ({corpus.source_bytes:,} bytes)",
         ["Digits", "Numbers", "Share"],
         [
             [f"{digits}{'+' * (digits == MANY_DIGITS)}", f"{count:,}", f"{count / total:.1%}"]

@@ -1,7 +1,5 @@
 """`build`, `verify` and `inspect`."""
 
-import atexit
-import gc
 from typing import Annotated
 
 from typer import Argument, Option
@@ -38,8 +36,10 @@ def build(
     beam_options: Annotated[list[str] | None, Argument(metavar="[-- BEAM OPTIONS]")] = None,
 ) -> None:
     """Build token-matched datasets, one for each number format."""
-    # Importing Beam makes a million objects and frees none, so frequent collections only cost time.
-    gc.set_threshold(1_000_000)
+    from pipeline.tuning import tune_process
+
+    tune_process()
+
     from pipeline import card
     from pipeline.build import build
     from pipeline.settings import BuildSettings, Execution
@@ -71,7 +71,6 @@ def build(
         print_estimate(settings, out, execution)
     else:
         card.print_summary(build(settings, out, execution))
-    atexit.register(gc.freeze)  # Likewise the last collection.
 
 
 def verify(dataset: DatasetPath) -> None:

@@ -1,0 +1,22 @@
+"""Settings for a process that does nothing but build. Call `tune_process` before other imports."""
+
+import atexit
+import ctypes
+import gc
+import os
+import platform
+
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
+_MALLOC = {-1: 2**28, -2: 2**26, -3: 2**25}
+
+
+def tune_process() -> None:
+    # Importing Beam makes a million objects and frees none, so collecting them only costs time.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    # Every unit allocates and frees the same megabytes. Handing them back to the kernel in
+    # between costs a tenth of the time in page faults.
+    if platform.libc_ver()[0] == "glibc":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        for option, value in _MALLOC.items():
+            ctypes.CDLL(None).mallopt(option, value)
