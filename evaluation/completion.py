@@ -10,7 +10,9 @@ from transformers import StoppingCriteria, StoppingCriteriaList
 
 from evaluation.harness import SEED
 from evaluation.prompts import Prompts
+from numerologic.codec import Codec
 from numerologic.errors import UsageError
+from numerologic.generation import ordinary_text
 
 # A one-digit number takes five tokens when rewritten. The cap ends a run of bare markers.
 _MOST_TOKENS_FOR_ONE = 5
@@ -39,6 +41,13 @@ class Options:
         return cls([stop for stop in until if stop], tokens, decoding)
 
 
+def answer_text(codec: Codec, ids: list[int]) -> str:
+    """Generated ids as lm-eval's metrics expect them."""
+    text = ordinary_text(codec, ids)
+    # lm-eval decodes an answer on its own, where some tokenizers drop the opening space.
+    return text if codec.text_form(ids[:1]).startswith(" ") else text.removeprefix(" ")
+
+
 class _Reader(StoppingCriteria):
     """Reads what is generated as ordinary text, and ends a row by that text alone.
 
@@ -49,11 +58,8 @@ class _Reader(StoppingCriteria):
     def __init__(self, prompts: Prompts, options: Options, start: int, ends: set[int]):
         self._prompts, self._options, self._start, self._ends = prompts, options, start, ends
 
-    def _text(self, ids: list[int]) -> str:
-        return self._prompts.codec.decode(ids)
-
     def _is_done(self, ids: list[int]) -> bool:
-        text = self._text(ids)
+        text = answer_text(self._prompts.codec, ids)
         if any(stop in text for stop in self._options.until):
             return True
         return len(ids) >= self._options.tokens and (
@@ -68,7 +74,8 @@ class _Reader(StoppingCriteria):
     def answer(self, row: list[int]) -> str:
         ids = row[self._start :]
         end = next((place for place, token in enumerate(ids) if token in self._ends), len(ids))
-        return str(postprocess_generated_text(self._text(ids[:end]), self._options.until, None))
+        text = answer_text(self._prompts.codec, ids[:end])
+        return str(postprocess_generated_text(text, self._options.until, None))
 
 
 @torch.inference_mode()

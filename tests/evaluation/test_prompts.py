@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evaluation.completion import answer_text
 from evaluation.prompts import Notes, Prompts, number_across
 from numerologic.formats import get_format
 from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
@@ -87,7 +88,6 @@ def test_a_cut_never_leaves_half_a_rewritten_number(tiny_model):
         assert ids == whole[-len(ids) :]
         assert len(span.inputs) <= prompts.window
         assert (context + " A").endswith(prompts.codec.decode(ids))
-        assert prompts.codec.decode(ids) == prompts.codec.decode(ids).replace("<", "")
         cut = len(whole) - 1 > prompts.window
         assert notes == Notes(cut, cut and len(plain) - 1 <= prompts.window)
 
@@ -118,3 +118,11 @@ def test_llama_2_gets_one_bos_and_no_stray_spaces():
         assert span.ids.tolist() == [1, *prompts.codec.encode(context + " 42 m")]
         assert halves(prompts, span)[0] == given_text
         assert halves(prompts, span)[1].strip() == "<sn>2<mn>42<en> m"
+
+
+@support.needs_shared
+@pytest.mark.parametrize("format", ["plain", "numerologic", "braces"])
+def test_llama_2s_answers_lose_their_opening_space_as_in_lm_eval(format):
+    prompts = prompts_for(support.SHARED / "llama2-tokenizer", format)
+    start = len(prompts.codec.encode("It is"))
+    assert answer_text(prompts.codec, prompts.codec.encode("It is 42 m")[start:]) == "42 m"

@@ -85,8 +85,8 @@ def test_every_kind_of_task_scores_as_in_stock_lm_eval(cli, tmp_path):
     for name, samples in stock["samples"].items():
         for mine, theirs in zip(log_of(out, name), samples, strict=True):
             assert mine["doc_hash"] == theirs["doc_hash"]
-            for found, expected in zip(mine["resps"], theirs["resps"], strict=True):
-                assert found[0] == pytest.approx(expected[0], rel=1e-5)
+            for (found,), (expected,) in zip(mine["resps"], theirs["resps"], strict=True):
+                assert found == (expected if name == "ask" else pytest.approx(expected, rel=1e-5))
         for metric, value in stock["results"][name].items():
             if "," in metric and "stderr" not in metric:
                 assert ours[name][metric] == pytest.approx(value, rel=1e-4)
