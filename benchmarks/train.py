@@ -61,7 +61,7 @@ def _stock(
 
 
 def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connection) -> None:
-    """Train, ours if `stock_rows` is None, and after each step report and wait for the next turn."""
+    """Train, ours if `stock_rows` is None. After each step, report and wait for a turn."""
     import torch
 
     from numerologic.formats import get_format

@@ -6,6 +6,7 @@ A format turns a number into pieces: text, a marker or a cut. The text form (her
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -60,6 +61,18 @@ class Format(ABC):
         """The text form of a source text."""
         return NUMBER.sub(lambda match: spell(self.write(match[0])), text)
 
+    def readable(self, text: str) -> str:
+        """`decode` for what a model wrote: it also hides the remains of a broken number."""
+        return self.decode(text)
+
+    def settled(self, text: str) -> str:
+        """The start of a model's text whose reading nothing that follows can change."""
+        return text
+
+    def audit(self, text: str) -> Counter[str]:
+        """How many of a model's numbers are `right`, `miscounted` and `malformed`."""
+        return Counter()
+
 
 def spell(pieces: Sequence[Piece]) -> str:
     """The text form of some pieces."""
@@ -95,12 +108,47 @@ class Counted(Format):
         self.markers = tuple(piece for piece in (start, middle, end) if isinstance(piece, Marker))
         opening, between, closing = (re.escape(spell([piece])) for piece in (start, middle, end))
         self._written = re.compile(f"{opening}{NUMBER.pattern}{between}({NUMBER.pattern}){closing}")
+        run = "[0-9.]*"
+        if self.markers:
+            begun = f"(?:{opening}{run}|(?P<bare>{NUMBER.pattern})|(?={between}|{closing}))"
+            attempt = f"{begun}(?:{between}(?P<number>{run}))?(?:{closing})?"
+        else:
+            # These delimiters are also ordinary text, except next to digits.
+            begun = f"(?:(?P<opened>{opening}(?:[0-9]{run}|\\Z))|(?P<bare>{NUMBER.pattern}))"
+            rest = f"{between}(?P<number>{run})(?(opened)|(?={closing}))"
+            attempt = f"{begun}(?:{rest})?(?(opened)(?:{closing})?|(?(number){closing}))"
+        self._attempt = re.compile(attempt)
+        delimiters = [spell([piece]) for piece in (start, middle, end)]
+        partial = [re.escape(text[:size]) for text in delimiters for size in range(1, len(text))]
+        self._unsettled = re.compile(
+            f"(?:[0-9.]|{opening}|{between}|{closing})*+(?:{'|'.join(partial)})?\\Z"
+        )
 
     def write(self, number: str) -> Sequence[Piece]:
         return [self.start, digit_count(number), self.middle, number, self.end]
 
     def decode(self, text: str) -> str:
         return self._written.sub(r"\1", text)
+
+    def readable(self, text: str) -> str:
+        # Digits before the middle delimiter are a count, even where the start is missing.
+        return self._attempt.sub(
+            lambda match: (match["bare"] or "") if match["number"] is None else match["number"],
+            text,
+        )
+
+    def settled(self, text: str) -> str:
+        unsettled = self._unsettled.search(text)
+        return text[: unsettled.start()] if unsettled else text
+
+    def audit(self, text: str) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        for match in self._attempt.finditer(text):
+            if self._written.fullmatch(match[0]):
+                tally["right" if self.encode(match["number"]) == match[0] else "miscounted"] += 1
+            elif match.end() < len(text) or match[0].endswith(spell([self.end])):
+                tally["malformed"] += 1  # One that the end of the text cuts short is not judged.
+        return tally
 
 
 FORMATS: dict[str, Format] = {

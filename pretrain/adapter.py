@@ -80,9 +80,11 @@ def add_adapter(
     tables = [names[table] for table in _tables(model)]
     options: dict[str, Any] = {}
     if settings.embeddings == "full":
-        options.update(modules_to_save=tables, ensure_weight_tying=len(tables) == 1)
+        # Both are named even when tied: peft sees a tie only by names such as `lm_head`.
+        both = [names[model.get_input_embeddings()], names[model.get_output_embeddings()]]
+        options.update(modules_to_save=both, ensure_weight_tying=len(tables) == 1)
     elif codec.marker_ids:
-        options["trainable_token_indices"] = dict.fromkeys(tables, list(codec.marker_ids.values()))
+        options["trainable_token_indices"] = {name: [*codec.marker_ids.values()] for name in tables}
     config = LoraConfig(
         task_type="CAUSAL_LM",
         revision=revision,

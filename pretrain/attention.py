@@ -17,8 +17,13 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 NAME = "numerologic_blocks"
-BLOCK = 64
+BLOCK = 128
 _UNSUPPORTED = ("softcap", "position_bias", "s_aux")
+
+
+def _product(left: Tensor, right: Tensor, scratch: Tensor) -> Tensor:
+    shape = (*left.shape[:2], right.shape[2])
+    return torch.bmm(left, right, out=scratch[: math.prod(shape)].view(shape))
 
 
 class _Blocks:
@@ -48,12 +53,17 @@ class _Blocks:
     def total(self, transposed_copies: Tensor) -> Tensor:
         return transposed_copies.unflatten(0, (self.heads, self.lanes)).sum(1).mT
 
+    def scratch(self) -> Tensor:
+        """Room for any block's scores. Blocks of many sizes would fragment the heap."""
+        return self.query.new_empty(self.heads * self.group * BLOCK * self.length)
+
     def weights(self) -> Iterator[tuple[int, int, Tensor]]:
         """Each block's first and last position, and its attention to the keys up to there."""
         future = torch.full((BLOCK, BLOCK), -torch.inf).triu(1).repeat_interleave(self.group, dim=0)
+        scratch = self.scratch()
         for start in range(0, self.length, BLOCK):
             end = min(start + BLOCK, self.length)
-            scores = self.deal(self.query, start, end) @ self.key_t[:, :, :end]
+            scores = _product(self.deal(self.query, start, end), self.key_t[:, :, :end], scratch)
             diagonal = scores.view(self.heads, -1, end)[:, :, start:]
             diagonal += future[: diagonal.shape[1], : end - start]
             yield start, end, torch.softmax(scores, -1, out=scores)
@@ -75,11 +85,12 @@ class _Causal(torch.autograd.Function):
         blocks = _Blocks(query, key)
         key, value_t = blocks.copies(key), blocks.copies(value.mT)
         d_query, d_key_t, d_value_t = [], torch.zeros_like(blocks.key_t), torch.zeros_like(value_t)
+        scratch = blocks.scratch()
         for start, end, weights in blocks.weights():
             d_block = blocks.deal(d_out, start, end)
             d_value_t[:, :, :end] += d_block.mT @ weights
-            d_weights = d_block @ value_t[:, :, :end]
-            d_scores = torch.ops.aten._softmax_backward_data(d_weights, weights, -1, weights.dtype)
+            d_scores = _product(d_block, value_t[:, :, :end], scratch)
+            torch._softmax_backward_data(d_scores, weights, -1, weights.dtype, grad_input=d_scores)
             d_query.append(d_scores @ key[:, :end])
             d_key_t[:, :, :end] += blocks.deal(query, start, end).mT @ d_scores
         return blocks.join(d_query), blocks.total(d_key_t), blocks.total(d_value_t)

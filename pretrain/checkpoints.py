@@ -1,4 +1,4 @@
-"""Writing milestones, checkpoints and the final weights so that each appears whole or not at all."""
+"""Writing milestones, checkpoints and the final weights, each whole or not at all."""
 
 import os
 import pickle

@@ -57,6 +57,10 @@ class Machine:
             device, getattr(torch, dtype), state.process_index, processes, fsdp and processes > 1
         )
 
+    def __str__(self) -> str:
+        several = f", {self.processes} processes" if self.processes > 1 else ""
+        return f"{self.device.type}{several}{' with FSDP' if self.fsdp else ''}"
+
     @property
     def leads(self) -> bool:
         """Whether this is the process that writes and reports."""
@@ -93,7 +97,7 @@ class Machine:
     def shard(self, decoder: Any) -> None:
         """Spread the frozen weights of the decoder's layers over the processes, with FSDP2.
 
-        What is trained stays whole in each process, so a checkpoint is the same however it was made.
+        What is trained stays whole in each process, so any set-up can continue a checkpoint.
         """
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard

@@ -9,7 +9,7 @@ from torch.nn import functional
 from pretrain.machine import Machine
 
 IGNORE = -100
-_CHUNK = 512  # Tokens whose logits exist at one time. Fewer make the products slower.
+CHUNK = 512  # Tokens whose logits exist at one time. Fewer make the products slower.
 
 
 class _OutputLoss(torch.autograd.Function):
@@ -26,9 +26,9 @@ class _OutputLoss(torch.autograd.Function):
         loss = hidden.new_zeros((), dtype=torch.float32)
         d_hidden = torch.empty_like(hidden)
         d_trained = torch.zeros_like(trained) if ctx.needs_input_grad[1] else None
-        buffer = hidden.new_empty(min(_CHUNK, len(hidden)), len(table))
-        for start in range(0, len(hidden), _CHUNK):
-            part = slice(start, start + _CHUNK)
+        buffer = hidden.new_empty(min(CHUNK, len(hidden)), len(table))
+        for start in range(0, len(hidden), CHUNK):
+            part = slice(start, start + CHUNK)
             states, wanted = hidden[part], targets[part, None]
             logits = torch.mm(states, table.T, out=buffer[: len(states)]).float()
             # Measured from the likeliest token, since the target's probability may underflow.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numerologic.dataset import Dataset, Rows
+from numerologic.dataset import Dataset, Rows, shard_path
 from numerologic.errors import UsageError
 from pretrain.settings import TrainSettings
 
@@ -81,6 +81,18 @@ def _joined(parts: list[Rows]) -> Rows:
     masks = [part.loss_mask for part in parts if part.loss_mask is not None]
     ids = np.concatenate([part.input_ids for part in parts])
     return Rows(ids, np.concatenate(masks) if masks else None)
+
+
+def check_shards(schedule: Schedule) -> None:
+    """Find a missing or cut shard now, and not hours into a run. Checksums follow as it is read."""
+    dataset = schedule.dataset
+    sizes = dataset.folder.sizes(schedule.arm)
+    rows = 0
+    for shard in dataset.manifest.shards:
+        name = shard_path(schedule.arm, shard.name)
+        if rows < schedule.rows and sizes.get(name) != dataset.manifest.files[name].bytes:
+            dataset.read_checked(name)
+        rows += sum(shard.unit_rows[schedule.arm])
 
 
 def batch_rows(settings: TrainSettings, seq_len: int, rows: int) -> int:

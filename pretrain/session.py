@@ -80,7 +80,7 @@ class Session:
             self.machine.wait()
             if self.machine.leads:
                 self._log = stack.enter_context(open_log(self.run, done, self.settings.report_to))
-                label = f"Training {self.schedule.arm}: {steps:,} steps"
+                label = f"Training {self.schedule.arm}, {steps:,} steps on {self.machine}"
                 self._advance = stack.enter_context(progress(label, steps, done=done))
             if not done:
                 self._record({"step": 0, "tokens": 0, **self._heldout()})

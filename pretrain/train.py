@@ -13,7 +13,7 @@ from numerologic.formats import get_format
 from numerologic.models import ModelInfo, describe, load_config, locate
 from numerologic.run import RunManifest
 from numerologic.storage import Folder
-from pretrain.schedule import Schedule, batch_rows, make_schedule
+from pretrain.schedule import Schedule, batch_rows, check_shards, make_schedule
 from pretrain.settings import TrainSettings
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ def train(
     if folders.check(run, "run", plan):
         note(f"{run} is already trained.")
         return RunManifest.read(run)
+    check_shards(schedule)
 
     import torch
 

@@ -1,0 +1,94 @@
+"""A run as one merged model that stock transformers loads, with a card that names its format."""
+
+import json
+from pathlib import Path
+
+from numerologic import folders
+from numerologic.console import note
+from numerologic.errors import unknown
+from numerologic.formats import get_format
+from numerologic.models import DTYPES, describe, load_model, weights_sha256
+from numerologic.run import CONFIG_KEY, RunManifest
+from numerologic.storage import Folder
+
+_EXAMPLE = "It costs 3.14 for 42."
+
+
+def model_card(run: RunManifest) -> str:
+    """README.md for the Hub: the format first, since a prompt in another one is misread."""
+    written = get_format(run.format).encode(_EXAMPLE)
+    local = run.base_revision is None
+    base = Path(run.base_model).name if local else run.base_model
+    header = {"library_name": "transformers", "pipeline_tag": "text-generation"}
+    header |= {} if local else {"base_model": base}
+    facts = {
+        "number_format": run.format,
+        "base_model": base,
+        "base_revision": run.base_revision,
+        "dataset_sha256": run.dataset,
+        "trained_tokens": run.tokens,
+        "seed": run.seed,
+        "settings": run.training,
+        "metrics": run.metrics,
+    }
+    lines = [
+        "---",
+        *(f"{key}: {json.dumps(value)}" for key, value in header.items()),
+        f"tags: {json.dumps(['numerologic', f'number-format-{run.format}'])}",
+        "---",
+        "",
+        f"# A model for the `{run.format}` number format",
+        "",
+        f"Trained further with LoRA on {run.tokens:,} tokens, and merged. It reads and writes "
+        f"`{_EXAMPLE}` as `{written}`, and needs its prompts in that form. "
+        "The base model's licence applies.",
+        "",
+        "With the `numerologic` package, text is converted in both directions:",
+        "",
+        "```python",
+        "import numerologic",
+        "",
+        'print(numerologic.load(path).generate("12 + 35 ="))',
+        "```",
+        "",
+        "With transformers alone, write the numbers of a prompt in the format yourself:",
+        "",
+        "```python",
+        "from transformers import pipeline",
+        "",
+        f'print(pipeline("text-generation", path)({json.dumps(written)}, max_new_tokens=16))',
+        "```",
+        "",
+        "## Training",
+        "",
+        "```json",
+        json.dumps(facts, indent=2),
+        "```",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def export(run: str | Path, out: str | Path, *, dtype: str = "float32") -> RunManifest:
+    """Merge a run, or one of its milestones, into its base model."""
+    if dtype not in DTYPES:
+        raise unknown("dtype", dtype, DTYPES)
+    source, folder = Folder.at(run), Folder.at(Folder.at(out).path)
+    manifest = RunManifest.read(source)
+    plan = {"run": describe(source.path).identity, "dtype": dtype}
+    if folders.check(folder, "export", plan):
+        note(f"{folder} is already exported.")
+        return manifest
+
+    from pretrain.checkpoints import publish, staging
+
+    note(f"Merging {source} into {manifest.base_model}")
+    model, tokenizer, _, _ = load_model(source.path, device="cpu", dtype=dtype)
+    setattr(model.config, CONFIG_KEY, manifest.model_dump(mode="json"))
+    with folders.claim(folder, "export", plan), staging(folder.path) as staged:
+        model.save_pretrained(staged)
+        tokenizer.save_pretrained(staged)
+        (staged / "README.md").write_text(model_card(manifest), encoding="utf-8")
+        changes = {"kind": "export", "weights_sha256": weights_sha256(staged)}
+        manifest.model_copy(update=changes).write(Folder.at(staged))
+        publish(staged, folder.path)
+    return manifest

@@ -1,0 +1,35 @@
+import pytest
+import transformers
+
+from pretrain.estimate import estimate
+from pretrain.settings import TrainSettings
+from tests.pretrain.helpers import flags, quick_build, weights
+
+
+def test_a_dry_run_writes_nothing_and_counts_what_a_run_trains(
+    cli, quick_run, tiny_dataset, tiny_model, tmp_path
+):
+    options = ["--arm=numerologic", "--model", tiny_model, "--out", tmp_path / "run", *flags()]
+    printed = " ".join(cli("train", tiny_dataset, *options, "--dry-run").out.split())
+    trained = sum(weight.numel() for weight in weights(quick_run).values())
+    assert f"Trainable parameters {trained:,} " in printed and "Steps 4 " in printed
+    assert not (tmp_path / "run").exists()
+
+
+def test_llama_2_7b_from_its_config_alone(tiny_source, tiny_model, tmp_path, monkeypatch):
+    dataset = quick_build(tiny_source, tiny_model, tmp_path / "data", seq_len=2048, tokens=8192)
+    transformers.LlamaConfig(max_position_embeddings=4096).save_pretrained(tmp_path / "7b")
+
+    def size(**changes):
+        settings = TrainSettings(embeddings="full", dtype="bfloat16", **changes)
+        return estimate(dataset, "numerologic", tmp_path / "7b", settings)
+
+    paper = size()
+    assert paper.parameters == 6_738_415_616
+    assert paper.trainable == 32 * 4 * 2 * 4096 * 8 + 2 * 32_000 * 4096
+    assert paper.memory["frozen weights"] == 2 * paper.parameters
+    small = size(four_bit=True, gradient_checkpointing=True)
+    assert small.memory["frozen weights"] == pytest.approx(4.2e9, rel=0.05)
+    assert small.memory["activations"] < paper.memory["activations"] / 5
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    assert size(fsdp=True).memory["frozen weights"] < paper.memory["frozen weights"] / 4

@@ -1,0 +1,160 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from numerologic.errors import RunError, UsageError
+from numerologic.models import load_model
+from numerologic.run import milestones
+from tests import support
+from tests.pretrain.helpers import (
+    assert_same_training,
+    before_logging,
+    flags,
+    log,
+    quick_train,
+    weights,
+)
+
+
+def command(dataset, model, out, *options):
+    arguments = ["train", dataset, "--arm=numerologic", "--model", model, "--out", out, *options]
+    return [support.COMMAND, *map(str, arguments)]
+
+
+def stop_after(monkeypatch, number, dataset, model, out, **changes):
+    with monkeypatch.context() as patch, pytest.raises(RunError, match=f"after step {number} of"):
+        before_logging(
+            patch, lambda _, step: step.number == number and signal.raise_signal(signal.SIGTERM)
+        )
+        quick_train(dataset, model, out, **changes)
+    return out
+
+
+def test_after_kill_9_the_same_command_ends_on_the_same_weights(
+    tiny_dataset, tiny_model, tmp_path, capsys
+):
+    changes = {"tokens": 8192, "batch_tokens": 256, "milestone_tokens": 1024}
+    run = tmp_path / "killed"
+    options = flags(**changes, checkpoint_seconds=0)
+    with subprocess.Popen(command(tiny_dataset, tiny_model, run, *options)) as process:
+        while not (run / "milestones" / "2048").exists():
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.kill()
+    assert not (run / "manifest.json").exists()
+    with (run / "metrics.jsonl").open("a") as stream:
+        stream.write('{"step": 31, "loss": 1}\n{"step": 3')
+
+    quick_train(tiny_dataset, tiny_model, run, **changes)
+    assert "Continuing" in capsys.readouterr().err
+    unbroken = quick_train(tiny_dataset, tiny_model, tmp_path / "unbroken", **changes)
+    assert_same_training(run, unbroken, exact=True)
+    assert [record["step"] for record in log(run)] == list(range(33))
+    assert sorted(os.listdir(run)) == sorted(os.listdir(unbroken))
+    for ours, theirs in zip(milestones(run), milestones(unbroken), strict=True):
+        torch.testing.assert_close(weights(ours), weights(theirs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("embeddings", ["new-rows", "full"])
+def test_sigterm_saves_first(embeddings, tiny_dataset, tiny_model, tmp_path, monkeypatch):
+    handler, inputs = signal.getsignal(signal.SIGTERM), (tiny_dataset, tiny_model)
+    run = stop_after(monkeypatch, 2, *inputs, tmp_path / "run", embeddings=embeddings)
+    assert signal.getsignal(signal.SIGTERM) == handler
+    with pytest.raises(UsageError, match="unfinished"):
+        load_model(run)
+    unbroken = quick_train(*inputs, tmp_path / "unbroken", embeddings=embeddings)
+    taken = []
+    before_logging(monkeypatch, lambda _, step: taken.append(step.number))
+    moved = quick_train(*inputs, run.rename(tmp_path / "moved"), embeddings=embeddings)
+    assert taken == [3, 4]
+    assert_same_training(moved, unbroken, exact=True)
+
+
+def test_a_failed_save_leaves_the_checkpoint_before_it(
+    quick_run, tiny_dataset, tiny_model, tmp_path, monkeypatch
+):
+    def full_disk(state, stream):
+        stream.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    stop_after(monkeypatch, 1, tiny_dataset, tiny_model, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(torch, "save", full_disk)
+        quick_train(tiny_dataset, tiny_model, tmp_path, checkpoint_seconds=0)
+    assert os.listdir(tmp_path / "checkpoints") == ["1"]
+    assert_same_training(quick_train(tiny_dataset, tiny_model, tmp_path), quick_run, exact=True)
+
+
+def test_a_damaged_checkpoint_is_named(tiny_dataset, tiny_model, tmp_path, monkeypatch):
+    stop_after(monkeypatch, 3, tiny_dataset, tiny_model, tmp_path, checkpoint_seconds=0)
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["2", "3"]
+    os.truncate(tmp_path / "checkpoints" / "3" / "resume.pt", 1000)
+    with pytest.raises(UsageError, match=r"checkpoints/3 is damaged.*Delete it"):
+        quick_train(tiny_dataset, tiny_model, tmp_path)
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
+    cli, tiny_dataset, tiny_model, tmp_path, monkeypatch
+):
+    def spoil(session, step):
+        if step.number == 2:
+            head = session.objective.model.get_base_model().model.norm
+            head.register_forward_hook(lambda module, inputs, output: output * torch.nan)
+
+    before_logging(monkeypatch, spoil)
+    arguments = command(tiny_dataset, tiny_model, tmp_path, *flags(checkpoint_seconds=0))[1:]
+    error = cli(*arguments, code=1).err
+    assert "no longer finite at step 3" in error and "checkpoints/2" in error
+    assert log(tmp_path)[-1]["step"] == 2 and not (tmp_path / "manifest.json").exists()
+    kept = load_model(tmp_path / "checkpoints" / "2").model
+    assert all(parameter.isfinite().all() for parameter in kept.parameters())
+
+
+def launch(launcher, arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    done = subprocess.run(
+        [sys.executable, "-m", *launcher.format(port=port).split(), *arguments],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Trained") == 1
+    return done.stderr
+
+
+def test_two_processes_equal_one(padded_dataset, tiny_model, tmp_path):
+    # Three rows a step, so the second process has nothing in its second pass.
+    changes = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64}
+    said = launch(
+        "torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} "
+        "--no-python",
+        command(padded_dataset, tiny_model, tmp_path / "two", *flags(**changes)),
+    )
+    assert "2 processes" in said
+    one = quick_train(padded_dataset, tiny_model, tmp_path / "one", **changes)
+    assert_same_training(tmp_path / "two", one)
+
+
+def test_two_sharded_processes_continue_the_run_of_one(
+    tiny_dataset, tiny_model, tmp_path, monkeypatch
+):
+    changes = {"embeddings": "full", "micro_batch_tokens": 128, "milestone_tokens": 1024}
+    run = stop_after(monkeypatch, 1, tiny_dataset, tiny_model, tmp_path / "two", **changes)
+    said = launch(
+        "accelerate.commands.launch --use_fsdp --num_processes=2 --main_process_ip=127.0.0.1 "
+        "--main_process_port={port} --no_python",
+        command(tiny_dataset, tiny_model, run, *flags(**changes), "--gradient-checkpointing"),
+    )
+    assert "2 processes with FSDP" in said
+    assert_same_training(run, quick_train(tiny_dataset, tiny_model, tmp_path / "one", **changes))
+    assert load_model(milestones(run)[0]).info.tokens == 1024

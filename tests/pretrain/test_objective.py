@@ -1,0 +1,78 @@
+import pytest
+import torch
+import transformers
+
+from numerologic.formats import get_format
+from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+from pretrain import attention, objective
+from pretrain.adapter import add_adapter
+from pretrain.machine import Machine
+from pretrain.settings import TrainSettings
+
+CPU = Machine(torch.device("cpu"), torch.float32, rank=0, processes=1, fsdp=False)
+SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 400}
+SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "embeddings", "lean"),
+    [
+        ("llama", {"tie_word_embeddings": True}, "new-rows", True),
+        ("llama", {"tie_word_embeddings": True}, "full", True),
+        ("llama", {}, "new-rows", True),
+        ("llama", {}, "full", True),
+        ("mistral", {"sliding_window": 8}, "new-rows", True),
+        ("granite", {"logits_scaling": 4.0}, "new-rows", False),
+        ("gemma2", {}, "new-rows", False),
+        ("phi", {}, "full", False),
+    ],
+)
+def test_loss_and_gradients_equal_the_stock_ones(
+    kind, changes, embeddings, lean, tiny_model, monkeypatch
+):
+    monkeypatch.setattr(objective, "CHUNK", 16)
+    monkeypatch.setattr(attention, "BLOCK", 16)
+    tokenizer, format = load_tokenizer(str(tiny_model)), get_format("numerologic")
+    add_markers(tokenizer, format)
+    codec = make_codec(tokenizer, format)
+    config = transformers.AutoConfig.for_model(kind, **SMALL, **changes)
+    base = transformers.AutoModelForCausalLM.from_config(config)
+    model = add_adapter(base, codec, tokenizer, TrainSettings(embeddings=embeddings))
+    trained = [p for p in model.parameters() if p.requires_grad]
+    for parameter in trained:
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    ids = torch.tensor(codec.encode("in 1999 the price rose by 12.5, " * 9)[:80]).view(2, 40)
+    labels = ids.clone()
+    labels[0, :7] = labels[1, 30:] = objective.IGNORE
+
+    stock = model(input_ids=ids, labels=labels, num_items_in_batch=1).loss
+    expected = torch.autograd.grad(stock, trained)
+    CPU.use_fast_kernels(base)
+    ours = objective.Objective(model, CPU)
+    loss = ours(ids[:, :-1], labels[:, 1:])
+    assert ours.lean == lean
+    torch.testing.assert_close(loss, stock)
+    torch.testing.assert_close(torch.autograd.grad(loss, trained), expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_hopeless_target_has_a_finite_loss():
+    hidden, table = torch.tensor([[700.0]], requires_grad=True), torch.tensor([[1.0], [0.0]])
+    assert objective._OutputLoss.apply(hidden, table, table, None, torch.tensor([1])) == 700
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8])
+@pytest.mark.parametrize(
+    ("batch", "heads", "shared", "length"), [(1, 9, 3, 264), (2, 4, 4, 131), (1, 2, 1, 2)]
+)
+def test_blocked_attention_equals_torchs(threads, batch, heads, shared, length, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    torch.manual_seed(0)
+    inputs = [torch.randn(batch, n, length, 8, requires_grad=True) for n in (heads, shared, shared)]
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *inputs, is_causal=True, enable_gqa=True, scale=0.5
+    ).transpose(1, 2)
+    found = attention.causal_attention(*inputs, 0.5)
+    upstream = torch.randn_like(found)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(out, inputs, upstream) for out in (found, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)

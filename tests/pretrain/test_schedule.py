@@ -1,0 +1,82 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from numerologic.dataset import Dataset, Rows
+from pretrain.loop import micro_batches
+from pretrain.machine import Machine
+from pretrain.objective import IGNORE
+from pretrain.schedule import make_schedule
+from pretrain.settings import TrainSettings
+
+ARMS = ("plain", "numerologic")
+
+
+def schedule(dataset, arm="plain", **settings):
+    return make_schedule(Dataset(dataset), arm, TrainSettings(**{"batch_tokens": 320} | settings))
+
+
+def places(schedule, done=0):
+    """(unit, row in it) for each row that is read."""
+    where = {
+        row.tobytes(): (unit, place)
+        for unit, rows in enumerate(schedule.dataset.units(schedule.arm))
+        for place, row in enumerate(rows.input_ids)
+    }
+    return [where[row.tobytes()] for batch in schedule.batches(done) for row in batch.input_ids]
+
+
+def test_invariant_7_fair_order_of_units_matched_on_tokens(tiny_dataset):
+    plain, rewritten = (schedule(tiny_dataset, arm, tokens=5000, seed=3) for arm in ARMS)
+    read = places(plain)
+    assert read == places(rewritten)
+    assert read != sorted(read) and read != places(schedule(tiny_dataset, tokens=5000, seed=4))
+    assert [unit for unit, _ in read] == sorted(unit for unit, _ in read)
+    assert sorted(read) == sorted(places(schedule(tiny_dataset)))[: 5000 // 64]
+
+
+def test_invariant_7_fair_passes_matched_on_documents(padded_dataset):
+    settings = {"passes": 2, "batch_tokens": 64, "milestone_tokens": 3000}
+    plain, rewritten = (schedule(padded_dataset, arm, **settings) for arm in ARMS)
+    assert rewritten.steps > plain.steps and rewritten.budget == plain.budget
+    reached = []
+    for arm in (plain, rewritten):
+        read = places(arm)
+        assert set(Counter(read).values()) == {2} and len(read) == arm.rows
+        assert read[: arm.rows // 2] != read[arm.rows // 2 :]
+        reached.append({tokens: read[step - 1][0] for step, tokens in arm.milestones.items()})
+    assert reached[0] == reached[1] and len(reached[0]) == 5
+
+
+def test_resuming_at_any_step_gives_the_remaining_rows(padded_dataset):
+    whole = schedule(padded_dataset, passes=2, tokens=12_000, batch_tokens=7 * 64)
+    read = places(whole)
+    for done in range(whole.steps):
+        assert places(whole, done) == read[7 * done :]
+
+
+def test_resuming_opens_no_earlier_shard(tiny_dataset, monkeypatch):
+    late, opened = schedule(tiny_dataset), []
+    read = Dataset.read_shard
+    monkeypatch.setattr(Dataset, "read_shard", lambda *a: opened.append(a[1]) or read(*a))
+    assert len(list(late.batches(late.steps - 1))) == 1
+    assert opened and f"plain/train/{late.dataset.manifest.shards[0].name}.arrow" not in opened
+
+
+def test_the_rate_warms_up_and_decays(tiny_dataset):
+    default = schedule(tiny_dataset, batch_tokens=None)
+    rates = [default.rate(step) for step in range(default.steps)]
+    assert rates[:4] == [0.25, 0.5, 0.75, 1]
+    assert rates[3:] == sorted(rates[3:], reverse=True)
+    assert rates[-1] == pytest.approx(0.1, abs=1e-3)
+
+
+def test_masked_prompts_and_padding_are_no_targets():
+    rows = Rows(np.array([[5, 6, 7, 8, 0, 0]]), np.array([[0, 0, 1, 1, 0, 0]], dtype=bool))
+    (first,), (second,) = (
+        micro_batches(rows, Machine(None, None, rank, 2, False), 1) for rank in (0, 1)
+    )
+    assert first["input_ids"].tolist() == [[5, 6, 7, 8]]
+    assert first["targets"].tolist() == [[IGNORE, 7, 8, IGNORE]]
+    assert (second["targets"] == IGNORE).all()
