@@ -87,6 +87,12 @@ def _subjects(tasks: Sequence[str]) -> tuple[str, dict[str, str]]:
     return "letters", {}
 
 
+def _is_right(score: Any) -> bool:
+    if float(score) not in (0, 1):
+        raise ValueError(f"`acc` is {score}, not 0 or 1")
+    return float(score) == 1
+
+
 def _read_questions(scores: Scores, logs: dict[str, Path]) -> tuple[set[int | None], str]:
     """Read the subjects' logs. Returns the shots seen in the prompts, and their checksum."""
     rows, prompts = [], {}
@@ -102,7 +108,7 @@ def _read_questions(scores: Scores, logs: dict[str, Path]) -> tuple[set[int | No
                     "choices": [str(choice) for choice in doc["choices"]],
                     "answer": int(doc["answer"]),
                     "logprobs": [float(response[0]) for response in sample["filtered_resps"]],
-                    "correct": bool(float(sample["acc"])),
+                    "correct": _is_right(sample["acc"]),
                 }
                 own = "".join([doc["question"], *doc["choices"]]).count("\nAnswer:")
                 shots.add(max(prompt.count("\nAnswer:") - own - 1, 0))
@@ -223,7 +229,7 @@ def _read_mmlu(
     if results:
         _, listed = _subjects(list(results["results"]))
         totals = _totals(results, listed)
-        shots = {results["n-shot"][task] for task in listed}
+        shots = {int(results["n-shot"][task]) for task in listed}
         for subject in sorted(totals.keys() | scores.totals.keys()) if logs else ():
             if totals.get(subject) != scores.totals.get(subject):
                 raise UsageError(

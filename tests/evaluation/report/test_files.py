@@ -1,6 +1,7 @@
 """The command from end to end, and what it leaves in its folder."""
 
 import csv
+import re
 import shutil
 import subprocess
 
@@ -65,10 +66,9 @@ def test_a_small_sample_fits_80_columns_and_is_never_called_mmlu(run_report, tmp
     assert "too few to detect any difference" in report.prose
     for key in ("with_numbers", "humanities"):
         assert report.data["slices"][key]["n"] == 0
-    texts = [f for f in report.out.rglob("*.*") if f.suffix not in (".png", ".pdf", ".html")]
-    page = (report.out / "report.html").read_text()
-    assert "MMLU" not in report.printed + "".join(file.read_text() for file in texts)
-    assert "MMLU" not in page.replace(page[page.index("base64,") : page.index('"></div>')], "")
+    files = [file for file in report.out.rglob("*.*") if file.suffix not in (".png", ".pdf")]
+    written = "".join(file.read_text(encoding="utf-8") for file in files)
+    assert "MMLU" not in report.printed + re.sub(r"base64,[^\"]+", "", written)
     assert report.data["paper"] is None
 
 

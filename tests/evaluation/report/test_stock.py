@@ -146,6 +146,7 @@ def test_damaged_output_is_named(findings, runs, monkeypatch):
         (lines[:5], "log of philosophy is missing, cut short"),
         ([*lines[:2], lines[2][:50]], "line 3, is not a sample"),
         (['{"doc_id": 0}'], "line 1, is not an MMLU sample .* no 'doc'"),
+        ([json.dumps(json.loads(lines[0]) | {"acc": float("nan")})], "`acc` is nan"),
         (lines + lines, "more than one score for philosophy"),
     ):
         log.write_text("".join(content))
