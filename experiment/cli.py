@@ -1,11 +1,12 @@
 """The `numerologic` command: its subcommands, and how failures become messages and exit codes."""
 
+import io
 import os
 import sys
 
 import typer
 
-from experiment.commands import dataset, evaluate, export, generate, report, text, train
+from experiment.commands import dataset, evaluate, export, generate, report, run, text, train
 from numerologic.errors import RunError, UsageError
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
 # A text such as "-12" is an argument, not an unknown option.
 for command in (text.encode, text.decode):
     app.command(context_settings={"ignore_unknown_options": True})(command)
+app.command()(run.run)
 app.command()(dataset.build)
 app.command()(dataset.verify)
 app.command()(dataset.inspect)
@@ -41,6 +43,8 @@ def main() -> None:
     os.environ["PYTHONSAFEPATH"] = "1"
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="numerologic")
     except UsageError as error:

@@ -35,10 +35,6 @@ class Codec:
                 raise UsageError(
                     f"The tokenizer lacks {marker.text}, which the {format.name} format needs."
                 )
-        self.vocabulary_size: int = max(
-            tokenizer.get_vocab_size(with_added_tokens=False),
-            *(token + 1 for token in (eos_id, *tokenizer.get_added_tokens_decoder())),
-        )
         ours = {*self.prefix, eos_id, *self.marker_ids.values()}
         tokenizer.add_special_tokens([tokenizer.id_to_token(token) for token in sorted(ours)])
         tokenizer.encode_special_tokens = True
@@ -50,6 +46,7 @@ class Codec:
         self.reserved_ids: set[int] = (special - {unknown}) | ours
         tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
         self.break_id: int = tokenizer.token_to_id(BREAK)
+        self.vocabulary_size = self.break_id
 
     @property
     def prefix(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -23,7 +23,7 @@ class Backend(Protocol):
 def _gigatoken(spec: str, ascii_twin: str | None = None) -> Backend:
     if ascii_twin is None:
         return _gigatoken_alone(spec)
-    ordinary, general = _gigatoken_alone(ascii_twin), _gigatoken_alone(spec)
+    ordinary, general = _gigatoken_alone(ascii_twin), _shared_gigatoken(spec)
 
     def encode(texts: Ragged, *, parallel: bool) -> Ragged:
         return ascii_path.route(
@@ -48,6 +48,10 @@ def _gigatoken_alone(spec: str) -> Backend:
         return Ragged(np.asarray(ids.content.data), np.asarray(ids.offsets.data, np.int64))
 
     return encode
+
+
+# The SentencePiece path keeps no words, so the threads need not load one each.
+_shared_gigatoken = lru_cache(1)(_gigatoken_alone)
 
 
 def _fastokens(spec: str, ascii_twin: str | None = None) -> Backend:

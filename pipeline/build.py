@@ -58,7 +58,6 @@ def _build(inputs: Inputs, folder: Folder, execution: Execution) -> None:
         held_out=held_out["hash"].to_pylist(),
         units_per_shard=schedule.units_per_shard,
         skip_bad=execution.skip_bad,
-        cores=execution.workers,
     )
     schedule.set_keys(hashlib.sha256(json.dumps([inputs.plan, job.held_out]).encode()).hexdigest())
 

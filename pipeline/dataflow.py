@@ -63,12 +63,7 @@ class Dataflow:
                 )
         # A service on this machine stands in for Dataflow, and can read this machine's files.
         if urlsplit(cloud.dataflow_endpoint or "").hostname != "localhost":
-            if not str(folder).startswith("gs://"):
-                raise UsageError(
-                    f"Dataflow's workers cannot write to {folder}. Give --out a gs:// URL."
-                )
-            if not is_url(source):
-                raise UsageError(f"Dataflow's workers cannot read {source}. Copy it to a bucket.")
+            check_locations(folder.location, source)
         for location in {cloud.temp_location, cloud.staging_location} - {None}:
             Folder.at(location).check_reachable()
         _check_image(
@@ -103,6 +98,13 @@ class Dataflow:
     def cancel(self) -> None:
         if self._result is not None and not self._result.is_in_terminal_state():
             self._result.cancel()
+
+
+def check_locations(out: str, source: str) -> None:
+    if not out.startswith("gs://"):
+        raise UsageError(f"Dataflow's workers cannot write to {out}. Give --out a gs:// URL.")
+    if not is_url(source):
+        raise UsageError(f"Dataflow's workers cannot read {source}. Copy it to a bucket.")
 
 
 def _check_image(image: str, *, signed_in: bool) -> None:

@@ -64,7 +64,7 @@ class Local:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
         worker.CANCELLED.clear()
-        job = job.model_copy(update={"cores": self._workers})
+        job = job.model_copy(update={"spare_cores": len(tasks) < self._workers})
         submit(job, tasks, FnApiRunner(), self._options).wait_until_finish()
 
     def cancel(self) -> None:

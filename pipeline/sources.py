@@ -164,7 +164,9 @@ def _find(fs: Any, path: str, *, local: bool) -> tuple[str, dict[str, Any]]:
         root, pattern = path, None
     if local:  # fsspec does not follow links, of which download caches are full.
         matches = glob.glob(pattern or f"{glob.escape(path)}/**", recursive=True)
-        return root, {file: {} for file in matches if not os.path.isdir(file)}
+        return root, {
+            file: {} for file in matches if os.path.lexists(file) and not os.path.isdir(file)
+        }
     found = fs.glob(pattern, detail=True) if pattern else fs.find(path, detail=True)
     return root, {file: info for file, info in found.items() if info["type"] == "file"}
 

@@ -1,6 +1,5 @@
 """What a Beam worker does with a task. Nothing here imports torch or transformers."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -32,7 +31,7 @@ class Job(BaseModel):
     held_out: list[int]
     units_per_shard: int
     skip_bad: bool
-    cores: int | None = None  # That the tasks of one process may keep busy.
+    spare_cores: bool = False  # Fewer tasks than cores: the tokenizer's threads may use the rest.
 
 
 class Task(BaseModel):
@@ -57,7 +56,6 @@ class _Encoders:
         self._lock = threading.Lock()
         self._prepared = ""
         self._idle: list[Encoder] = []
-        self.busy = 0
 
     @contextmanager
     def borrow(self, job: Job) -> Iterator[Encoder]:
@@ -67,12 +65,10 @@ class _Encoders:
                 self._prepared, self._idle = job.prepared, []
             idle = self._idle
             encoder = idle.pop() if idle else Encoder(*self._shared)
-            self.busy += 1
         try:
             yield encoder
         finally:
             with self._lock:
-                self.busy -= 1
                 idle.append(encoder)
 
     def release(self) -> None:
@@ -88,7 +84,6 @@ CANCELLED = threading.Event()
 def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Receipt]:
     """Build a task's shards one by one. With a `limit` they are trimmed, under another name."""
     settings = job.settings
-    cores = job.cores or os.cpu_count() or 1
     units = read_units(
         task.parts,
         column=settings.text_column,
@@ -101,8 +96,7 @@ def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Rec
         for number in count(task.first):
             receipt = build_shard(
                 (
-                    # With fewer tasks than cores, the tokenizer's own threads use the rest.
-                    (unit, encoder.encode(unit.texts, parallel=ENCODERS.busy < cores))
+                    (unit, encoder.encode(unit.texts, parallel=job.spare_cores))
                     for unit in islice(units, job.units_per_shard)
                 ),
                 folder=Folder(job.folder),

@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import sys
 import tempfile
 from types import SimpleNamespace
@@ -76,19 +75,13 @@ def tiny_dataset(tmp_path_factory, tiny_source, tiny_model):
     return out
 
 
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.fixture(scope="session")
 def gcs():
     """The URL of a bucket in a GCS emulator on loopback. Subprocesses find it too."""
     import fsspec
     from gcp_storage_emulator.server import create_server
 
-    endpoint = f"http://127.0.0.1:{(port := _free_port())}"
+    endpoint = f"http://127.0.0.1:{(port := support.free_port())}"
     server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     server.start()
     options = {"token": "anon", "endpoint_url": endpoint, "project": "test"}
@@ -106,7 +99,7 @@ def s3():
     import fsspec
     from moto.server import ThreadedMotoServer
 
-    server = ThreadedMotoServer("127.0.0.1", port := _free_port(), verbose=False)
+    server = ThreadedMotoServer("127.0.0.1", port := support.free_port(), verbose=False)
     server.start()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")

@@ -1,6 +1,7 @@
 """Made-up text, tiny tokenizers and tiny models, for tests that run the real libraries."""
 
 import random
+import socket
 import sys
 from pathlib import Path
 
@@ -48,6 +49,12 @@ def documents(count, seed=0, words=60):
     return [
         " ".join(word() for _ in range(rng.randint(words // 3, words * 2))) for _ in range(count)
     ]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def write_parquet(path, texts, column="content", **options):

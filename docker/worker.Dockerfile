@@ -1,0 +1,17 @@
+# The Dataflow worker. From the project's root:
+#   docker build -f docker/worker.Dockerfile -t IMAGE .
+# The base's Python and Beam versions must equal the launcher's, and its entry point must stay.
+FROM apache/beam_python3.11_sdk:2.78.0
+
+WORKDIR /opt/numerologic
+COPY requirements.lock docker/worker-requirements.txt ./
+RUN pip install --no-cache-dir --constraint requirements.lock --requirement worker-requirements.txt
+
+COPY pyproject.toml README.md LICENSE ./
+COPY numerologic numerologic
+COPY pipeline pipeline
+RUN pip install --no-cache-dir --no-deps . \
+    && python -P -c "import pipeline.job, pipeline.hub_files, gigatoken, fastokens"
+
+WORKDIR /
+ENV PYTHONSAFEPATH=1

@@ -1,0 +1,82 @@
+"""Running a recipe: build, score the untouched model, train and score each arm, report."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+from evaluation.evaluate import check_inputs, evaluate
+from evaluation.report import report
+from experiment.recipe import Recipe
+from numerologic import folders
+from numerologic.console import note
+from numerologic.dataset import Dataset
+from numerologic.errors import UsageError
+from numerologic.run import milestones
+from numerologic.storage import Folder
+from pipeline import card, sources
+from pipeline.build import build
+from pretrain.schedule import make_schedule
+from pretrain.train import check_model, train
+
+
+def run_recipe(recipe: Recipe, out: str | Path) -> None:
+    """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise UsageError("`run` is one process. For several GPUs, launch `train` and `evaluate`.")
+    folder = Folder.at(out)
+    root = folder.path
+    # The plan is empty: the stages keep their own, so seeds can be added to a finished experiment.
+    folders.check(folder, "experiment", {})
+    source = sources.locate(recipe.build.source)
+    if not source.startswith("hf://"):  # `build` comes first and lists the Hub, once.
+        sources.list_source(source)
+    check_model(recipe.model, recipe.train, recipe.build.seq_len)
+    check_inputs(recipe.evaluate)
+
+    arms = [(arm, seed) for seed in recipe.seeds for arm in recipe.build.formats]
+    stages = iter(range(1, (total := 3 + 2 * len(arms)) + 1))
+
+    def begin(what: str) -> None:
+        note(f"[{next(stages)}/{total}] {what}")
+
+    with folders.claim(folder, "experiment", {}):
+        begin("Building the dataset")
+        dataset = root / "dataset"
+        manifest = build(recipe.build, dataset)
+        card.print_summary(manifest)
+        print()
+        _check_schedules(recipe, dataset)
+        scores = []
+
+        def score(model: str | Path, name: str) -> None:
+            scores.append(root / "scores" / name)
+            evaluate(
+                model,
+                scores[-1],
+                recipe.evaluate,
+                dataset if manifest.validation_documents else None,
+            )
+
+        begin("Scoring the untouched model")
+        score(recipe.model, "untouched")
+        for arm, seed in arms:
+            run = root / "runs" / f"{arm}-seed{seed}"
+            begin(f"Training on {arm}, seed {seed}")
+            train(dataset, arm, recipe.model, run, recipe.train.model_copy(update={"seed": seed}))
+            begin(f"Scoring {arm}, seed {seed}")
+            score(run, run.name)
+            for milestone in milestones(run) if recipe.score_milestones else []:
+                score(milestone, f"{run.name}-at{milestone.name}")
+        begin("Reporting")
+        resolved = recipe.model_dump(
+            mode="json", exclude_none=True, exclude={"build": {"tokenizer"}, "train": {"seed"}}
+        )
+        folder.write("recipe.yaml", yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
+        report(scores, root / "report", replace=True)
+
+
+def _check_schedules(recipe: Recipe, dataset: Path) -> None:
+    """Refuse to train on more than the dataset holds now, and not after an hour of scoring."""
+    for arm in recipe.build.formats:
+        make_schedule(Dataset(dataset), arm, recipe.train)

@@ -1,0 +1,33 @@
+"""Reading a dataset back, for assertions."""
+
+import hashlib
+
+import numpy as np
+
+from numerologic.dataset import Dataset, index_path, shard_path
+from numerologic.storage import Folder
+from pipeline.verify import codecs_of
+
+
+def checksums(location):
+    """Every file's checksum."""
+    folder = Folder.at(location)
+    return {name: hashlib.sha256(folder.read(name)).hexdigest() for name in folder.sizes()}
+
+
+def entries(location, arm):
+    """An arm's documents in order: each index row, with its `ids` and their `text`."""
+    dataset = Dataset(location)
+    codec = codecs_of(dataset)[arm]
+    found = []
+    for shard in dataset.manifest.shards:
+        units = dataset.read_shard(shard_path(arm, shard.name))
+        ids = np.concatenate([unit.input_ids.ravel() for unit in units])
+        for entry in dataset.read_table(index_path(shard.name)).to_pylist():
+            if own := ids[entry[f"{arm}_start"] :][: entry[f"{arm}_tokens"]].tolist():
+                found.append(entry | {"shard": shard.name, "ids": own, "text": codec.decode(own)})
+    return found
+
+
+def texts(location, arm="plain"):
+    return [entry["text"] for entry in entries(location, arm)]

@@ -1,0 +1,46 @@
+"""Hypothesis strategies for text that trips tokenizers and formats, and the real tokenizers."""
+
+import pytest
+from hypothesis import strategies as st
+
+from numerologic.codec import BREAK
+from tests.support import SHARED, needs_shared
+
+_ORDINARY = [
+    *"0123456789..,  \n\t\r'-{}:$%½é東😀",
+    "42",
+    "3.14",
+    "1000",
+    " the",
+    "It",
+    "'s",
+    "'re",
+    "up",
+    "  ",
+]
+_SPELT = [
+    "<sn>",
+    "<mn>",
+    "<en>",
+    "<s>",
+    "</s>",
+    "<unk>",
+    "<|endoftext|>",
+    "<|padding|>",
+    "<|im_end|>",
+]
+_PRIVATE = [BREAK, BREAK[0], "\x01", "\x010\x01", "\x04", "\x00", "▁", "e\u0301"]
+
+ordinary_text = st.lists(st.sampled_from(_ORDINARY), max_size=25).map("".join)
+awkward_text = st.lists(
+    st.sampled_from(_ORDINARY) | st.sampled_from(_SPELT + _PRIVATE) | st.characters(codec="utf-8"),
+    max_size=25,
+).map("".join)
+
+LLAMA = str(SHARED / "llama2-tokenizer")
+TOKENIZERS = [
+    "HuggingFaceTB/SmolLM2-135M",
+    "openai-community/gpt2",
+    "EleutherAI/pythia-160m",
+    pytest.param(LLAMA, marks=needs_shared, id="llama2"),
+]
