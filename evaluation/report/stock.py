@@ -58,8 +58,8 @@ def _expecting(what: str, where: object) -> Iterator[None]:
     except _SURPRISES as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else first_line(error)
         raise UsageError(
-            f"{where} is not {what} of lm-eval 0.4.3 or later: {cause}. "
-            "Give the files as lm-eval wrote them."
+            f"{where} is not {what} of lm-eval: {cause}. "
+            "Give the files as a recent lm-eval wrote them."
         ) from error
 
 

@@ -55,6 +55,8 @@ def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
         *([] if results.paired else ["unpaired"]),
     ]
     details, label = f"({', '.join(evidence)})", results.questions.label
+    if not all(results.model(name).final for name in (pair.model, pair.baseline)):
+        label += " at a milestone"
     if p < ALPHA:
         noise = "questions and seeds" if found.test == "seeds" else "questions"
         sentence = (
@@ -140,10 +142,10 @@ def _model_notes(results: Results) -> Iterator[str]:
         yield f"Mostly one answer, whatever the question: {_listed(habits)}."
     for model in results.models:
         if model.truncated_prompts:
-            yield (
-                f"{model.name}: {plural(model.truncated_prompts, 'prompt')} had to be cut to fit "
-                f"the window, {model.truncated_by_rewriting:,} of them only because of rewriting."
-            )
+            pushed = model.truncated_by_rewriting
+            cause = f", {pushed:,} of them only because of rewriting" if pushed else ""
+            cut = plural(model.truncated_prompts, "prompt")
+            yield f"{model.name}: {cut} had to be cut to fit the window{cause}."
         if model.boundary_numbers:
             yield (
                 f"{model.name}: {plural(model.boundary_numbers, 'question')} had a number across "

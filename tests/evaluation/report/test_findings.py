@@ -150,7 +150,7 @@ def test_a_milestone_is_never_the_primary_result(findings, tmp_path):
     early = {"tokens": 1000, "final": False}
     results = findings(arm(tmp_path, "plain"), arm(tmp_path, "braces", model=early))
     assert pairs(results) == [("braces", "plain", False)]
-    assert noted(results, "not the primary result")
+    assert noted(results, "not the primary result") and "at a milestone" in results.verdict
 
 
 def test_a_model_at_chance_is_named_also_when_its_favourite_letter_is_common(findings, tmp_path):
@@ -207,7 +207,12 @@ def test_other_tasks_and_the_counts_of_awkward_prompts(findings, tmp_path):
         )
         for name, right, f1, counts in (
             ("plain", [0] * 40, overlap[0], {}),
-            ("braces", [1, 0] * 20, overlap[1], {"truncated_prompts": 7, "boundary_numbers": 1}),
+            (
+                "braces",
+                [1, 0] * 20,
+                overlap[1],
+                {"truncated_prompts": 7, "truncated_by_rewriting": 2, "boundary_numbers": 1},
+            ),
         )
     )
     results = findings(plain, ours)
@@ -215,6 +220,6 @@ def test_other_tasks_and_the_counts_of_awkward_prompts(findings, tmp_path):
     assert found["sums/exact_match,strict-match"].gained == 20
     assert found["sums/exact_match,strict-match/with_numbers"].difference == 1
     assert found["prose/f1,none"].p == pytest.approx(stats.ttest_rel(*overlap).pvalue)
-    assert noted(results, "braces: 7 prompts had to be cut")
+    assert noted(results, "braces: 7 prompts had to be cut to fit the window, 2 of them only")
     assert noted(results, "braces: 1 question had a number across")
     assert noted(results, "for each question: ppl.")
