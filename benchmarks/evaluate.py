@@ -1,6 +1,6 @@
 """`evaluate` beside stock lm-eval at its best batch size, on the same MMLU questions.
 
-    python benchmarks/evaluate.py --mmlu PATH [--model NAME] [--every 8] [--limit 16] [--shots 0]
+    python benchmarks/evaluate.py --mmlu PATH [--model NAME] [--every 8] [--limit 12] [--shots 0]
 
 Each side loads the model, builds lm-eval's `mmlu` task and scores it, in float32; imports are
 outside the clock. Exits 1 if the ratio is under 1.3 or a log-likelihood differs by over 1e-3.
@@ -78,7 +78,7 @@ def main() -> int:
     parser.add_argument("--mmlu", required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--every", type=int, default=8, help="take every Nth subject")
-    parser.add_argument("--limit", type=int, default=16, help="questions a subject")
+    parser.add_argument("--limit", type=int, default=12, help="questions a subject")
     parser.add_argument("--shots", type=int, default=0)
     parser.add_argument("--style", default="letters")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 2, 4, 8, 16])

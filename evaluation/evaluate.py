@@ -102,8 +102,10 @@ def _say(message: str) -> None:
 
 
 def _score(loaded: Loaded, inputs: _Inputs, folder: Folder, team: Team) -> None:
+    from evaluation.kernels import prepack
     from evaluation.lm import CodecLM
 
+    prepack(loaded.model)
     dtype = str(loaded.model.dtype).removeprefix("torch.")
     journal = Journal(folder, team, dtype)
     lm = CodecLM(loaded, journal)

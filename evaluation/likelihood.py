@@ -8,6 +8,7 @@ examples cost once, a question's choices share its prompt, and only scored posit
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +104,21 @@ def takes_trees(model: Any) -> bool:
     )
 
 
+@contextmanager
+def _only_at(module: Any, rows: torch.Tensor, length: int) -> Iterator[None]:
+    """Run a module that treats each position alone on `rows` only. The others get zeros."""
+    rows = rows if len(rows) else rows.new_zeros(1)  # GPT-2's layers cannot take an empty input.
+
+    def spread(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
+        return output.new_zeros(1, length, output.shape[-1]).index_copy_(1, rows, output)
+
+    with (
+        module.register_forward_pre_hook(lambda _module, inputs: inputs[0][:, rows]),
+        module.register_forward_hook(spread),
+    ):
+        yield
+
+
 def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, int]]:
     """For each pass: its scored nodes, their logits, and how many nodes are done."""
     tokens, depths, ends = (
@@ -111,6 +127,8 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
     )
     every = torch.arange(len(tokens), device=model.device)
     count = -(-len(tokens) // PASS_TOKENS.get(model.device.type, GPU_PASS_TOKENS))
+    # What the last layer's MLP makes of a node feeds that node's logits and nothing else.
+    last_mlp = [module for name, module in model.named_modules() if name.endswith(".mlp")][-1]
     cache, cached, done = DynamicCache(), every[:0], 0
     for nodes in every.tensor_split(count):
         start, done = done, done + len(nodes)
@@ -119,14 +137,16 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
         mask = torch.zeros(visible.shape, dtype=model.dtype, device=model.device)
         mask.masked_fill_(~visible, torch.finfo(model.dtype).min)
         scored = [node for node in range(start, done) if node in tree.targets]
-        logits = model(
-            input_ids=tokens[None, nodes],
-            position_ids=depths[None, nodes],
-            attention_mask=mask[None, None],
-            cache=cache,
-            use_cache=True,
-            logits_to_keep=every[scored] - start,
-        ).logits[0]
+        rows = every[scored] - start
+        with _only_at(last_mlp, rows, len(nodes)):
+            logits = model(
+                input_ids=tokens[None, nodes],
+                position_ids=depths[None, nodes],
+                attention_mask=mask[None, None],
+                cache=cache,
+                use_cache=True,
+                logits_to_keep=rows,
+            ).logits[0]
         needed = torch.nonzero(ends[keys] > done)[:, 0]
         cached = keys[needed]
         for layer in cache.layers:

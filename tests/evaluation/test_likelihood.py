@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from evaluation import likelihood
+from evaluation.kernels import prepack
 from evaluation.likelihood import TREE_MODELS, Span, in_groups, score_spans, takes_trees
 
 
@@ -61,6 +62,8 @@ def test_scores_equal_those_of_each_sequence_alone(monkeypatch, kind, options, a
     for size in (7, 1000):
         monkeypatch.setitem(likelihood.PASS_TOKENS, "cpu", size)
         assert score_spans(model, [spans[i] for i in order]) == [expected[i] for i in order]
+    assert score_spans(model, spans) == expected
+    prepack(model)
     assert score_spans(model, spans) == expected
 
 

@@ -74,7 +74,8 @@ def test_every_kind_of_task_scores_as_in_stock_lm_eval(cli, tmp_path):
         write_task(tmp_path, "choose", material.questions(6), **CHOOSE, num_fewshot=1),
         write_task(tmp_path, "rolling", texts, **rolling),
         write_task(tmp_path, "last_word", texts, **last_word),
-        ask(tmp_path, until=["e"], max_gen_toks=44),
+        ask(tmp_path, until=["e"], max_gen_toks=44),  # Every prompt is cut.
+        ask(tmp_path, "padded", until=["\n"], max_gen_toks=8),
     ]
     out = tmp_path / "out"
     flags = [flag for file in files for flag in ("--tasks", file)]
@@ -86,7 +87,9 @@ def test_every_kind_of_task_scores_as_in_stock_lm_eval(cli, tmp_path):
         for mine, theirs in zip(log_of(out, name), samples, strict=True):
             assert mine["doc_hash"] == theirs["doc_hash"]
             for (found,), (expected,) in zip(mine["resps"], theirs["resps"], strict=True):
-                assert found == (expected if name == "ask" else pytest.approx(expected, rel=1e-5))
+                assert found == (
+                    expected if isinstance(expected, str) else pytest.approx(expected, rel=1e-5)
+                )
         for metric, value in stock["results"][name].items():
             if "," in metric and "stderr" not in metric:
                 assert ours[name][metric] == pytest.approx(value, rel=1e-4)
