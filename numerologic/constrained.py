@@ -18,12 +18,12 @@ Symbol = str | Marker
 
 
 class State(NamedTuple):
-    """`count` is what follows the start delimiter so far, and None outside a number.
+    """`counted` is what follows the start delimiter so far, and None outside a number.
 
     `shape` is what the number still owes, as `##.#`, and None until the middle delimiter.
     """
 
-    count: str | None = None
+    counted: str | None = None
     shape: str | None = None
 
 
@@ -39,16 +39,16 @@ def _next(format: Counted, state: State, symbol: Symbol) -> State | None:
         fits = is_digit if state.shape[0] == "#" else symbol == "."
         return State("", state.shape[1:]) if fits else None
     # A brace is a number's start only if a digit follows it.
-    if state.count is None or (not state.count and not format.markers and not is_digit):
+    if state.counted is None or (not state.counted and not format.markers and not is_digit):
         if symbol == format.start:
             return State("")
         return None if is_digit or isinstance(symbol, Marker) else TEXT
-    runs = state.count.split(".")
+    runs = state.counted.split(".")
     if is_digit:
         fits = len(runs[-1]) < _COUNT_DIGITS and (bool(runs[-1]) or symbol != "0")
-        return State(f"{state.count}{symbol}") if fits else None
+        return State(f"{state.counted}{symbol}") if fits else None
     if symbol == "." and runs[-1] and len(runs) == 1:
-        return State(f"{state.count}.")
+        return State(f"{state.counted}.")
     if symbol == format.middle and runs[-1]:
         return State("", ".".join("#" * int(run) for run in runs))
     return None

@@ -141,7 +141,7 @@ class Model:
         for token in tokens:
             held.append(token)
             state = self.logits_processor.state([token], state)
-            if state.count is None:
+            if state.counted is None:
                 yield from held
                 held = []
 

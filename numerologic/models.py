@@ -7,6 +7,7 @@ format, so no caller ever chooses one.
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -164,7 +165,7 @@ def load_weights(name: str, revision: str | None, dtype: "torch.dtype", **option
 
     logging.disable_progress_bar()
     with hub.loading("model", name):
-        model, found = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name,
             revision=revision,
             dtype=dtype,
@@ -172,6 +173,7 @@ def load_weights(name: str, revision: str | None, dtype: "torch.dtype", **option
             output_loading_info=True,
             **options,
         )
+    model, found = loaded
     if found["missing_keys"]:
         raise UsageError(
             f"{name} lacks the weights {min(found['missing_keys'])}. "
@@ -201,7 +203,9 @@ def _merge(run: Path, vocabulary: int, dtype: "torch.dtype") -> Any:
         )
     model = load_weights(base, manifest.base_revision, dtype)
     grow_vocabulary(model, vocabulary)
-    with hub.loading("adapter", str(run)):
+    with hub.loading("adapter", str(run)), warnings.catch_warnings():
+        # peft loads GPT-2's fully trained, tied table as two equal ones, and warns of it twice.
+        warnings.filterwarnings("ignore", ".*(ensure_weight_tying|no longer tied)")
         return PeftModel.from_pretrained(model, run, torch_device="cpu").merge_and_unload()
 
 

@@ -24,7 +24,7 @@ def _load_base(info: ModelInfo, settings: TrainSettings, machine: Machine) -> An
     for name, value in config.to_dict().items():
         if isinstance(value, float) and name.endswith(("dropout", "pdrop", "layerdrop")):
             setattr(config, name, 0.0)
-    options = {}
+    options: dict[str, Any] = {}
     if settings.four_bit:
         options["device_map"] = {"": machine.device}
         options["quantization_config"] = BitsAndBytesConfig(
@@ -33,7 +33,7 @@ def _load_base(info: ModelInfo, settings: TrainSettings, machine: Machine) -> An
     return load_weights(info.name, info.base_revision, machine.dtype, config=config, **options)
 
 
-def _tables(model: Any) -> list[nn.Module]:
+def _tables(model: Any) -> list[Any]:
     """The input embedding and, unless it is tied to that, the output layer."""
     inputs, outputs = model.get_input_embeddings(), model.get_output_embeddings()
     return [inputs] if inputs.weight is outputs.weight else [inputs, outputs]

@@ -138,8 +138,5 @@ def fit(
     trainer = _Trainer(
         batches(), report, model=objective, args=arguments, optimizers=(optimizer, rates)
     )
-    try:
-        with machine.reusing_memory():
-            trainer.train()
-    finally:
-        trainer.accelerator.free_memory()
+    with machine.reusing_memory():
+        trainer.train()

@@ -1,8 +1,10 @@
 """Where training runs: the device, its precision, the other processes, and what makes it fast."""
 
 import ctypes
+import gc
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ from numerologic.models import has_bfloat16
 from pretrain.attention import use_blocks
 from pretrain.settings import TrainSettings
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # glibc's `mallopt` options.
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # glibc's `mallopt` options.
 _LAUNCHER_CHOICES = ("ACCELERATE_USE_FSDP", "ACCELERATE_MIXED_PRECISION")
 
 
@@ -81,6 +83,12 @@ class Machine:
     def wait(self) -> None:
         self.anyone(False)
 
+    def release(self) -> None:
+        """Free the GPU for the next stage. The Trainer holds its model in a reference cycle."""
+        if self.device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
+
     def autocast(self) -> torch.autocast:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=mixed)
@@ -92,7 +100,10 @@ class Machine:
             from transformers.integrations.liger import apply_liger_kernel
 
             # Liger's loss would compute a gradient for every frozen row of the output layer.
-            apply_liger_kernel(model, {"fused_linear_cross_entropy": False})
+            modeling = vars(sys.modules[type(model).__module__])
+            stock = dict(modeling)
+            apply_liger_kernel(model, {"fused_linear_cross_entropy": False, "rope": False})
+            modeling.update(stock)  # It also patches the classes, and so every later model.
 
     def shard(self, decoder: Any) -> None:
         """Spread the frozen weights of the decoder's layers over the processes, with FSDP2.
@@ -125,9 +136,11 @@ class Machine:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_MXFAST, 0)  # Small freed pieces would keep the large ones from merging.
         try:
             yield
         finally:
             libc.mallopt(_M_MMAP_MAX, 65_536)
             libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+            libc.mallopt(_M_MXFAST, 128)
             libc.malloc_trim(0)

@@ -15,13 +15,13 @@ class TrainSettings(Settings):
 
     # These decide the weights.
     tokens: Positive | None = None  # None: every row of every pass.
-    passes: int = Field(1, ge=1, le=10_000)
-    seed: int = Field(0, ge=0, lt=2**32)
+    passes: int = Field(default=1, ge=1, le=10_000)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     batch_tokens: Positive | None = None  # None: a hundredth of the run, and at most 65,536.
     lr: Rate = 2e-4
     marker_lr: Rate = 3e-3
     embedding_lr: Rate = 2e-5  # With `embeddings: full`, for all rows but the markers'.
-    rank: int = Field(8, ge=1, le=4096)
+    rank: int = Field(default=8, ge=1, le=4096)
     alpha: Positive = 16
     embeddings: Literal["new-rows", "full"] = "new-rows"
     four_bit: bool = False
@@ -29,8 +29,8 @@ class TrainSettings(Settings):
 
     # These decide what is kept and reported.
     milestone_tokens: Count = 2_000_000  # 0: none.
-    heldout_docs: int = Field(16, ge=0)
-    checkpoint_seconds: float = Field(120, ge=0)
+    heldout_docs: int = Field(default=16, ge=0)
+    checkpoint_seconds: float = Field(default=120, ge=0)
     report_to: tuple[Literal["tensorboard", "wandb"], ...] = ()
 
     # These decide only speed and memory.

@@ -132,6 +132,7 @@ def train(
             f"{first_line(error)} Repeat the command with --gradient-checkpointing, a smaller "
             "--micro-batch-tokens or --fsdp; --dry-run estimates the memory."
         ) from error
+    machine.release()
     return RunManifest.read(run)
 
 
