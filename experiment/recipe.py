@@ -125,7 +125,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _plain(node: yaml.Node, path: Path, depth: int = 0) -> Any:
-    """Values stay text, for the settings to read: YAML itself takes `010` for 8, `1e-4` for text."""
+    """Values stay text, for the settings to read: YAML's own rules take `010` for 8."""
     place = f"{path}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
         if node.value[:1] in ("“", "‘"):

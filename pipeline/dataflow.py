@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -72,11 +74,17 @@ class Dataflow:
         self._result: Any = None
 
     def run(self, job: Job, tasks: Sequence[Task]) -> None:
-        from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
+        from apache_beam.runners.dataflow.dataflow_runner import (
+            DataflowRunner,
+            DataflowRuntimeException,
+        )
 
         # The runner writes into its options, so each wave gets new ones.
         options = beam_options(self._execution, *self._defaults)
         cloud = options.view_as(GoogleCloudOptions)
+        staging = cloud.staging_location or cloud.temp_location
+        if not is_url(staging):  # Beam would retry for many minutes, and never make the folder.
+            os.makedirs(staging, exist_ok=True)
         try:
             self._result = submit(job, tasks, DataflowRunner(), options)
         except Exception as error:  # The service's refusals come as many types.
@@ -89,7 +97,9 @@ class Dataflow:
             f"{cloud.region}/{self._result.job_id()}?project={cloud.project}"
         )
         logging.getLogger("apache_beam.runners.dataflow").setLevel(logging.WARNING)
-        state = self._result.wait_until_finish()
+        with suppress(DataflowRuntimeException):  # The runner has logged the workers' errors.
+            self._result.wait_until_finish()
+        state = self._result.state
         if state != "DONE":
             raise RunError(
                 f"The Dataflow job ended as {state}. The same command goes on from there."

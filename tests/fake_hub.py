@@ -108,7 +108,7 @@ def fake_hub(repository, folder, *, page=50, licence="mit"):
     ):
         hub.endpoint = f"http://127.0.0.1:{hub.port}"
         # The client reads HF_ENDPOINT once, on import.
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.endpoint)
+        template = hub.endpoint + "/{repo_id}/resolve/{revision}/{filename}"
         patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         patch.setattr(constants, "ENDPOINT", hub.endpoint)
         patch.setattr(hf_api.api, "endpoint", hub.endpoint)

@@ -28,7 +28,7 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("model", "\ufeff---\n# mine\nModel"),
+        ("model:", "\ufeff---\n# mine\nModel:"),
         ("\n", " \r\n\r\n"),
         ("  ", "\t"),
         ("seq_len", "seq-len"),

@@ -29,8 +29,11 @@ class Service(Quiet):
         )
 
     def do_GET(self):
-        is_job = self.path.split("?")[0].endswith("/jobs/1")
-        self.reply(200, {"id": "1", "currentState": self.server.state} if is_job else {})
+        if self.path.split("?")[0].endswith("/jobs/1"):
+            return self.reply(200, {"id": "1", "currentState": self.server.state})
+        error = {"messageImportance": "JOB_MESSAGE_ERROR", "messageText": "Quota exceeded"}
+        error["time"] = "2026-01-01T00:00:00Z"
+        self.reply(200, {"jobMessages": [error] * (self.server.state == "JOB_STATE_FAILED")})
 
 
 def run_graph(path):
@@ -109,7 +112,11 @@ def test_workers_in_the_cloud_need_a_bucket_and_a_remote_source():
 def test_the_worker_image_agrees_with_the_lock():
     lines = (ROOT / "docker/worker.Dockerfile").read_text().replace("\\\n", " ").splitlines()
     steps = [shlex.split(line) for line in lines if line.strip() and not line.startswith("#")]
-    locked = dict(re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "requirements.lock").read_text(), re.M))
+    locked = dict(
+        re.findall(
+            r"^([\w.-]+)==(\S+)", (ROOT / "requirements.lock").read_text().replace("_", "-"), re.M
+        )
+    )
     assert steps[0] == ["FROM", f"apache/beam_python3.11_sdk:{locked['apache-beam']}"]
     assert not {step[0] for step in steps} & {"ENTRYPOINT", "CMD"}  # Beam's own must stay.
     copied = [name for step in steps if step[0] == "COPY" for name in step[1:-1]]

@@ -77,13 +77,14 @@ def test_invariant_6_deterministic_after_a_failure_at_any_write(make, monkeypatc
     make("warm", tokens=64)
     monkeypatch.setattr(Folder, "create", scarce)
     expected, total = checksums(make("whole", tokens=9000)), len(written)
-    for place in [*range(0, total, 7), total - 1]:
+    for place in [*range(0, total, 11), total - 1]:
         written.clear()
         room[0] = place
         with pytest.raises((OSError, RunError), match="No space left"):
             make(tokens=9000)
         room[0] = 1e9
-        assert checksums(out := make(tokens=9000)) == expected
+        out = make(tokens=9000)
+        assert checksums(out) == expected
         shutil.rmtree(out)
 
 

@@ -83,15 +83,15 @@ def test_a_server_that_ignores_ranges_is_refused(make, hub):
         make(source=REFINEDWEB, tokens=9000)
 
 
-def test_a_gated_or_unknown_repository_and_no_network_are_named(make, hub, monkeypatch):
+def test_a_gated_or_unknown_repository_and_no_network_are_named(make, hub):
     with pytest.raises(UsageError, match="does not have it"):
         make(source="hf://datasets/nobody/nothing")
     hub.fault = lambda path: 403 if "/resolve/" in path else None
     with pytest.raises(UsageError, match="is gated"):
         make(source=REFINEDWEB)
-    with socket.socket() as closed:
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
         closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(
+        patch.setattr(
             "huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}"
         )
         with pytest.raises(UsageError, match="Cannot reach the Hugging Face Hub"):
