@@ -17,8 +17,9 @@ $(INSTALLED): requirements.lock pyproject.toml
 demo: install
 	$(BIN)/numerologic run demo --out out/demo
 
+# The models are tiny, so two processes of one thread each beat one of many.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

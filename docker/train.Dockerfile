@@ -1,7 +1,7 @@
 # Training and evaluation on NVIDIA GPUs. From the project's root:
 #   docker build -f docker/train.Dockerfile -t numerologic-train .
-#   docker run --gpus all --ipc host -v "$PWD:/data" -e HF_TOKEN numerologic-train \
-#       numerologic train dataset --arm numerologic --model NAME --out run
+#   docker run --gpus all --ipc host -v "$PWD:/data" -e HF_TOKEN --stop-timeout 300 \
+#       numerologic-train numerologic train dataset --arm numerologic --model NAME --out run
 # torch's Linux wheels bring the CUDA runtime, cuDNN and NCCL; the host supplies the driver.
 FROM python:3.11-slim-bookworm
 

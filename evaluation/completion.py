@@ -14,8 +14,8 @@ from numerologic.codec import Codec
 from numerologic.errors import UsageError
 from numerologic.generation import ordinary_text
 
-# A one-digit number takes five tokens when rewritten. The cap ends a run of bare markers.
-_MOST_TOKENS_FOR_ONE = 5
+# One token such as ` 42` takes up to eight when rewritten. The cap ends a run of bare markers.
+_MOST_TOKENS_FOR_ONE = 8
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,10 @@ class _Reader(StoppingCriteria):
         text = answer_text(self._prompts.codec, ids)
         if any(stop in text for stop in self._options.until):
             return True
+        # A rewritten arm goes a token too far: a bare space may yet become one ` 42` of plain's.
         return len(ids) >= self._options.tokens and (
             not self._prompts.rewrites
-            or len(self._prompts.plain.encode(text)) >= self._options.tokens
+            or len(self._prompts.plain.encode(text)) > self._options.tokens
         )
 
     def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
@@ -75,6 +76,13 @@ class _Reader(StoppingCriteria):
         ids = row[self._start :]
         end = next((place for place, token in enumerate(ids) if token in self._ends), len(ids))
         text = answer_text(self._prompts.codec, ids[:end])
+        if self._prompts.rewrites:
+            plain = self._prompts.plain
+            whole = plain.encode(text)
+            excess = len(plain.text_form(whole)) - len(
+                plain.text_form(whole[: self._options.tokens])
+            )
+            text = text[: len(text) - excess]
         return str(postprocess_generated_text(text, self._options.until, None))
 
 

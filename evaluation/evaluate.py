@@ -67,6 +67,8 @@ def evaluate(
     folder = Folder.at(out)
     questions = load_questions(settings)
     data = None if dataset is None else Dataset(dataset)
+    if not (questions or settings.other_tasks or data):
+        raise UsageError("--tasks none leaves nothing to score. Add --dataset.")
     texts = data.validation_texts() if data else []
     if data and not texts:
         raise UsageError(
@@ -179,7 +181,7 @@ def _merged(results: list[dict[str, Any]], manifest: scores.ScoresManifest) -> d
             "model": manifest.model.name,
             "model_dtype": manifest.dtype,
             "number_format": manifest.model.format,
-            "limit": limits[0],
+            "limit": limits[0] if limits else None,
         },
         "model_name": manifest.model.name,
         "lm_eval_version": manifest.versions.get("lm-eval"),

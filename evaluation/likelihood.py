@@ -149,6 +149,7 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
             ).logits[0]
         needed = torch.nonzero(ends[keys] > done)[:, 0]
         cached = keys[needed]
+        layer: Any
         for layer in cache.layers:
             layer.keys, layer.values = layer.keys[:, :, needed], layer.values[:, :, needed]
         yield scored, logits, done

@@ -45,6 +45,7 @@ TASK_SCHEMA = pa.schema(
         "task": pa.string(),  # The subtask, where the name is a group's.
         "index": pa.int32(),
         "doc_hash": pa.string(),
+        "prompt_hash": pa.string(),
         "has_numbers": pa.bool_(),
         "metric": pa.string(),  # As lm-eval names it, with the filter: `exact_match,strict-match`.
         "value": pa.float64(),
@@ -65,10 +66,12 @@ class Scored(BaseModel):
     name: str
     base_model: str
     base_revision: str | None = None
+    base_identity: str | None = None  # Of its weights, wherever they lie.
     format: str = "plain"
     trained: bool = False  # False for an untouched model; the fields below are then unset.
     seed: int | None = None
     tokens: int = 0  # Trained on so far.
+    nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
     final: bool = True  # False for a milestone before the end of its run.
     dataset: str | None = None  # `DatasetManifest.identity`.
     training: dict[str, Any] = {}  # The settings that two fair arms share.

@@ -38,4 +38,4 @@ class EvaluateSettings(Settings):
 
     @property
     def other_tasks(self) -> list[str]:
-        return [name for name in self.tasks if name != "mmlu"]
+        return [name for name in self.tasks if name not in ("mmlu", "none")]

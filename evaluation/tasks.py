@@ -189,6 +189,7 @@ def score(lm: Any, entry: LoadedTask) -> tuple[pa.Table, list[dict[str, Any]], d
                 "task": name,
                 "index": sample["doc_id"],
                 "doc_hash": sample["doc_hash"],
+                "prompt_hash": sample["prompt_hash"],
                 "has_numbers": _has_numbers(task, sample["doc"]),
             }
             rows += [

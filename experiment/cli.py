@@ -7,7 +7,7 @@ import sys
 import typer
 
 from experiment.commands import dataset, evaluate, export, generate, report, run, text, train
-from numerologic.errors import RunError, UsageError
+from numerologic.errors import RunError, UsageError, first_line
 
 app = typer.Typer(
     help="Does writing numbers differently make a language model better?",
@@ -31,7 +31,7 @@ app.command()(evaluate.evaluate)
 app.command()(report.report)
 
 
-def _fail(error: Exception, code: int) -> None:
+def _fail(error: object, code: int) -> None:
     from numerologic.console import note
 
     note(f"Error: {error}")
@@ -51,3 +51,7 @@ def main() -> None:
         _fail(error, 2)
     except (RunError, OSError) as error:
         _fail(error, 1)
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which is slow to import.
+            raise
+        _fail(f"{first_line(error)} A 16-bit --dtype halves the weights of a float32 model.", 1)

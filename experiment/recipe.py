@@ -60,9 +60,9 @@ def load_recipe(
     if "seed" in train:
         raise UsageError(f"{name}: train.seed: List the seeds at the top, as `seeds: [0, 1, 2]`.")
 
-    for section, key in ((values, "model"), (build, "source"), (evaluate, "mmlu")):
-        if key in section:
-            section[key] = _beside(path, section[key])
+    for holder, key in ((values, "model"), (build, "source"), (evaluate, "mmlu")):
+        if key in holder:
+            holder[key] = _beside(path, holder[key])
     if tasks := evaluate.get("tasks"):
         names = tasks.split(",") if isinstance(tasks, str) else tasks
         evaluate["tasks"] = (
@@ -111,7 +111,9 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     # YAML knows neither tabs nor no-break spaces as white space; editors and web pages do.
-    text = text.replace("\t", "    ").replace("\u00a0", " ")
+    text = text.replace("\u00a0", " ")
+    indent = re.search(r"^ +(?=[^\s#])", text, re.M)
+    text = text.replace("\t", indent[0] if indent else "  ")
     try:
         documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
         if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
@@ -130,11 +132,7 @@ def _plain(node: yaml.Node, path: Path, depth: int = 0) -> Any:
     if isinstance(node, yaml.ScalarNode):
         if node.value[:1] in ("“", "‘"):
             raise UsageError(f"{place}: write straight quotes, or none, around {node.value}.")
-        return (
-            None
-            if not node.style and node.value.lower() in ("", "~", "null", "none")
-            else node.value
-        )
+        return None if not node.style and node.value.lower() in ("", "~", "null") else node.value
     if depth > 2:
         raise UsageError(f"{place}: no setting is nested this deeply.")
     if isinstance(node, yaml.SequenceNode):
@@ -144,5 +142,7 @@ def _plain(node: yaml.Node, path: Path, depth: int = 0) -> Any:
         key = re.sub(r"[-\s]+", "_", str(key_node.value).strip().lower())
         if key in values:
             raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} is set twice.")
+        if value_node.value == "" and key not in _SECTIONS:
+            raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} has no value.")
         values[key] = _plain(value_node, path, depth + 1)
     return {key: value for key, value in values.items() if value is not None}

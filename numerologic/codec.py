@@ -3,7 +3,9 @@
 This module needs `tokenizers` alone, so a Beam worker can use it without transformers.
 """
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -24,7 +26,8 @@ class Codec:
 
     def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
         self.format, self.bos_id, self.eos_id = format, bos_id, eos_id
-        tokenizer = self._tokenizer = Tokenizer.from_str(tokenizer_json)
+        self._tokenizer: Any = Tokenizer.from_str(tokenizer_json)
+        tokenizer: Any = self._tokenizer
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.post_processor = None
@@ -72,9 +75,15 @@ class Codec:
         """The ids of a whole document: BOS where the tokenizer adds one, the text, EOS."""
         return [*self.prefix, *self.encode(text), self.eos_id]
 
-    def encode_labelled(self, text: str) -> tuple[list[int], list[bool]]:
-        """`encode`, and for each id whether it writes part of a number, its count or a marker."""
+    def encode_labelled(self, text: str, *, space: bool = False) -> tuple[list[int], list[bool]]:
+        """`encode`, and for each id whether it writes part of a number, its count or a marker.
+
+        With `space`, the space before a number is part of it.
+        """
         item = self._render(text)
+        if space:
+            for match in re.finditer(" ", item.text[:-1]):
+                item.in_number[match.start()] |= item.in_number[match.end()]
         encoding = self._tokenizer.encode(item.text)
         offsets = encoding.offsets
         tokens = self._resolve(encoding.ids, item.breaks)

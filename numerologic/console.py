@@ -62,7 +62,7 @@ def progress(label: str, total: float, *, done: float = 0) -> Iterator[Callable[
         with bars.Progress(
             *columns, console=console, speed_estimate_period=600, redirect_stdout=False
         ) as bar:
-            task = bar.add_task(printable(label), total=total, completed=done)
+            task = bar.add_task(printable(label), total=total, completed=int(done))
             yield lambda now: bar.update(task, completed=now)
         return
 

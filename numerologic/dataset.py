@@ -50,7 +50,8 @@ class Corpus(BaseModel):
     source_bytes: int = 0
     numbers_by_digits: dict[int, int] = {}
     left_out: dict[str, int] = {}
-    damaged: list[str] = []
+    damaged_count: int = 0
+    damaged: list[str] = []  # The first thousand.
 
 
 class Source(BaseModel):

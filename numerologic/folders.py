@@ -15,7 +15,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ValidationError
 
 from numerologic.errors import UsageError, first_line
-from numerologic.storage import PARTIAL, Folder
+from numerologic.storage import Folder, partial_of
 
 FORMAT_VERSION = 1
 PLAN = "plan.json"
@@ -102,7 +102,7 @@ def check(folder: Folder, kind: str, settings: Mapping[str, Any]) -> bool:
     plan = read_record(folder, PLAN)
     if plan is None:
         others = [
-            name for name in folder.names() if name not in _LITTER and not name.endswith(PARTIAL)
+            name for name in folder.names() if name not in _LITTER and partial_of(name) != PLAN
         ]
         if others:
             raise UsageError(
@@ -147,6 +147,11 @@ def _locked(folder: Folder) -> Iterator[None]:
         os.close(handle)
 
 
+def write_plan(folder: Folder, kind: str, settings: Mapping[str, Any]) -> None:
+    plan = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
+    folder.write(PLAN, json.dumps(plan, indent=1) + "\n")
+
+
 @contextmanager
 def claim(folder: Folder, kind: str, settings: Mapping[str, Any]) -> Iterator[bool]:
     """Begin or continue the work in `folder`, alone. Yields whether it is already finished."""
@@ -154,6 +159,5 @@ def claim(folder: Folder, kind: str, settings: Mapping[str, Any]) -> Iterator[bo
     with _locked(folder):
         finished = check(folder, kind, settings)
         if not folder.exists(PLAN):
-            plan = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
-            folder.write(PLAN, json.dumps(plan, indent=1) + "\n")
+            write_plan(folder, kind, settings)
         yield finished

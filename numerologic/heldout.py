@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 WINDOW_BYTES = 2048
 _LONGEST_PASS = 2048  # Tokens. Bounds the logits' memory where a window is nearly all numbers.
+# GPT-2 writes ` 42` as one token, so a number must own the space before it in every arm.
+_SPACED_NUMBER = re.compile(f" ?{NUMBER.pattern}")
 _WORD_END = re.compile(r"(?s).*\S(?=\s)")
 
 
@@ -98,14 +100,14 @@ def score_documents(
     for place, text in enumerate(texts):
         paid: list[tuple[int, bool, float]] = []
         for window in windows(text):
-            ids, in_number = codec.encode_labelled(window)
+            ids, in_number = codec.encode_labelled(window, space=True)
             if ids:
                 bits = token_bits(model, opening + ids, context).tolist()
                 paid += zip(ids, in_number, bits, strict=True)
             done += len(window.encode())
             if on_progress:
                 on_progress(done)
-        number_bytes = sum(map(len, NUMBER.findall(text)))
+        number_bytes = sum(map(len, _SPACED_NUMBER.findall(text)))
         marker_bits = [cost for token, _, cost in paid if token in markers]
         scores.append(
             DocumentScore(

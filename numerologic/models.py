@@ -39,10 +39,12 @@ class ModelInfo:
     base_revision: str | None
     identity: str  # Changes with the weights, but not when their folder moves.
     context: int
+    base_identity: str  # The `identity` of the untouched model.
     format: str = "plain"
     trained: bool = False
     seed: int | None = None
     tokens: int = 0
+    nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
     final: bool = True
     dataset: str | None = None
     training: dict[str, Any] = field(default_factory=dict)
@@ -114,7 +116,8 @@ def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
         name=name,
         identity=hashlib.sha256(f"{run.base_identity} {run.format} {weights}".encode()).hexdigest(),
         trained=True,
-        **run.model_dump(include=shared | {"dataset", "training"}),
+        **run.model_dump(include=shared | {"dataset", "training", "base_identity"}),
+        nominal_tokens=run.training.get("tokens") if run.final else run.milestone,
     )
 
 
@@ -140,7 +143,7 @@ def describe(name_or_path: str | Path, *, revision: str | None = None) -> ModelI
     identity = weights_sha256(Path(name)) if local else f"{name}@{revision}"
     if exported := getattr(config, CONFIG_KEY, None):
         return _info_of(name, RunManifest.model_validate(exported), identity)
-    return ModelInfo(name, name, revision, identity, context_of(config))
+    return ModelInfo(name, name, revision, identity, context_of(config), identity)
 
 
 def _hub_revision(name: str) -> str:
@@ -188,8 +191,10 @@ def grow_vocabulary(model: Any, size: int) -> None:
         model.resize_token_embeddings(size, mean_resizing=False)
 
 
-def _merge(run: Path, vocabulary: int, dtype: "torch.dtype") -> Any:
+def _merge(run: Path, vocabulary: int, dtype: "torch.dtype", *, apart: bool) -> Any:
     from peft import PeftModel
+
+    from numerologic.precision import keep_lora_apart
 
     manifest = RunManifest.read(Folder.at(run))
     with hub.loading("adapter", str(run)):
@@ -206,7 +211,10 @@ def _merge(run: Path, vocabulary: int, dtype: "torch.dtype") -> Any:
     with hub.loading("adapter", str(run)), warnings.catch_warnings():
         # peft loads GPT-2's fully trained, tied table as two equal ones, and warns of it twice.
         warnings.filterwarnings("ignore", ".*(ensure_weight_tying|no longer tied)")
-        return PeftModel.from_pretrained(model, run, torch_device="cpu").merge_and_unload()
+        adapted = PeftModel.from_pretrained(model, run, torch_device="cpu")
+        if apart:
+            keep_lora_apart(adapted)
+        return adapted.merge_and_unload()
 
 
 def load_model(
@@ -214,13 +222,16 @@ def load_model(
     *,
     device: "str | torch.device | None" = None,
     dtype: "str | torch.dtype | None" = None,
+    for_saving: bool = False,
 ) -> Loaded:
     """A model in eval mode, with its adapter merged, and the codec of its format.
 
     By default it goes to a GPU where there is one, in bfloat16 if that has it; else float32.
+    In 16 bits, LoRA and the logits stay in float32, unless the weights are `for_saving`.
     """
     import torch
 
+    from numerologic.precision import widen_logits
     from numerologic.tokenizer import load_tokenizer, make_codec
 
     if isinstance(dtype, str) and dtype not in DTYPES:
@@ -234,10 +245,13 @@ def load_model(
     if not info.trained:
         _refuse_stray_markers(info.name, tokenizer)
     codec = make_codec(tokenizer, get_format(info.format))
+    narrow = precision != torch.float32 and not for_saving
     if Path(info.name, ADAPTER_CONFIG).exists():
-        model = _merge(Path(info.name), len(tokenizer), precision)
+        model = _merge(Path(info.name), len(tokenizer), precision, apart=narrow)
     else:
         model = load_weights(info.name, revision, precision)
+    if narrow:
+        widen_logits(model)
     return Loaded(model.to(place).eval().requires_grad_(False), tokenizer, codec, info)
 
 

@@ -27,6 +27,7 @@ class RunManifest(Manifest):
     training: dict[str, Any]  # The settings that two fair arms share, without the seed.
     steps: int
     tokens: int  # Trained on so far, without padding.
+    milestone: int | None = None  # The count that names it, in the first arm's tokens.
     final: bool
     weights_sha256: str
     metrics: dict[str, float]  # The last value of each field of the log.

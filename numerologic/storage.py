@@ -1,6 +1,7 @@
 """Local paths and `gs://` or `s3://` URLs behind one small class, with atomic writes."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +12,18 @@ from typing import IO, Any
 from numerologic.errors import UsageError, first_line
 
 PARTIAL = ".partial"
+_PARTIAL_NAME = re.compile(r"(.*)\.[0-9a-f]{8}\.partial")
 _EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3"}
 
 
 def is_url(location: str) -> bool:
     return "://" in location and not location.startswith("file://")
+
+
+def partial_of(name: str) -> str | None:
+    """The file that `name` was to become, if it is what a killed `Folder.create` left."""
+    match = _PARTIAL_NAME.fullmatch(name)
+    return match[1] if match else None
 
 
 def filesystem(location: str) -> tuple[Any, str]:

@@ -37,13 +37,17 @@ def add_markers(tokenizer: Any, format: Format) -> None:
     tokenizer.add_tokens([AddedToken(marker.text, normalized=False) for marker in format.markers])
 
 
+def _added_bos(tokenizer: Any) -> int | None:
+    first: int = tokenizer.encode("a")[0]
+    return first if first == tokenizer.bos_token_id else None
+
+
 def make_codec(tokenizer: Any, format: Format) -> Codec:
     """The codec of a tokenizer that already has the format's markers."""
-    adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
     codec = Codec(
         tokenizer.backend_tokenizer.to_str(),
         format,
-        bos_id=tokenizer.bos_token_id if adds_bos else None,
+        bos_id=_added_bos(tokenizer),
         eos_id=tokenizer.eos_token_id,
     )
     plain = codec.text_form(tokenizer.encode(_PROBE, add_special_tokens=False))
@@ -56,8 +60,9 @@ def make_codec(tokenizer: Any, format: Format) -> Codec:
 
 
 def fingerprint(tokenizer: Any) -> str:
-    """A checksum of everything that decides which ids a text gets."""
+    """A checksum of everything that decides which ids a document gets."""
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
     parts = [spec["normalizer"], spec["pre_tokenizer"], spec["model"]]
+    parts += [_added_bos(tokenizer), tokenizer.eos_token_id]
     parts.append(sorted((token["id"], token["content"]) for token in spec["added_tokens"]))
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -10,12 +10,10 @@ from numerologic.errors import UsageError
 from numerologic.storage import Folder
 from pipeline import commit, validation
 from pipeline.encoder import SPEC
-from pipeline.inputs import Inputs, resolve
+from pipeline.inputs import KIND, Inputs, resolve
 from pipeline.schedule import Schedule
 from pipeline.settings import BuildSettings, Execution
-from pipeline.worker import ENCODERS, PREPARED, Job
-
-KIND = "dataset"
+from pipeline.worker import ENCODERS, Job
 
 
 def build(
@@ -26,7 +24,7 @@ def build(
     folder = Folder.at(out)
     folder.check_reachable()
     inputs = resolve(settings, folder)
-    if not folders.check(folder, KIND, inputs.plan):
+    if not inputs.check(folder):
         try:
             _build(inputs, folder, execution)
         finally:
@@ -59,21 +57,29 @@ def _build(inputs: Inputs, folder: Folder, execution: Execution) -> None:
         units_per_shard=schedule.units_per_shard,
         skip_bad=execution.skip_bad,
     )
-    schedule.set_keys(hashlib.sha256(json.dumps([inputs.plan, job.held_out]).encode()).hexdigest())
+    shared = json.dumps([inputs.plan_without_budget, job.held_out])
+    schedule.set_keys(hashlib.sha256(shared.encode()).hexdigest())
+    if inputs.budget_open:
+        with folders.claim(folder, KIND, inputs.plan_without_budget):
+            folders.write_plan(folder, KIND, inputs.plan)
 
     with folders.claim(folder, KIND, inputs.plan) as finished:
         if finished:
             return
         # Staged beside the output, so that workers need neither the Hub nor its token for them.
         for name in sorted(inputs.prepared.sizes(), key=lambda name: name == SPEC):
-            folder.write(f"{PREPARED}/{name}", inputs.prepared.read(name))
-        survey = fill_budget(job, schedule, runner)
+            job.staged.write(name, inputs.prepared.read(name))
         # A bucket has no locks. Of two builds that began at once, the plan says which goes on.
+        folders.check(folder, KIND, inputs.plan)
+        survey = fill_budget(job, schedule, runner)
         folders.check(folder, KIND, inputs.plan)
         try:
             receipts = commit.trim(job, survey)
         except commit.Shortfall:
-            commit.sweep(folder, settings, None)
+            if any(stream.receipts[number].tokens for stream, number in survey.built):
+                folders.write_plan(folder, KIND, inputs.plan_without_budget)
+            else:
+                commit.sweep(folder, settings, None)
             raise
         if units := sum(receipt.fell_back for receipt in receipts):
             console.note(

@@ -37,8 +37,8 @@ def _remarks(manifest: DatasetManifest) -> list[str]:
         advice = " Save the source as UTF-8 to keep those." if NOT_UTF8 in left_out else ""
         remarks.append(f"Left out of every arm: {counts}.{advice}")
     if manifest.corpus.damaged:
-        count = len(manifest.corpus.damaged)
-        remarks.append(f"Skipped as damaged: {count:,}. manifest.json lists them all.")
+        count, listed = manifest.corpus.damaged_count, len(manifest.corpus.damaged)
+        remarks.append(f"Skipped as damaged: {count:,}. manifest.json lists {listed:,}.")
     return remarks
 
 

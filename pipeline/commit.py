@@ -3,15 +3,17 @@
 import hashlib
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from numerologic.dataset import VALIDATION_TEXT, DatasetManifest, FileRecord, Source, shard_path
 from numerologic.errors import UsageError
 from numerologic.folders import MANIFEST, PLAN, versions
-from numerologic.storage import PARTIAL, Folder
+from numerologic.storage import Folder, partial_of
 from pipeline import card, packing, validation
 from pipeline.encoder import Encoder
+from pipeline.ragged import Ragged
 from pipeline.schedule import Survey
 from pipeline.settings import REFINEDWEB, BuildSettings
 from pipeline.shards import Receipt, add_arms, add_corpora, recorded
@@ -21,7 +23,7 @@ from pipeline.worker import ENCODERS, WORK, Job, build_shards
 
 
 class Shortfall(UsageError):
-    """The source cannot fill the budget, so this folder can never be finished."""
+    """The source cannot meet this budget."""
 
 
 def trim(job: Job, survey: Survey) -> list[Receipt]:
@@ -111,8 +113,12 @@ def _write_validation(
     held_out: pa.Table,
     files: dict[str, FileRecord],
 ) -> None:
-    arms = packing.match_documents(encoder.encode(validation.texts_of(held_out)).ids, None)
-    for arm, packed in arms.items():
+    texts = validation.texts_of(held_out)
+    units = np.flatnonzero(np.diff(texts.offsets[:-1] // settings.unit_bytes)) + 1
+    encoded = [encoder.encode(texts.take(rows)) for rows in np.split(np.arange(len(texts)), units)]
+    for arm in settings.formats:
+        ids = Ragged.join(*(unit.ids[arm] for unit in encoded))
+        packed = packing.Packed(ids, len(ids.values))
         rows = packed.rows(settings.seq_len, encoder.spec.eos_id)
         with (
             recorded(folder, shard_path(arm, "documents", "validation"), files) as sink,
@@ -165,7 +171,7 @@ def sweep(folder: Folder, settings: BuildSettings, manifest: DatasetManifest | N
         *(
             name
             for name in folder.sizes()
-            if name.endswith(PARTIAL) or (name.startswith(shards) and name not in kept)
+            if partial_of(name) or (name.startswith(shards) and name not in kept)
         )
     )
     folder.remove(WORK)

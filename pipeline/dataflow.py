@@ -88,6 +88,11 @@ class Dataflow:
         try:
             self._result = submit(job, tasks, DataflowRunner(), options)
         except Exception as error:  # The service's refusals come as many types.
+            if type(error).__name__ == "DataflowJobAlreadyExistsError":
+                raise UsageError(
+                    f"The Dataflow job {cloud.job_name} is still building {job.folder}. Wait for "
+                    "it or cancel it, then repeat the command."
+                ) from error
             raise UsageError(
                 f"Dataflow did not take the job {cloud.job_name} in {cloud.project}, "
                 f"{cloud.region}: {first_line(error)}"

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
-from numerologic import console, folders
+from numerologic import console
 from numerologic.storage import Folder
 from pipeline import validation
-from pipeline.build import KIND
 from pipeline.encoder import Encoder
 from pipeline.inputs import resolve
 from pipeline.runners import make_runner, usable_cores
@@ -23,7 +22,7 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
     folder.check_reachable()
     inputs = resolve(settings, folder)
     settings, listing = inputs.settings, inputs.listing
-    finished = folders.check(folder, KIND, inputs.plan)
+    finished = inputs.check(folder)
     make_runner(execution, folder, settings.source)
     schedule = Schedule(listing.files, settings)
     validation.check_headers(schedule.streams, settings, skip_bad=execution.skip_bad)
@@ -48,7 +47,7 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
     available = int(sum(file.expected_text for file in listing.files) * yields[0])
     tokens = min(settings.budget or available, available)
     disk = tokens / yields[0] * sum(yields) * np.dtype(encoder.dtype).itemsize
-    cores = execution.workers or usable_cores()
+    cores = min(execution.workers or usable_cores(), len(survey.tasks))
     work = survey.missing_text / rate
     pinned = f" at {listing.revision}" if listing.revision else ""
     lines = {
@@ -61,7 +60,8 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
         "Work": f"{len(survey.tasks):,} tasks, about {survey.missing_shards:,} shards an arm",
         "To read": f"about {decimal(int(to_read))} from {len(files):,} files",
         "Disk": f"about {decimal(int(disk))} in {folder}",
-        "Time": f"about {timedelta(seconds=round(work / cores) or 1)} on {cores} cores "
+        "Time": f"about {timedelta(seconds=round(work / cores) or 1)} "
+        f"on {cores} core{'s' * (cores > 1)} "
         f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one unit here)",
     }
     for name, value in lines.items():

@@ -1,10 +1,9 @@
 """Data sets on the Hugging Face Hub: one listing at a pinned revision, and ranged reads."""
 
-import io
 import random
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import httpx2
 from huggingface_hub import HfApi, get_session, hf_hub_url
@@ -12,7 +11,7 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from numerologic import hub
-from numerologic.errors import RunError, first_line
+from numerologic.errors import RunError
 
 T = TypeVar("T")
 FIRST_WAIT, LONGEST_WAIT = 1.0, 60.0
@@ -66,54 +65,32 @@ def list_repository(
     return str(info.sha), ", ".join(licence) if isinstance(licence, list) else licence, files
 
 
-class HubFile(io.RawIOBase):
-    """A file of known size, read by range.
+def range_reader(repository: str, revision: str, path: str, size: int) -> Callable[..., bytes]:
+    """A function from `start` and `end` to those bytes of a file.
 
     `HfFileSystem` would list the file's whole folder first, in every worker, and would return
     wrong bytes from a server that ignores `Range`.
     """
+    url = hf_hub_url(repository, path, repo_type="dataset", revision=revision)
 
-    def __init__(self, repository: str, revision: str, path: str, size: int):
-        self._url = hf_hub_url(repository, path, repo_type="dataset", revision=revision)
-        self._repository, self._size, self._place = repository, size, 0
+    def once(start: int, end: int) -> bytes:
+        headers = build_hf_headers()
+        headers |= {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        with get_session().stream("GET", url, headers=headers, timeout=60) as response:
+            hf_raise_for_status(response)
+            if response.status_code != 206 and end - start != size:
+                raise RunError(f"The server of {url} ignores Range requests. Check HF_ENDPOINT.")
+            content = response.read()
+        if len(content) != end - start:
+            raise httpx2.ReadError(f"got {len(content)} of {end - start} bytes")
+        return content
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._place
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
-
-    def readinto(self, buffer: Any) -> int:
-        length = min(len(buffer), self._size - self._place)
-        if length <= 0:
-            return 0
+    def fetch(start: int, end: int) -> bytes:
         try:
-            buffer[:length] = _patiently(lambda: self._fetch(length), _READ_TRIES)
+            return _patiently(lambda: once(start, end), _READ_TRIES)
         except httpx2.HTTPError as error:
             if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
-                raise hub.explain(error, "data set", self._repository) from error
-            raise RunError(f"Cannot read {self._url}: {first_line(error)}") from error
-        self._place += length
-        return length
+                raise hub.explain(error, "data set", repository) from error
+            raise
 
-    def _fetch(self, length: int) -> bytes:
-        headers = build_hf_headers()
-        headers["Range"] = f"bytes={self._place}-{self._place + length - 1}"
-        headers["Accept-Encoding"] = "identity"
-        with get_session().stream("GET", self._url, headers=headers, timeout=60) as response:
-            hf_raise_for_status(response)
-            if response.status_code != 206 and length != self._size:
-                raise RunError(
-                    f"The server of {self._url} ignores Range requests. Check HF_ENDPOINT."
-                )
-            content = response.read()
-        if len(content) != length:
-            raise httpx2.ReadError(f"got {len(content)} of {length} bytes")
-        return content
+    return fetch

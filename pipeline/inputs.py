@@ -12,6 +12,8 @@ from pipeline.backends import REFERENCE
 from pipeline.encoder import SPEC, EncoderSpec
 from pipeline.settings import BuildSettings
 
+KIND = "dataset"
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -19,6 +21,7 @@ class Inputs:
     listing: sources.Listing
     prepared: Folder
     spec: EncoderSpec
+    budget_open: bool  # The folder's own budget could not be met, so another may take its place.
 
     @property
     def plan(self) -> dict[str, Any]:
@@ -27,6 +30,16 @@ class Inputs:
             "tokenizer_sha256": self.spec.fingerprint,
             "source_revision": self.listing.revision,
         }
+
+    @property
+    def plan_without_budget(self) -> dict[str, Any]:
+        return self.plan | {"tokens": None}
+
+    def check(self, folder: Folder) -> bool:
+        """Refuse a folder that holds anything but this build. Says whether it is finished."""
+        return folders.check(
+            folder, KIND, self.plan_without_budget if self.budget_open else self.plan
+        )
 
 
 def resolve(settings: BuildSettings, folder: Folder) -> Inputs:
@@ -42,14 +55,14 @@ def resolve(settings: BuildSettings, folder: Folder) -> Inputs:
     begun = (folders.read_record(folder, folders.PLAN) or {}).get("settings", {})
     pinned = begun.get("source_revision") if begun.get("source") == source else None
     listing = sources.list_source(source, pinned)
-    # The dataset may lie inside the source's folder, and is no part of the source.
-    files = [file for file in listing.files if not file.url.startswith(f"{folder}/")]
-    if not files:
-        raise UsageError(f"The source lies inside {folder}. Give --out another folder.")
-    listing = sources.Listing(source, files, listing.revision, listing.licence)
+    if any(file.url.startswith(f"{folder}/") for file in listing.files):
+        raise UsageError(f"{folder} holds files of the source. Give --out a new or empty folder.")
+    if listing.passed_over:
+        count, first = len(listing.passed_over), listing.passed_over[0]
+        console.note(f"Files that look like data and are not read: {count:,}, such as {first}.")
 
     ready = prepared.prepare(settings.tokenizer, settings.formats)
     spec = EncoderSpec.model_validate_json(ready.read(SPEC))
     if spec.backend == REFERENCE:
         console.note(f"Falling back to the slower `tokenizers`: {'; '.join(spec.refusals)}.")
-    return Inputs(settings, listing, ready, spec)
+    return Inputs(settings, listing, ready, spec, budget_open=begun.get("tokens", 0) is None)

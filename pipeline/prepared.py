@@ -18,7 +18,7 @@ from pipeline.backends import BACKENDS, REFERENCE, adapt
 from pipeline.encoder import BACKEND_FILE, SPEC, Encoder, EncoderSpec
 from pipeline.ragged import Ragged
 
-_LAYOUT = 1  # Raise it when what is prepared changes, so that older entries are passed over.
+_LAYOUT = 2  # Raise it when what is prepared changes, so that older entries are passed over.
 _LIBRARIES = ("transformers", "tokenizers", *BACKENDS)
 _TOKENIZER_SUFFIXES = {".json", ".txt", ".model", ".tiktoken", ".jinja"}
 

@@ -24,7 +24,7 @@ class Ragged:
     offsets: Indices
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]], dtype: DTypeLike) -> "Ragged":
+    def of(cls, rows: Sequence[Sequence[int] | NDArray[Any]], dtype: DTypeLike) -> "Ragged":
         values = np.concatenate([np.empty(0, dtype), *(np.asarray(row, dtype) for row in rows)])
         return cls(values, offsets_of([len(row) for row in rows]))
 

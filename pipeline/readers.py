@@ -8,9 +8,9 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -53,7 +53,9 @@ class Unusable:
 Record = tuple[int, str | None] | Unusable
 
 
-def read(part: Part, column: str | None, after: int = -1) -> Iterator[Texts | Unusable]:
+def read(
+    part: Part, column: str | None, after: int = -1
+) -> Generator[Texts | Unusable, None, None]:
     """A part's content. Rows up to `after` may be skipped. The first item proves the header."""
     kind, compression = file_kind(part.file.name)
     url = part.file.url
@@ -167,7 +169,7 @@ def _arrow(stream: IO[bytes], url: str, column: str | None) -> Iterator[Texts | 
 
 def _lines(stream: IO[bytes], compression: str | None) -> Iterator[str | None]:
     """A text file's lines with `\\n` endings, however it was saved. None for one too long."""
-    data = io.BufferedReader(stream, _READ_BYTES)  # type: ignore[type-var]
+    data: Any = io.BufferedReader(stream, _READ_BYTES)
     if compression == "gzip":
         data = io.BufferedReader(gzip.GzipFile(fileobj=data))
     elif compression == "zstd":

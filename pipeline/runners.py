@@ -3,16 +3,19 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from numerologic.errors import UsageError, first_line
+from numerologic import console
+from numerologic.errors import RunError, UsageError, first_line
 from numerologic.storage import Folder
 from pipeline import worker
 from pipeline.job import submit
 from pipeline.settings import Execution
 from pipeline.worker import Job, Task
+
+_DASK_POLL_SECONDS, _DASK_PATIENCE_SECONDS = 2, 120
 
 
 class Runner(Protocol):
@@ -63,12 +66,16 @@ class Local:
     def run(self, job: Job, tasks: Sequence[Task]) -> None:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-        worker.CANCELLED.clear()
-        job = job.model_copy(update={"spare_cores": len(tasks) < self._workers})
+        worker.FAILURES.clear()
+        job = job.model_copy(
+            update={"spare_cores": len(tasks) < self._workers, "in_launcher": True}
+        )
         submit(job, tasks, FnApiRunner(), self._options).wait_until_finish()
+        if worker.FAILURES:
+            raise worker.FAILURES[0]
 
     def cancel(self) -> None:
-        worker.CANCELLED.set()
+        worker.FAILURES.append(KeyboardInterrupt())
 
 
 class Dask:
@@ -96,16 +103,35 @@ class Dask:
             raise UsageError(
                 f"No Dask scheduler answers at {dask.address}: {first_line(error)}"
             ) from error
-        self._result = None
+        self._result: Any = None
 
     def run(self, job: Job, tasks: Sequence[Task]) -> None:
         from apache_beam.runners.dask.dask_runner import DaskRunner
 
         result = self._result = submit(job, tasks, DaskRunner(), self._options)
         try:
-            result.wait_until_finish()
+            idle = 0
+            while not self._finishes_soon(result):
+                idle = 0 if result.client.nthreads() else idle + _DASK_POLL_SECONDS
+                if idle == _DASK_POLL_SECONDS:
+                    console.note("The Dask cluster has no worker. Waiting for one.")
+                if idle >= _DASK_PATIENCE_SECONDS:
+                    raise RunError(
+                        f"The Dask cluster has had no worker for {idle} s. Start one, and repeat "
+                        "the command."
+                    )
         finally:
             result.client.close()
+
+    @staticmethod
+    def _finishes_soon(result: Any) -> bool:
+        try:
+            result.wait_until_finish(_DASK_POLL_SECONDS * 1000)
+        except TimeoutError:
+            if any(future.status == "error" for future in result.futures):
+                raise
+            return False
+        return True
 
     def cancel(self) -> None:
         if self._result is not None:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from pipeline.ragged import Indices, Ragged
+
+_NEAR, _REACH = 8, 32  # Bytes.
 
 
 def digit_places(text: NDArray[np.uint8]) -> Indices:
@@ -14,7 +17,7 @@ def digit_places(text: NDArray[np.uint8]) -> Indices:
 
 @dataclass(frozen=True)
 class Spans:
-    """Texts cut into `rows`, of which the `isolated` ones are single words."""
+    """Texts cut into `rows`, of which the `isolated` ones hold the places that were sought."""
 
     rows: Ragged
     isolated: Indices
@@ -22,21 +25,26 @@ class Spans:
 
 
 def isolate_words(texts: Ragged, places: Indices) -> Spans:
-    """Cut non-empty texts around each word that holds one of the sorted `places`.
+    """Cut non-empty texts close around the sorted `places`, at gaps between words.
 
-    A word ends only between a printable ASCII character and a space. The tokenizers in common
-    use never join across such a place, so the spans can be tokenised one by one.
+    A gap lies between a printable ASCII character and a space. The tokenizers in common use never
+    join across one, so the spans can be tokenised one by one. Where no gap is within reach, the
+    span is only longer.
     """
     text = texts.values
-    opens = np.ones(len(text) + 1, bool)
-    np.less(text[:-1] - np.uint8(0x21), 0x7F - 0x21, out=opens[1:-1])
-    opens[1:-1] &= text[1:] == ord(" ")
-    opens[texts.offsets] = True
-    words = Ragged(text, np.flatnonzero(opens))
-    holders = words.row_of(places)
-    holders = holders[np.diff(holders, prepend=-1) != 0]
-    rows, bounds = texts.split(words.offsets[holders], words.offsets[holders + 1])
-    return Spans(rows, rows.row_of(words.offsets[holders]), bounds)
+    padded = np.zeros(len(text) + 2 * _REACH, bool)
+    gaps = padded[_REACH + 1 : -_REACH]
+    np.less(text[:-1] - np.uint8(0x21), 0x7F - 0x21, out=gaps)
+    gaps &= text[1:] == ord(" ")
+    windows = sliding_window_view(padded, _REACH)
+    # Places a few bytes apart share a span, since each span costs the tokenizer a fixed time.
+    opens = np.diff(places, prepend=-_REACH) > _NEAR
+    firsts, lasts = places[opens], places[np.roll(opens, -1)]
+    starts = firsts - windows[firsts + 1][:, ::-1].argmax(1)
+    ends = lasts + 1 + windows[lasts + 1 + _REACH].argmax(1)
+    rows, bounds = texts.split(starts[padded[starts + _REACH]], ends[padded[ends + _REACH]])
+    holders = rows.row_of(places)
+    return Spans(rows, holders[np.diff(holders, prepend=-1) != 0], bounds)
 
 
 @dataclass(frozen=True)

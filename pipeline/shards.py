@@ -19,6 +19,7 @@ from pipeline.encoder import Encoded, Encoder
 from pipeline.settings import BuildSettings
 from pipeline.units import START, Place, Unit
 
+_DAMAGE_LISTED = 1000
 MANY_DIGITS = 21  # Numbers of this length or more are counted together.
 
 
@@ -81,7 +82,8 @@ def add_corpora(corpora: Iterable[Corpus]) -> Corpus:
         source_bytes=sum(corpus.source_bytes for corpus in corpora),
         numbers_by_digits=dict(sorted(digits.items())),
         left_out=dict(sorted(left_out.items())),
-        damaged=[message for corpus in corpora for message in corpus.damaged],
+        damaged_count=sum(corpus.damaged_count for corpus in corpora),
+        damaged=[message for corpus in corpora for message in corpus.damaged][:_DAMAGE_LISTED],
     )
 
 
@@ -165,6 +167,7 @@ def _describe(unit: Unit, encoded: Encoded) -> Corpus:
         source_bytes=len(unit.texts.values),
         numbers_by_digits={digits: int(n) for digits, n in enumerate(by_digits) if n},
         left_out=unit.left_out,
+        damaged_count=len(unit.damaged),
         damaged=unit.damaged,
     )
 

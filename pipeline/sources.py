@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
 import xxhash
@@ -14,7 +15,9 @@ from fsspec.utils import glob_translate
 from pydantic import BaseModel
 
 from numerologic.errors import UsageError, first_line
-from numerologic.storage import filesystem, is_url
+from numerologic.folders import PLAN, read_record
+from numerologic.storage import Folder, filesystem, is_url
+from pipeline.ranged_file import RangedFile
 from pipeline.settings import REFINEDWEB
 
 _KINDS = {
@@ -28,8 +31,7 @@ _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
 _ACCEPTED = ".parquet, .arrow, and .jsonl, .csv or .txt (also as .gz or .zst)"
 # What lies beside the data in a folder, and is not data.
 _BESIDE = re.compile(
-    r"(^|/)([._]|(readme|licen[cs]e|notice)(\.\w+)?$|(state|dataset_infos?|dataset_dict)\.json$)",
-    re.I,
+    r"(^|/)(\.|(readme|licen[cs]e|notice)\.txt$|(state|dataset_infos?|dataset_dict)\.json$)", re.I
 )
 _HUB = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/?(.*)")
 _WHOLE_BYTES, _EDGE_BYTES = 2**25, 2**16
@@ -57,16 +59,17 @@ class SourceFile(BaseModel, frozen=True):
         return self.size * (2.7 if compression else 1.6 if kind == "parquet" else 1.0)
 
     def open(self) -> IO[bytes]:
-        if match := _HUB.fullmatch(self.url):
-            from pipeline.hub_files import HubFile
-
-            # A buffer of one byte: the readers ask for large, exact ranges themselves.
-            return io.BufferedReader(HubFile(match[1], match[2], match[3], self.size), 1)
         if not is_url(self.url):
             return open(self.url, "rb")
-        fs, path = filesystem(self.url)
-        stream: IO[bytes] = fs.open(path, "rb", cache_type="none")
-        return stream
+        if match := _HUB.fullmatch(self.url):
+            from pipeline.hub_files import range_reader
+
+            fetch = range_reader(match[1], match[2], match[3], self.size)
+        else:
+            fs, path = filesystem(self.url)
+            fetch = partial(fs.cat_file, path)
+        # A buffer of one byte: the readers ask for large, exact ranges themselves.
+        return io.BufferedReader(RangedFile(self.url, self.size, fetch), 1)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Listing:
     files: list[SourceFile]
     revision: str | None = None
     licence: str | None = None
+    passed_over: tuple[str, ...] = ()  # Files that look like data and are not read.
 
     @property
     def sha256(self) -> str:
@@ -105,7 +109,12 @@ def list_source(location: str, revision: str | None = None) -> Listing:
 
 
 def _is_data(name: str) -> bool:
-    return file_kind(name)[0] is not None and not _BESIDE.search(name)
+    return file_kind(name)[0] is not None and not _BESIDE.search(name) and "/_" not in f"/{name}"
+
+
+def _passed_over(names: Iterable[str]) -> tuple[str, ...]:
+    alike = (name for name in names if _KINDS.keys() & name.lower().split(".")[1:])
+    return tuple(name for name in alike if not _is_data(name) and not _BESIDE.search(name))
 
 
 def _list_hub(location: str, revision: str | None) -> Listing:
@@ -118,7 +127,10 @@ def _list_hub(location: str, revision: str | None) -> Listing:
         )
     repository, pattern = match[1], match[3]
     commit, licence, entries = list_repository(repository, revision or match[2])
-    wanted = re.compile(f"{glob_translate(pattern or '**')}|{re.escape(pattern)}/")
+    try:
+        wanted = re.compile(f"{glob_translate(pattern or '**')}|{re.escape(pattern)}/")
+    except ValueError as error:
+        raise UsageError(f"Cannot use the pattern {pattern}: {first_line(error)}.") from error
     files = [
         SourceFile(
             name=path, url=f"hf://datasets/{repository}@{commit}/{path}", size=size, version=oid
@@ -143,15 +155,24 @@ def _list_files(location: str) -> Listing:
             "written hf://datasets/OWNER/NAME."
         )
     scheme = location.split("://")[0] + "://" if is_url(location) else ""
+    # Our own outputs may lie inside the source's folder, and are no part of the source.
+    planned = [os.path.dirname(file) for file in found if os.path.basename(file) == PLAN]
+    ours = tuple(f"{home}/" for home in planned if read_record(Folder(scheme + home), PLAN))
+    names = {
+        file: file[len(root) :].lstrip("/") for file in sorted(found) if not file.startswith(ours)
+    }
     files = []
-    for file, info in sorted(found.items()):
-        name = file[len(root) :].lstrip("/")
+    for file, name in names.items():
+        info = found[file]
         if _is_data(name) or (file == path and file_kind(name)[0]):
+            if file != file.encode(errors="replace").decode():
+                raise UsageError(f"The name of {file} is not UTF-8. Rename it.")
             size = info["size"] if scheme else os.path.getsize(file)
             tag = info.get("md5Hash") or info.get("crc32c") or info.get("ETag") or ""
             version = str(tag) if scheme else _local_version(file, size)
             files.append(SourceFile(name=name, url=scheme + file, size=size, version=version))
-    return Listing(location, files)
+    passed_over = () if path in found else _passed_over(names.values())
+    return Listing(location, files, passed_over=passed_over)
 
 
 def _find(fs: Any, path: str, *, local: bool) -> tuple[str, dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Screening a stream's documents, and cutting them into units by their sizes alone."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ Place = tuple[int, int]  # A part of the stream, and a row in it.
 START: Place = (0, -1)
 NULL, BLANK, NOT_UTF8, OVERSIZED, HELD_OUT = "null", "blank", "not UTF-8", "over 10 MiB", "held out"
 _DAMAGED = "damaged: "
+_UNUSABLE_WEIGHT = bytes(1024)  # Stands in for the text, so that a unit holds few such places.
 
 
 @dataclass(frozen=True)
@@ -48,20 +49,20 @@ def read_units(
     skip_bad: bool,
     held_out: Sequence[int] = (),
     after: Place = START,
-) -> Iterator[Unit]:
+) -> Generator[Unit, None, None]:
     """The units that follow `after`, which is `START` or a unit's end. The last may be empty."""
     pending: list[pa.RecordBatch] = []
     size = 0
-    for batch in _entries(parts, column, after):
+    for batch in _entries(parts, column, after, skip_bad):
         # What is left out weighs a little, so that a file of nulls cannot fill the memory.
         weights = np.cumsum(Ragged.from_arrow(batch["text"]).lengths + 1)
         start = 0
         while (stop := int(np.searchsorted(weights, unit_bytes - size)) + 1) <= len(batch):
-            yield _unit([*pending, batch[start:stop]], parts, skip_bad, held_out, last=False)
+            yield _unit([*pending, batch[start:stop]], parts, held_out, last=False)
             pending, start, size = [], stop, -int(weights[stop - 1])
         pending.append(batch[start:])
         size += int(weights[-1])
-    yield _unit(pending, parts, skip_bad, held_out, last=True)
+    yield _unit(pending, parts, held_out, last=True)
 
 
 _SCHEMA = pa.schema(
@@ -69,13 +70,17 @@ _SCHEMA = pa.schema(
 )
 
 
-def _entries(parts: Sequence[Part], column: str | None, after: Place) -> Iterator[pa.RecordBatch]:
+def _entries(
+    parts: Sequence[Part], column: str | None, after: Place, skip_bad: bool
+) -> Iterator[pa.RecordBatch]:
     for number in range(after[0], len(parts)):
         seen = after[1] if number == after[0] else -1
         for item in readers.read(parts[number], column, seen):
             if isinstance(item, Unusable):
+                if item.message and not skip_bad:
+                    raise damage_error(item.message)
                 problem = _DAMAGED + item.message if item.message else OVERSIZED
-                texts, rows = pa.array([b""], pa.large_binary()), np.array([item.row])
+                texts, rows = pa.array([_UNUSABLE_WEIGHT], pa.large_binary()), np.array([item.row])
                 problems: list[str | None] = [problem.encode(errors="replace").decode()]
             else:
                 texts, rows, problems = item.texts, item.rows, _screen(item)
@@ -100,7 +105,7 @@ def _screen(item: Texts) -> list[str | None]:
         item.texts.cast(pa.large_string())
     except pa.ArrowInvalid:
         doubtful[:] = True
-    for row in np.flatnonzero(doubtful):
+    for row in np.flatnonzero(doubtful).tolist():
         if not item.texts[row].is_valid:
             problems[row] = NULL
         elif len(texts[row]) > MAX_DOCUMENT_BYTES:
@@ -116,7 +121,6 @@ def _screen(item: Texts) -> list[str | None]:
 def _unit(
     batches: list[pa.RecordBatch],
     parts: Sequence[Part],
-    skip_bad: bool,
     held_out: Sequence[int],
     *,
     last: bool,
@@ -124,8 +128,6 @@ def _unit(
     entries = pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], _SCHEMA)
     problems = entries["problem"].drop_null().to_pylist()
     damaged = [text.removeprefix(_DAMAGED) for text in problems if text.startswith(_DAMAGED)]
-    if damaged and not skip_bad:
-        raise damage_error(damaged[0])
     left_out = Counter(text for text in problems if not text.startswith(_DAMAGED))
     end = (entries["part"][-1].as_py(), entries["row"][-1].as_py()) if len(entries) else START
     if problems:

@@ -18,6 +18,7 @@ _SCHEMA = pa.schema(
     {"text": pa.large_string(), "file": pa.string(), "row": pa.int64(), "hash": pa.uint64()}
 )
 _CANDIDATES = 4  # For each document that is wanted.
+_ENOUGH_BYTES, _MOST_BYTES = 2**26, 2**28  # The candidates are held in memory.
 _HEADERS_CHECKED = 64
 
 
@@ -49,12 +50,20 @@ def choose(streams: Sequence[Stream], settings: BuildSettings, *, skip_bad: bool
     wanted = settings.validation_docs
     found: dict[int, tuple[Unit, int]] = {}
     left_out: set[str] = set()
+    size = 0
     for unit in opening_units(streams, settings, skip_bad=skip_bad):
         left_out |= unit.left_out.keys() | ({"damaged"} if unit.damaged else set())
+        known = len(found)
         for place, digest in enumerate(unit.hashes.tolist()):
             found.setdefault(digest, (unit, place))
-        if len(found) > _CANDIDATES * wanted:
+        size += len(unit.texts.values) * (len(found) > known)
+        if len(found) > (_CANDIDATES if size < _ENOUGH_BYTES else 1) * wanted:
             break
+        if size > _MOST_BYTES:
+            raise UsageError(
+                f"The held-out documents are limited to {_MOST_BYTES >> 20} MiB, which "
+                f"{len(found):,} of this source's fill. Lower --validation-docs."
+            )
     if not found:
         reasons = f": all are {' or '.join(sorted(left_out))}" if left_out else ""
         raise UsageError(f"The source has no usable document{reasons}.")

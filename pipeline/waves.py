@@ -52,7 +52,8 @@ def _run_wave(job: Job, survey: Survey, runner: Runner) -> None:
 
     def run() -> None:
         try:
-            outcome.set_result(runner.run(job, survey.tasks))
+            runner.run(job, survey.tasks)
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

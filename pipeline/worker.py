@@ -18,7 +18,6 @@ from pipeline.units import Place, read_units
 
 WORK = "work"
 RECEIPTS = f"{WORK}/receipts"
-PREPARED = f"{WORK}/prepared"
 STOP = f"{WORK}/stop.txt"  # Holds the message for the user, where bad input is the cause.
 
 
@@ -32,6 +31,11 @@ class Job(BaseModel):
     units_per_shard: int
     skip_bad: bool
     spare_cores: bool = False  # Fewer tasks than cores: the tokenizer's threads may use the rest.
+    in_launcher: bool = False  # The workers are the launcher's own threads.
+
+    @property
+    def staged(self) -> Folder:
+        return Folder(self.folder) / WORK / f"prepared-{self.prepared}"
 
 
 class Task(BaseModel):
@@ -61,7 +65,7 @@ class _Encoders:
     def borrow(self, job: Job) -> Iterator[Encoder]:
         with self._lock:
             if self._prepared != job.prepared:
-                self._shared = Encoder.read(Folder(job.folder) / PREPARED)
+                self._shared = Encoder.read(job.staged)
                 self._prepared, self._idle = job.prepared, []
             idle = self._idle
             encoder = idle.pop() if idle else Encoder(*self._shared)
@@ -77,8 +81,8 @@ class _Encoders:
 
 
 ENCODERS = _Encoders()
-# Set by a launcher whose own threads are the workers, when it fails or is interrupted.
-CANCELLED = threading.Event()
+# Why the launcher's own threads must stop. Beam would report one's failure only once all had ended.
+FAILURES: list[BaseException] = []
 
 
 def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Receipt]:
@@ -116,11 +120,12 @@ def run_task(job: Job, task: Task) -> None:
     folder = Folder(job.folder)
 
     def called_off() -> bool:
-        return CANCELLED.is_set() or folder.exists(STOP) or folder.exists(MANIFEST)
+        failed = job.in_launcher and bool(FAILURES)
+        return failed or folder.exists(STOP) or folder.exists(MANIFEST)
 
     if called_off():
         return
-    if not folder.exists(f"{PREPARED}/{SPEC}"):
+    if not job.staged.exists(SPEC):
         raise RunError(f"A worker cannot see {folder}. Give --out a bucket or a shared disk.")
     # A retry after a worker's death skips what that worker finished.
     while folder.exists(name := f"{RECEIPTS}/{shard_name(task.stream, task.first)}.json"):
@@ -138,3 +143,7 @@ def run_task(job: Job, task: Task) -> None:
     except UsageError as error:
         # Runners bury an exception in a traceback of their own, and retry what cannot succeed.
         folder.write(STOP, str(error).encode(errors="replace"))
+    except Exception as error:
+        if not job.in_launcher:
+            raise
+        FAILURES.append(error)

@@ -86,7 +86,7 @@ class Saver:
 
     def milestone(self, tokens: int, manifest: RunManifest) -> None:
         with staging(self.run) as staged:
-            self._write(staged, manifest)
+            self._write(staged, manifest.model_copy(update={"milestone": tokens}))
             self._rename(staged, self.run / MILESTONES / str(tokens))
 
     def checkpoint(self, manifest: RunManifest) -> None:

@@ -82,7 +82,7 @@ def export(run: str | Path, out: str | Path, *, dtype: str = "float32") -> RunMa
     from pretrain.checkpoints import publish, staging
 
     note(f"Merging {source} into {manifest.base_model}")
-    model, tokenizer, _, _ = load_model(source.path, device="cpu", dtype=dtype)
+    model, tokenizer, _, _ = load_model(source.path, device="cpu", dtype=dtype, for_saving=True)
     setattr(model.config, CONFIG_KEY, manifest.model_dump(mode="json"))
     with folders.claim(folder, "export", plan), staging(folder.path) as staged:
         model.save_pretrained(staged)

@@ -130,7 +130,7 @@ def train(
     except torch.OutOfMemoryError as error:
         raise RunError(
             f"{first_line(error)} Repeat the command with --gradient-checkpointing, a smaller "
-            "--micro-batch-tokens or --fsdp; --dry-run estimates the memory."
+            "--micro-batch-tokens, --fsdp or --four-bit; --dry-run estimates the memory."
         ) from error
     machine.release()
     return RunManifest.read(run)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -16,6 +16,10 @@ class Quiet(BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
+
+    def handle(self):
+        with suppress(ConnectionError):  # A client may hang up on a reply that it refuses.
+            super().handle()
 
     def reply(self, status, body=b"", **headers):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -117,9 +117,11 @@ def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
         return curves
     untouched = {model.name: model.runs for model in study.models if model.role == "untouched"}
     arms = {m.name: m.milestones + m.runs for m in study.models if m.role != "untouched"}
-    for tokens in sorted({run.tokens for group in arms.values() for run in group}):
+    for tokens in sorted({run.nominal_tokens for group in arms.values() for run in group}):
         runs = untouched | {
-            name: sorted((run for run in group if run.tokens == tokens), key=lambda r: r.seed or 0)
+            name: sorted(
+                (run for run in group if run.nominal_tokens == tokens), key=lambda r: r.seed or 0
+            )
             for name, group in arms.items()
         }
         rows = {f"heldout_{key}": row for key, row in _heldout(runs, results.comparisons).items()}

@@ -62,7 +62,11 @@ def _check_task(name: str, first: Scores, second: Scores) -> None:
     if ours.rows.num_rows != theirs.rows.num_rows:
         detail = f"{ours.rows.num_rows:,} scores against {theirs.rows.num_rows:,}"
     else:
-        row, column = _first_change(ours.rows, theirs.rows, ("metric", "task", "index", "doc_hash"))
+        columns = ("metric", "task", "index", "doc_hash", "prompt_hash")
+        row, column = _first_change(ours.rows, theirs.rows, columns)
+        if column == "prompt_hash":
+            what = f"they differ in the prompts of {name}"
+            raise _refusal(first, second, what, f"{_SAME} task file and --shots")
         if not column:
             return
         detail = f"`{column}` of row {ours.rows['index'][row].as_py()}"

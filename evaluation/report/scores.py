@@ -57,6 +57,11 @@ class Scores:
         return self.manifest.model.tokens if self.manifest else 0
 
     @property
+    def nominal_tokens(self) -> int:
+        """Where in the training this is. Arms matched on documents get there in unequal tokens."""
+        return (self.manifest and self.manifest.model.nominal_tokens) or self.tokens
+
+    @property
     def final(self) -> bool:
         return self.manifest.model.final if self.manifest else True
 

@@ -136,6 +136,7 @@ def _task_rows(task: str, file: Path, results: dict[str, Any]) -> Iterator[dict[
                         "task": task,
                         "index": int(sample["doc_id"]),
                         "doc_hash": str(sample["doc_hash"]),
+                        "prompt_hash": str(sample["prompt_hash"]),
                         "has_numbers": _has_numbers(sample),
                         "metric": f"{metric},{sample.get('filter', 'none')}",
                         "value": float(sample[metric]),

@@ -56,10 +56,9 @@ def _why_no_roles(inputs: Sequence[Scores]) -> str | None:
     if any(scores.manifest is None for scores in inputs):
         return "lm-eval's output names no roles"
     models = [_scored(scores) for scores in inputs]
-    # A model folder may have another path on another machine, and the same revision.
-    revisions = {model.base_revision for model in models}
-    if len({model.base_model for model in models}) > 1 and (
-        len(revisions) > 1 or None in revisions
+    if (
+        len({model.base_identity or model.base_revision or model.base_model for model in models})
+        > 1
     ):
         return "The scores come from different base models"
     untouched = [model for model in models if not model.trained]
@@ -101,10 +100,10 @@ def _names(inputs: Sequence[Scores]) -> list[str]:
 
 def _arm(format: str, inputs: Sequence[Scores], notes: list[str]) -> Model:
     name = one_line(format)
-    ordered = sorted(inputs, key=lambda scores: (scores.tokens, scores.seed or 0))
+    ordered = sorted(inputs, key=lambda scores: (scores.nominal_tokens, scores.seed or 0))
     runs = sorted((scores for scores in ordered if scores.final), key=lambda s: s.seed or 0)
     if not runs:
-        runs = [scores for scores in ordered if scores.tokens == ordered[-1].tokens]
+        runs = [scores for scores in ordered if scores.nominal_tokens == ordered[-1].nominal_tokens]
         notes.append(
             f"{name} has no final checkpoint, so its milestone at {runs[0].tokens:,} tokens "
             "stands in. Comparisons with it are not the primary result."
@@ -125,7 +124,12 @@ def _unfair(model: Model, baseline: Model) -> list[str]:
         found = {"dtype": scores.manifest.dtype, "base revision": scored.base_revision}
         if baseline.role == "untouched":
             return dict(found)
-        return {**found, "dataset": scored.dataset, "tokens": scored.tokens, **_training(scores)}
+        return {
+            **found,
+            "dataset": scored.dataset,
+            **_training(scores),
+            "tokens": scores.nominal_tokens,
+        }
 
     theirs = {scores.seed: scores for scores in baseline.runs}
     changed = {

@@ -21,6 +21,9 @@ def generate(
     raw: Annotated[
         bool, typer.Option("--raw", help="Show what the model wrote, with markers and counts.")
     ] = False,
+    dtype: Annotated[
+        str | None, typer.Option(help="float32, bfloat16 or float16. [default: as in evaluate]")
+    ] = None,
 ) -> None:
     """Continue a prompt, in ordinary text, with a model of any number format."""
     import numerologic
@@ -29,7 +32,7 @@ def generate(
     from numerologic.generation import check_options, readable_pieces
 
     check_options(prompt, max_new_tokens, temperature, seed)
-    model = numerologic.load(run)
+    model = numerologic.load(run, dtype=dtype)
     format = get_format(model.format)
 
     written, kept = itertools.tee(

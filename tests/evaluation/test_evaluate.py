@@ -219,3 +219,10 @@ def test_smollm2_matches_the_reference(cli, tmp_path):
     for row, expected in zip(rows_of(out), reference, strict=True):
         logprobs = pytest.approx(expected["logprobs"], abs=1e-3)
         assert {key: row[key] for key in expected} == expected | {"logprobs": logprobs}
+
+
+def test_held_out_text_can_be_scored_alone(cli, tmp_path, tiny_model, tiny_dataset):
+    command = ["evaluate", tiny_model, "--tasks", "none", "--out", tmp_path / "out"]
+    assert "Add --dataset" in cli(*command, code=2).err
+    cli(*command, "--dataset", tiny_dataset)
+    assert [file.name for file in (tmp_path / "out").glob("*.parquet")] == ["heldout.parquet"]

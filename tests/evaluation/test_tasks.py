@@ -198,3 +198,18 @@ def test_a_task_whose_data_changed_is_not_taken_for_finished(cli, tmp_path, tiny
     assert "already finished" in cli(*command).err
     write_task(tmp_path, "choose", material.questions(4), **CHOOSE)
     assert "tasks.choose.sha256" in cli(*command, code=2).err
+
+
+def test_a_number_that_plain_writes_as_one_token_fits_the_same_budget(cli, tmp_path):
+    model = support.save_model(tmp_path / "model", split_digits=False)
+    tokenizer = support.save_tokenizer(tmp_path / "model", split_digits=False)
+    first = tokenizer.decode(tokenizer.encode(" 42.5")[:1])
+    assert first.startswith(" 4")
+    texts = ["How much? 42.5\n"]
+    learned = material.save_export(tmp_path / "learned", model, "numerologic", learn=texts)
+    options = {"doc_to_text": "{{q}}", "doc_to_target": first, "output_type": "generate_until"}
+    options |= {"generation_kwargs": {"until": [], "max_gen_toks": 1}}
+    options |= {"metric_list": [{"metric": "exact_match", "aggregation": "mean"}]}
+    task = write_task(tmp_path, "ask", [{"q": "How much?"}], **options)
+    cli("evaluate", learned, "--tasks", task, "--out", tmp_path / "out")
+    assert answers(tmp_path / "out") == [first]

@@ -30,7 +30,7 @@ def test_bits_equal_the_models_own_loss(tiny_model):
     ids = torch.tensor([[codec.eos_id, *codec.encode(text)]])
     bits = model(ids, labels=ids).loss.item() * (ids.shape[1] - 1) / math.log(2)
     score, empty = scores = score_documents(model, codec, [text, ""])
-    assert (score.number_bytes, score.other_bytes, empty.tokens, empty.document) == (4, 18, 0, 1)
+    assert (score.number_bytes, score.other_bytes, empty.tokens, empty.document) == (5, 17, 0, 1)
     assert summarise(scores) == {"bits_per_byte": pytest.approx(bits / 22)}
 
 
@@ -46,9 +46,9 @@ def test_every_token_is_paid_for_when_a_window_outgrows_the_context(name, tmp_pa
     assert len(done) == 2 and done[-1] == 2400
     assert score.tokens == len(codec.encode(text))
     assert score.number_bits + score.other_bits == pytest.approx(score.tokens * cost)
-    assert score.number_bits == pytest.approx(200 * (2 if name == "plain" else 6) * cost)
+    assert score.number_bits == pytest.approx(200 * (3 if name == "plain" else 7) * cost)
     assert score.marker_bits == pytest.approx((600 if name == "numerologic" else 0) * cost)
-    assert (score.number_bytes, score.other_bytes) == (400, 2000)
+    assert (score.number_bytes, score.other_bytes) == (600, 1800)
 
 
 def test_later_passes_score_the_right_tokens_after_half_a_context(tiny_model):

@@ -131,11 +131,27 @@ def test_other_settings_or_a_changed_source_are_refused(make, tmp_path):
     assert checksums(out) == before
 
 
-def test_a_budget_larger_than_the_source_says_how_many_tokens_there_are(make):
+def test_a_budget_larger_than_the_source_says_how_many_tokens_there_are(make, tmp_path):
     tokens = Dataset(make("all")).manifest.arms["plain"].tokens
     with pytest.raises(UsageError, match=f"only {tokens:,} tokens"):
         make(tokens=tokens + 64)
+    shard = min((tmp_path / "out/plain/train").iterdir())
+    stamp = shard.stat().st_mtime_ns
+    with pytest.raises(UsageError, match="seed"):
+        make(tokens=tokens, seed=1)
     assert Dataset(make(tokens=tokens)).manifest.arms["plain"].tokens == tokens
+    assert shard.stat().st_mtime_ns == stamp  # The lower budget took over what was built.
+
+
+def test_a_tokenizer_with_another_end_token_is_another_tokenizer(make, tiny_model, tmp_path):
+    for name, eos in (("base", "<|endoftext|>"), ("chat", "<end>")):
+        tokenizer = AutoTokenizer.from_pretrained(tiny_model)
+        tokenizer.add_tokens(["<end>"], special_tokens=True)
+        tokenizer.eos_token = eos
+        tokenizer.save_pretrained(tmp_path / name)
+    make(tokenizer=str(tmp_path / "base"), tokens=64)
+    with pytest.raises(UsageError, match="tokenizer_sha256"):
+        make(tokenizer=str(tmp_path / "chat"), tokens=64)
 
 
 @pytest.mark.parametrize(
@@ -166,10 +182,10 @@ def test_bad_input_gets_one_message_and_writes_nothing(
 
 def test_a_folder_that_holds_something_else_is_left_alone(make, tmp_path):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/thesis.tex").write_text("years of work")
-    with pytest.raises(UsageError, match=r"holds something else \(thesis.tex\)"):
+    (tmp_path / "out/thesis.partial").write_text("years of work")
+    with pytest.raises(UsageError, match=r"holds something else \(thesis.partial\)"):
         make()
-    assert [file.name for file in (tmp_path / "out").iterdir()] == ["thesis.tex"]
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["thesis.partial"]
 
 
 @needs_shared

@@ -125,7 +125,9 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_invariant_6_deterministic_on_dask_with_a_killed_worker(make, source, cluster, tmp_path):
+def test_invariant_6_deterministic_on_dask_with_a_killed_worker(
+    make, source, cluster, tmp_path, monkeypatch
+):
     from concurrent.futures import ThreadPoolExecutor
 
     expected = checksums(make("local", source=source))
@@ -139,3 +141,8 @@ def test_invariant_6_deterministic_on_dask_with_a_killed_worker(make, source, cl
         assert checksums(job.result(timeout=180)) == expected
     (loaded,) = cluster.run(lambda: set(__import__("sys").modules)).values()
     assert "pipeline.worker" in loaded and not loaded & {"torch", "transformers"}
+
+    os.kill(next(pid for worker, pid in pids.items() if worker != busy), signal.SIGKILL)
+    monkeypatch.setattr("pipeline.runners._DASK_PATIENCE_SECONDS", 2)
+    with pytest.raises(RunError, match="no worker"):
+        make("none", {"runner": "dask", "beam_options": options})

@@ -175,3 +175,19 @@ def test_folders_and_globs_take_the_data_and_not_what_lies_beside_it(make, tmp_p
     options = {"match": "documents", "validation_docs": 0}
     assert sorted(texts(make("folder", source=source, **options))) == sorted(TEXTS)
     assert texts(make("glob", source=f"{tmp_path}/my*/**/a.*", **options)) == TEXTS[:10]
+
+
+def test_our_outputs_inside_the_source_are_not_read_and_other_data_is_named(make, tmp_path, capsys):
+    write_parquet(tmp_path / "a.parquet", TEXTS)
+    (tmp_path / "b.jsonl.bz2").touch()
+    options = {"source": tmp_path, "match": "documents", "validation_docs": 0}
+    assert texts(make("first", **options)) == texts(make("second", **options)) == TEXTS
+    assert "are not read: 1, such as b.jsonl.bz2" in capsys.readouterr().err
+
+
+def test_many_damaged_lines_are_all_counted(make, tmp_path):
+    (source := tmp_path / "a.jsonl").write_text(jsonl() + "oops\n" * 1010)
+    corpus = Dataset(
+        make("out", {"skip_bad": True}, source=source, unit_bytes=10**6)
+    ).manifest.corpus
+    assert (corpus.damaged_count, len(corpus.damaged)) == (1010, 1000)

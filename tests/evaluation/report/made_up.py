@@ -75,6 +75,7 @@ def task(values, metric="exact_match,strict-match"):
         "task": ["sums"] * n,
         "index": range(n),
         "doc_hash": [str(index) for index in range(n)],
+        "prompt_hash": ["p"] * n,
         "has_numbers": [index % 2 == 0 for index in range(n)],
         "metric": [metric] * n,
         "value": np.asarray(values, float),

@@ -223,3 +223,20 @@ def test_other_tasks_and_the_counts_of_awkward_prompts(findings, tmp_path):
     assert noted(results, "braces: 7 prompts had to be cut to fit the window, 2 of them only")
     assert noted(results, "braces: 1 question had a number across")
     assert noted(results, "for each question: ppl.")
+
+
+def test_arms_matched_on_documents_meet_at_their_milestones_wherever_the_base_lies(
+    findings, tmp_path
+):
+    paths = []
+    for name, overhead in (("plain", 1), ("numerologic", 1.1)):
+        for mark in (1000, 2000):
+            model = {"tokens": int(mark * overhead), "nominal_tokens": mark, "final": mark == 2000}
+            model |= {"base_model": f"/{name}/base", "base_identity": "same"}
+            paths.append(
+                write(tmp_path / f"{name}-{mark}", ROWS, outcomes(N, 0), format=name, model=model)
+            )
+    results = findings(*paths)
+    assert pairs(results) == [("numerologic", "plain", True)] and not noted(results, "also differ")
+    curve = results.milestones["accuracy"]
+    assert [(row.tokens, len(row.differences)) for row in curve] == [(1000, 1), (2000, 1)]

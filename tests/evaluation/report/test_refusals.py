@@ -41,6 +41,7 @@ def changed(**fields):
         ({"tasks": {"sums": (5, task([1, 0]))}}, "shots of sums (0 against 5)"),
         ({"tasks": {"sums": (0, task([1]))}}, "questions of sums (2 scores against 1)"),
         ({"tasks": {"sums": (0, task([1, 0]) | {"doc_hash": ["0", "x"]})}}, "`doc_hash` of row 1"),
+        ({"tasks": {"sums": (0, task([1, 0]) | {"prompt_hash": ["p", "q"]})}}, "prompts of sums"),
     ],
 )
 def test_scores_that_differ_are_refused_naming_the_difference(refused, tmp_path, second, message):

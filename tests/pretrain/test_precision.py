@@ -1,0 +1,30 @@
+import pytest
+import torch
+
+from numerologic.models import load_model
+from tests import support
+from tests.pretrain.helpers import quick_train
+
+
+@pytest.mark.parametrize(("shape", "tied"), [("llama", True), ("neox", False), ("gpt2", True)])
+def test_in_bfloat16_lora_and_the_logits_are_not_rounded(shape, tied, tiny_dataset, tmp_path):
+    base = support.save_model(tmp_path / "base", shape, tied=tied)
+    run = quick_train(tiny_dataset, base, tmp_path / "run", lr=1e-5)
+    exact, narrow, untouched = (
+        load_model(name, dtype=dtype).model
+        for name, dtype in ((run, "float32"), (run, "bfloat16"), (base, "float32"))
+    )
+    layers = {name: layer for name, layer in narrow.named_modules() if hasattr(layer, "up")}
+    assert layers
+    for name, layer in layers.items():
+        before = untouched.get_submodule(name).weight
+        learnt = exact.get_submodule(name).weight - before
+        assert torch.equal(layer.weight, before.bfloat16()) and learnt.abs().max() > 0
+        kept = layer.up @ layer.down
+        torch.testing.assert_close(
+            kept.T if shape == "gpt2" else kept, learnt, atol=2e-8, rtol=0.02
+        )
+    ids = torch.arange(100, 120)[None]
+    logits = narrow(ids).logits
+    assert logits.dtype == torch.float32 and not torch.equal(logits, logits.bfloat16().float())
+    torch.testing.assert_close(logits, exact(ids).logits, atol=0.02, rtol=0)
