@@ -6,12 +6,13 @@ INSTALLED := .venv/.installed
 
 install: $(INSTALLED)
 
-# Python compiles the few modules that are used when they are first imported; pip would compile all.
+# pip compiles on one core and compileall on all; some packages ship files that do not compile.
 $(INSTALLED): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: install
