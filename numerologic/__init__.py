@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from numerologic.errors import UsageError
-from numerologic.formats import decode, encode
+from numerologic.formats import Cut, Format, Marker, decode, encode
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     from numerologic.generation import Model
 
-__all__ = ["UsageError", "decode", "encode", "load"]
+__all__ = ["Cut", "Format", "Marker", "UsageError", "decode", "encode", "load"]
 
 
 def load(run: "str | Path", *, device: str | None = None, dtype: str | None = None) -> "Model":

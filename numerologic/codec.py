@@ -5,6 +5,8 @@ This module needs `tokenizers` alone, so a Beam worker can use it without transf
 
 import re
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import count, groupby
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
@@ -25,7 +27,7 @@ class Codec:
     """
 
     def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
-        self.format, self.bos_id, self.eos_id = format, bos_id, eos_id
+        self.bos_id, self.eos_id = bos_id, eos_id
         self._tokenizer: Any = Tokenizer.from_str(tokenizer_json)
         tokenizer: Any = self._tokenizer
         tokenizer.no_truncation()
@@ -50,6 +52,7 @@ class Codec:
         tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
         self.break_id: int = tokenizer.token_to_id(BREAK)
         self.vocabulary_size = self.break_id
+        self.format = format.for_tokenizer(lru_cache(2**14)(self._split))
 
     @property
     def prefix(self) -> list[int]:
@@ -75,6 +78,14 @@ class Codec:
         """The ids of a whole document: BOS where the tokenizer adds one, the text, EOS."""
         return [*self.prefix, *self.encode(text), self.eos_id]
 
+    def encode_cut(self, prompt: str, target: str) -> list[int]:
+        """`encode(prompt + target)`, with no token across the end of the prompt."""
+        head, whole = self._render(prompt), self._render(prompt + target)
+        text, place = whole.text, len(head.breaks)
+        ids = self._tokenizer.encode(head.text + BREAK + text[len(head.text) :]).ids
+        breaks = [*head.breaks, None, *whole.breaks[place:]]
+        return [token for _, token in self._resolve(ids, breaks)]
+
     def encode_labelled(self, text: str, *, space: bool = False) -> tuple[list[int], list[bool]]:
         """`encode`, and for each id whether it writes part of a number, its count or a marker.
 
@@ -94,10 +105,42 @@ class Codec:
         """Ids as they are written, with counts, markers and special tokens spelt out."""
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
+    def continued(self, ids: Sequence[int]) -> str:
+        """`text_form` of ids that follow others. Some tokenizers drop a text's opening space."""
+        letter, size = self._letter
+        return self.text_form([*letter, *ids])[size:]
+
     def decode(self, ids: Sequence[int]) -> str:
         """The source text of some ids. BOS, EOS and padding are dropped."""
-        dropped = self.reserved_ids.difference(self.marker_ids.values())
-        return self.format.decode(self.text_form([token for token in ids if token not in dropped]))
+        markers = set(self.marker_ids.values())
+        dropped = self.reserved_ids - markers
+        kept = [token for token in ids if token not in dropped]
+        text = self.text_form(kept)
+        spelt = [mark for mark, id in self.marker_ids.items() if text.count(mark) > kept.count(id)]
+        if not spelt:
+            return self.format.decode(text)
+        # Where the source itself spells a marker, an unused character hides it from the format.
+        unused = (chr(point) for point in count(0xF0000) if chr(point) not in text)
+        hidden = dict(zip(spelt, unused, strict=False))
+        parts: list[str] = []
+        for real, run in groupby(kept, markers.__contains__):
+            part = (self.continued if parts else self.text_form)(list(run))
+            for mark in () if real else hidden:
+                part = part.replace(mark, hidden[mark])
+            parts.append(part)
+        shown = {ord(character): mark for mark, character in hidden.items()}
+        return self.format.decode("".join(parts)).translate(shown)
+
+    @cached_property
+    def _letter(self) -> tuple[list[int], int]:
+        ids = self.encode("a")
+        return ids, len(self.text_form(ids))
+
+    def _split(self, text: str) -> list[str]:
+        """The tokens that some digits become after a marker."""
+        encoding = self._tokenizer.encode(BREAK + text)
+        ends = sorted({end - len(BREAK) for _, end in encoding.offsets[1:]} - {0})
+        return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def _render(self, text: str) -> "_Rendered":
         rendered = _Rendered(self.marker_ids)

@@ -11,7 +11,8 @@ from transformers import LogitsProcessor
 
 from numerologic.codec import Codec
 from numerologic.errors import UsageError
-from numerologic.formats import DIGITS, Counted, Marker, Plain
+from numerologic.formats import DIGITS, Marker
+from numerologic.formats.counted import Counted, CountToken, OneSide
 
 _COUNT_DIGITS = 2  # So at most 99 digits on either side of the point.
 Symbol = str | Marker
@@ -20,24 +21,30 @@ Symbol = str | Marker
 class State(NamedTuple):
     """`counted` is what follows the start delimiter so far, and None outside a number.
 
-    `shape` is what the number still owes, as `##.#`, and None until the middle delimiter.
+    `shapes` are what the number may still owe, as `##.#`, and empty until its count is known.
     """
 
     counted: str | None = None
-    shape: str | None = None
+    shapes: tuple[str, ...] = ()
 
 
 TEXT = State()
 
 
-def _next(format: Counted, state: State, symbol: Symbol) -> State | None:
+def _next(format: Counted | CountToken, state: State, symbol: Symbol) -> State | None:
     """The state after one character or marker, or None if it may not stand here."""
     is_digit = isinstance(symbol, str) and symbol in DIGITS
-    if state.shape is not None:
-        if not state.shape:
-            return TEXT if symbol == format.end else None
-        fits = is_digit if state.shape[0] == "#" else symbol == "."
-        return State("", state.shape[1:]) if fits else None
+    end = format.end if isinstance(format, Counted) else ""
+    if state.shapes:
+        if "" in state.shapes:
+            return TEXT if symbol == end else None
+        owed = "#" if is_digit else symbol if symbol in (".", ",") else None
+        left = tuple(shape[1:] for shape in state.shapes if shape[0] == owed)
+        return None if not left else TEXT if "" in left and not end else State("", left)
+    if isinstance(format, CountToken):
+        if isinstance(symbol, Marker):
+            return State("", ("#" * format.lengths[symbol],)) if symbol in format.lengths else None
+        return None if is_digit else TEXT
     # A brace is a number's start only if a digit follows it.
     if state.counted is None or (not state.counted and not format.markers and not is_digit):
         if symbol == format.start:
@@ -50,7 +57,7 @@ def _next(format: Counted, state: State, symbol: Symbol) -> State | None:
     if symbol == "." and runs[-1] and len(runs) == 1:
         return State(f"{state.counted}.")
     if symbol == format.middle and runs[-1]:
-        return State("", ".".join("#" * int(run) for run in runs))
+        return State("", tuple(format.shapes(state.counted)))
     return None
 
 
@@ -61,16 +68,12 @@ class WellFormedNumbers(LogitsProcessor):
     """
 
     def __init__(self, codec: Codec):
-        if not isinstance(codec.format, Counted | Plain):
+        if isinstance(codec.format, OneSide):
             raise UsageError(f"The {codec.format.name} format has no grammar to constrain.")
         self._format = codec.format
         markers = {codec.marker_ids[marker.text]: marker for marker in codec.format.markers}
-        # Decoded after a letter, since some tokenizers drop the space that opens a text.
-        anchor = codec.encode("a")
-        skip = len(codec.text_form(anchor))
         self._symbols: list[Sequence[Symbol]] = [
-            codec.text_form([*anchor, token])[skip:] or " "
-            for token in range(codec.vocabulary_size)
+            codec.continued([token]) or " " for token in range(codec.vocabulary_size)
         ]
         for token in codec.reserved_ids:
             self._symbols[token] = [markers[token]] if token in markers else " "
@@ -81,7 +84,7 @@ class WellFormedNumbers(LogitsProcessor):
             return None  # A row that only pads the model's table.
         reached: State | None = state
         for symbol in self._symbols[token]:
-            if reached is None or not isinstance(self._format, Counted):
+            if reached is None or not isinstance(self._format, Counted | CountToken):
                 break
             reached = _next(self._format, reached, symbol)
         return reached

@@ -24,9 +24,7 @@ def written_text(codec: Codec, ids: Sequence[int]) -> str:
     """The text form of ids that continue a prompt, without EOS and other special tokens."""
     dropped = codec.reserved_ids.difference(codec.marker_ids.values())
     kept = [token for token in ids if token not in dropped and token < codec.vocabulary_size]
-    # Decoded after a letter, since some tokenizers drop the space that opens a text.
-    anchor = codec.encode("a")
-    return codec.text_form(anchor + kept)[len(codec.text_form(anchor)) :]
+    return codec.continued(kept)
 
 
 def ordinary_text(codec: Codec, ids: Sequence[int]) -> str:
@@ -58,6 +56,16 @@ def readable_pieces(format: Format, written: Iterable[str]) -> Iterator[str]:
             yield text
     if rest := format.readable(held):
         yield rest
+
+
+def left_padded(rows: Sequence[list[int]], pad: int, device: Any) -> tuple[Any, Any]:
+    """Prompts as the ids and the attention mask of one batch."""
+    import torch
+
+    width = max(map(len, rows))
+    ids = [[pad] * (width - len(row)) + row for row in rows]
+    mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+    return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
 
 
 def check_options(prompt: str, max_new_tokens: int, temperature: float, seed: int) -> None:

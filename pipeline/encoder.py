@@ -1,7 +1,8 @@
 """A unit's documents as ids in every arm: what the codecs give, many times faster.
 
 The text is tokenised once. Only the words that hold a number are rewritten and tokenised again
-for each arm, and only distinct numbers pass through Python.
+for each arm, and only distinct numbers pass through Python. A format that looks at more than the
+number goes through its codec.
 """
 
 import json
@@ -113,18 +114,16 @@ class Encoder:
 
     def by_codec(self, documents: Ragged) -> dict[str, Ragged]:
         """The reference path."""
+        return {name: self._by_one_codec(documents, codec) for name, codec in self.codecs.items()}
+
+    def _by_one_codec(self, documents: Ragged, codec: Codec) -> Ragged:
         texts = [text.decode() for text in documents.to_arrow().to_pylist()]
-        return {
-            name: Ragged.of(
-                [
-                    np.array([*codec.prefix, *ids, codec.eos_id], self.dtype)
-                    for start in range(0, len(texts), _CODEC_BATCH)
-                    for ids in codec.encode_batch(texts[start : start + _CODEC_BATCH])
-                ],
-                self.dtype,
-            )
-            for name, codec in self.codecs.items()
-        }
+        rows = [
+            np.array([*codec.prefix, *ids, codec.eos_id], self.dtype)
+            for start in range(0, len(texts), _CODEC_BATCH)
+            for ids in codec.encode_batch(texts[start : start + _CODEC_BATCH])
+        ]
+        return Ragged.of(rows, self.dtype)
 
     def _splice(self, documents: Ragged, words: "_Words", parallel: bool) -> dict[str, Ragged]:
         shared = self._tokenise(words.spans, parallel)
@@ -133,9 +132,12 @@ class Encoder:
         shared = Ragged(shared.values.astype(self.dtype), shared.offsets)
         arms = {}
         for name, codec in self.codecs.items():
+            if not codec.format.by_number:
+                arms[name] = self._by_one_codec(documents, codec)
+                continue
             own = Ragged.of([], self.dtype)
             order = np.arange(len(shared))
-            if not isinstance(codec.format, Plain):
+            if type(codec.format) is not Plain:
                 written = self._write(codec.format, words.distinct)
                 own = self._tokenise(words.rewrite(written), parallel)
                 suspects.append(words.span_document[words.places[self._suspect_rows(own)]])

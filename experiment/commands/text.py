@@ -1,4 +1,4 @@
-"""`encode` and `decode`."""
+"""`encode`, `decode` and `formats`."""
 
 import sys
 from collections.abc import Callable
@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
-from numerologic.formats import FORMATS, get_format
+from numerologic.errors import UsageError
+from numerologic.formats import FORMATS, Cut, get_format
 
 Text = Annotated[str | None, typer.Argument(help="Without it, standard input is filtered.")]
-FormatName = Annotated[str, typer.Option(help=f"One of: {', '.join(FORMATS)}.")]
+FormatName = Annotated[str, typer.Option(help="`numerologic formats` lists them.")]
+_EXAMPLE = "1,234+5678=0.5"
 
 
 def _filter(convert: Callable[[str], str], text: str | None) -> None:
@@ -28,3 +30,25 @@ def encode(text: Text = None, format: FormatName = "numerologic") -> None:
 def decode(text: Text = None, format: FormatName = "numerologic") -> None:
     """Turn rewritten text back into its source."""
     _filter(get_format(format).decode, text)
+
+
+def formats() -> None:
+    """List the number formats, each with an example."""
+    from numerologic.console import note, printable
+    from numerologic.formats.installed import registered
+
+    print(f"How each format writes {_EXAMPLE}, with | for a forced token boundary:")
+    for name in {**FORMATS, **registered()}:
+        try:
+            format = get_format(name)
+        except UsageError as error:
+            note(f"\n{error}")
+            continue
+        example = "".join(
+            "|" if isinstance(piece, Cut) else getattr(piece, "text", str(piece))
+            for pieces, _ in format.spans(_EXAMPLE)
+            for piece in pieces
+        )
+        print(printable(f"\n{name}{': ' * bool(format.summary)}{format.summary}\n  {example}"))
+    for name in sorted(FORMATS.keys() & registered().keys()):
+        note(f"\n{registered()[name].value} is not used: the name {name} is taken. Rename it.")

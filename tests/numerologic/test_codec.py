@@ -6,7 +6,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from numerologic.codec import Codec
 from numerologic.errors import UsageError
-from numerologic.formats import FORMATS, NUMBER, Cut, Plain, get_format
+from numerologic.formats import FORMATS, NUMBER, Cut, Marker, Plain, get_format
 from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
 from tests.support import needs_shared, save_tokenizer
 from tests.texts import LLAMA, TOKENIZERS, awkward_text, ordinary_text
@@ -20,6 +20,10 @@ def arms(request):
         add_markers(tokenizer, format)
         found[name] = SimpleNamespace(tokenizer=tokenizer, codec=make_codec(tokenizer, format))
     return found
+
+
+def pieces(arm, text):
+    return [piece for run, _ in arm.codec.format.spans(text) for piece in run]
 
 
 @given(text=awkward_text)
@@ -37,16 +41,35 @@ def test_invariant_2_text_stays_text(arms, text):
         ids = arm.codec.encode(text)
         assert not set(ids) & set(arm.tokenizer.all_special_ids)
         assert max(ids, default=0) < len(arm.tokenizer)
-        markers = list(arm.codec.marker_ids.values())
-        assert [id for id in ids if id in markers] == markers * len(NUMBER.findall(text))
+        markers = arm.codec.marker_ids
+        written = [markers[p.text] for p in pieces(arm, text) if isinstance(p, Marker)]
+        assert [id for id in ids if id in markers.values()] == written
+    ids, markers = arms["numerologic"].codec.encode(text), arms["numerologic"].codec.marker_ids
+    assert sum(id in markers.values() for id in ids) == 3 * len(NUMBER.findall(text))
 
 
 @given(text=ordinary_text)
 def test_invariant_3_one_codec_equals_autotokenizer(arms, text):
     for arm in arms.values():
-        expected = arm.tokenizer(arm.codec.format.encode(text))["input_ids"]
-        assert arm.codec.encode_document(text) == [*expected, arm.tokenizer.eos_token_id]
         assert arm.codec.encode_labelled(text)[0] == arm.codec.encode(text)
+        if Cut() not in pieces(arm, text):
+            expected = arm.tokenizer(arm.codec.format.encode(text))["input_ids"]
+            assert arm.codec.encode_document(text) == [*expected, arm.tokenizer.eos_token_id]
+
+
+@given(text=ordinary_text)
+def test_the_controls_add_as_many_ids_as_numerologic(arms, text):
+    text += " 123456789012.5 2024"
+    names = ("numerologic", "whitespace", "random-whitespace")
+    assert len({len(arms[name].codec.encode(text)) for name in names}) == 1
+
+
+@given(prompt=ordinary_text, target=ordinary_text)
+def test_a_cut_after_a_prompt_keeps_its_ids_and_the_whole_text(arms, prompt, target):
+    for codec in (arm.codec for arm in arms.values()):
+        head, whole = codec.encode(f"a{prompt}="), codec.encode_cut(f"a{prompt}=", target)
+        assert whole[: len(head)] == head
+        assert codec.decode(whole) == f"a{prompt}={target}"
 
 
 @needs_shared
@@ -69,15 +92,20 @@ def test_42_costs_four_more_tokens_with_the_papers_tokenizer():
     assert len(ids) - len(plain) == 4
 
 
-def test_a_cut_forces_a_boundary_and_prints_as_nothing():
-    class Digits(Plain):
-        def write(self, number):
-            return [piece for digit in number for piece in (Cut(), digit)]
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [("digits", "x 1 2 3 4 5 0 0 . 1 2 3 4"), ("triples", "x 1 234 500 . 123 4")],
+)
+def test_a_cut_forces_a_boundary_and_prints_as_nothing(name, tokens):
+    tokenizer, text = load_tokenizer("openai-community/gpt2"), "x1234500.1234"
+    codec = make_codec(tokenizer, get_format(name))
+    assert tokenizer.convert_ids_to_tokens(codec.encode(text)) == tokens.split()
+    assert codec.format.encode(text) == codec.decode(codec.encode(text)) == text
 
-    tokenizer = load_tokenizer("openai-community/gpt2")
-    codec = make_codec(tokenizer, Digits())
-    assert tokenizer.convert_ids_to_tokens(codec.encode("x2024")) == [*"x2024"]
-    assert Digits().encode("x2024") == codec.decode(codec.encode("x2024")) == "x2024"
+
+def test_a_spelt_filler_stays_in_the_text(arms):
+    codec, text = arms["whitespace"].codec, "a <ws>1<ws> \U000f0000<ws> b"
+    assert codec.decode(codec.encode(text)) == codec.text_form(arms["plain"].codec.encode(text))
 
 
 def test_a_special_token_that_the_vocabulary_itself_can_reach_is_spelt_out():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from numerologic.constrained import WellFormedNumbers
-from numerologic.formats import get_format
+from numerologic.formats import FORMATS, get_format
 from numerologic.generation import Model, ordinary_text, readable_pieces, written_pieces
 from numerologic.models import grow_vocabulary, load_model
 from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
@@ -60,6 +60,17 @@ def model(request, tmp_path_factory):
         ("braces", "{2 a {2:42 b {2:}", " a 42 b ", "malformed malformed malformed"),
         ("braces", "2:42} at 12:30 a", "42 at 12:30 a", "malformed malformed malformed"),
         ("plain", "<sn>2 {2:", "<sn>2 {2:", ""),
+        ("prefix-only", "<sn>1<mn>5. <sn>3<mn>12 7 a", "5. 12 7 a", "malformed miscounted right"),
+        ("prefix-only", "a <sn>3<mn>12", "a 12", ""),
+        (
+            "count-token",
+            "<2digitnumber>12 <1digitnumber>34 5 a",
+            "12 34 5 a",
+            "malformed miscounted right",
+        ),
+        ("grouped", "<sn>4<mn>1,234<en>, <sn>5<mn>1,234<en>", "1,234, 1,234", "miscounted right"),
+        ("whitespace", "a <ws>1<ws>2 <ws>", "a 12 ", ""),
+        ("reversed", "a 41.3 or 01", "a 3.14 or 10", ""),
     ],
 )
 def test_reading_what_a_model_wrote(name, written, read, verdicts):
@@ -68,8 +79,11 @@ def test_reading_what_a_model_wrote(name, written, read, verdicts):
     assert sorted(format.audit(written).elements()) == verdicts.split()
 
 
-@pytest.mark.parametrize("name", COUNTED)
-@given(st.lists(st.sampled_from(["<sn>", "<mn>", "<en>", *"{:}.<12 a", "34"]), max_size=20))
+MARKERS = ["<sn>", "<mn>", "<en>", "<ws>", "<2digitnumber>"]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@given(st.lists(st.sampled_from([*MARKERS, *"{:}.,<12 a", "34"]), max_size=20))
 def test_streaming_any_output_equals_reading_it_whole(name, parts):
     format = get_format(name)
     whole = format.readable("".join(parts))
@@ -112,6 +126,27 @@ def test_constrained_numbers_are_well_formed_and_rightly_counted(model):
         assert not re.search("[0-9]|n>", format._written.sub("", written))
         numbers += format.audit(written)["right"]
     assert numbers > 5
+
+
+@pytest.mark.parametrize("name", ["prefix-only", "count-token", "grouped"])
+def test_the_variants_grammars_permit_good_text_and_only_right_counts(name, tiny_model):
+    codec = codec_of(load_tokenizer(str(tiny_model)), name)
+    grammar, scores = WellFormedNumbers(codec), torch.zeros(1, codec.vocabulary_size)
+
+    def allowed(ids):
+        return grammar(torch.tensor([ids], dtype=torch.long), scores)[0].isfinite()
+
+    good = codec.encode("a 1,234,567.25, 1234 or 5. 1.2.3")
+    assert all(allowed(good[:size])[token] for size, token in enumerate(good))
+    liked = torch.tensor(
+        [bool(re.search("[0-9.,<]", codec.text_form([t]))) for t in range(len(scores[0]))]
+    )
+    torch.manual_seed(0)
+    ids = []
+    for _ in range(1500):
+        ids.append(int(torch.multinomial(allowed(ids[-250:]) * (liked + 0.003), 1)))
+    tally = codec.format.audit(codec.text_form(ids))
+    assert set(tally) == {"right"} and tally["right"] > 5
 
 
 def test_the_processor_works_in_batches_and_beams_of_stock_generate(model):

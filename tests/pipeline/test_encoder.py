@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
 
-from numerologic.formats import FORMATS, NUMBER, Cut, Format, Plain
+from numerologic.formats import FORMATS, NUMBER
 from pipeline import backends, scan
 from pipeline.encoder import Encoder
 from pipeline.prepared import prepare
 from pipeline.ragged import Ragged
 from tests.pipeline.reading import checksums
-from tests.support import documents, save_tokenizer
+from tests.support import save_tokenizer
 from tests.texts import TOKENIZERS, awkward_text, ordinary_text
 
 batches = st.lists((ordinary_text | awkward_text).filter(bool), min_size=1, max_size=8)
@@ -62,18 +62,6 @@ def test_the_scan_finds_what_the_pattern_finds(texts):
     ]
     assert numbers == [number for text in texts for number in NUMBER.findall(text)]
     assert found.digits.tolist() == [len(number.replace(".", "")) for number in numbers]
-
-
-def test_a_format_with_cuts_takes_the_fast_path(tmp_path, monkeypatch):
-    class Digits(Format):
-        name, decode = "digits", Plain.decode
-
-        def write(self, number):
-            return [piece for digit in number for piece in (Cut(), digit)]
-
-    monkeypatch.setitem(FORMATS, "digits", Digits())
-    save_tokenizer(tmp_path, split_digits=False)
-    assert_equals_codecs(Encoder(*Encoder.read(prepare(str(tmp_path), ("digits",)))), documents(20))
 
 
 def test_a_tokenizer_that_no_back_end_matches_falls_back_and_says_so(make, tmp_path, capsys):
