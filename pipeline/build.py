@@ -13,6 +13,7 @@ from pipeline.encoder import SPEC
 from pipeline.inputs import KIND, Inputs, resolve
 from pipeline.schedule import Schedule
 from pipeline.settings import BuildSettings, Execution
+from pipeline.tuning import beam_importing
 from pipeline.worker import ENCODERS, Job
 
 
@@ -41,8 +42,9 @@ def build(
 
 def _build(inputs: Inputs, folder: Folder, execution: Execution) -> None:
     # Beam takes seconds to import, which a finished folder or a wrong path need not wait for.
-    from pipeline.runners import make_runner
-    from pipeline.waves import fill_budget
+    with beam_importing():
+        from pipeline.runners import make_runner
+        from pipeline.waves import fill_budget
 
     settings = inputs.settings
     runner = make_runner(execution, folder, settings.source)

@@ -38,7 +38,7 @@ def build(
     """Build token-matched datasets, one for each number format."""
     from pipeline.tuning import tune_process
 
-    tune_process()
+    tune_process(local=runner == "local")
 
     from pipeline import card
     from pipeline.build import build
