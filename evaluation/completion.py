@@ -12,7 +12,7 @@ from evaluation.harness import SEED
 from evaluation.prompts import Prompts
 from numerologic.codec import Codec
 from numerologic.errors import UsageError
-from numerologic.generation import ordinary_text
+from numerologic.generation import left_padded, ordinary_text
 
 # One token such as ` 42` takes up to eight when rewritten. The cap ends a run of bare markers.
 _MOST_TOKENS_FOR_ONE = 8
@@ -101,12 +101,11 @@ def complete(
     ends = {eos, *(own if isinstance(own, list) else [own])} - {None}
     reader = _Reader(prompts, options, width, ends)
     most = options.tokens * (_MOST_TOKENS_FOR_ONE if prompts.rewrites else 1)
-    padded = [[eos] * (width - len(row)) + row for row in rows]
-    mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
+    ids, mask = left_padded(rows, eos, model.device)
     torch.manual_seed(SEED + seed)
     output = model.generate(
-        input_ids=torch.tensor(padded, device=model.device),
-        attention_mask=torch.tensor(mask, device=model.device),
+        input_ids=ids,
+        attention_mask=mask,
         max_new_tokens=min(most, prompts.window - width),
         stopping_criteria=StoppingCriteriaList([reader]),
         eos_token_id=sorted(ends),

@@ -70,6 +70,7 @@ class Scored(BaseModel):
     format: str = "plain"
     trained: bool = False  # False for an untouched model; the fields below are then unset.
     seed: int | None = None
+    steps: int = 0
     tokens: int = 0  # Trained on so far.
     nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
     final: bool = True  # False for a milestone before the end of its run.

@@ -251,6 +251,16 @@ def paired_accuracy(model: ArrayLike, baseline: ArrayLike, *, matched: bool = Fa
     return replace(result, detectable=detectable, gained=gained, lost=lost)
 
 
+def accuracy(scores: ArrayLike) -> tuple[float, float, float]:
+    """One model's mean over its runs, and Wilson's interval widened by the seeds' term."""
+    runs = np.atleast_2d(np.asarray(scores, np.float64))
+    mean, n = float(runs.mean()), _Flips.of(runs, np.zeros_like(runs), True).n
+    low, high = wilson(mean * n, n)
+    extra = _SeedNoise.of((1, runs)).term(ALPHA) if len(runs) > 1 else 0
+    below, above = (math.sqrt(reach**2 + extra) for reach in (mean - low, high - mean))
+    return mean, max(mean - below, 0.0), min(mean + above, 1.0)
+
+
 def contrast(
     model: ArrayLike, baseline: ArrayLike, inside: ArrayLike, *, matched: bool = False
 ) -> Difference:

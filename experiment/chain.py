@@ -1,19 +1,13 @@
 """Running a recipe: build, score the untouched model, train and score each arm, report."""
 
-import os
 from pathlib import Path
-
-import yaml
 
 from evaluation.evaluate import check_inputs, evaluate
 from evaluation.report import report
 from experiment.recipe import Recipe
-from numerologic import folders
-from numerologic.console import note
+from experiment.stages import Experiment
 from numerologic.dataset import Dataset
-from numerologic.errors import UsageError
 from numerologic.run import milestones
-from numerologic.storage import Folder
 from pipeline import card, sources
 from pipeline.build import build
 from pretrain.schedule import make_schedule
@@ -22,12 +16,8 @@ from pretrain.train import check_model, train
 
 def run_recipe(recipe: Recipe, out: str | Path) -> None:
     """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UsageError("`run` is one process. For several GPUs, launch `train` and `evaluate`.")
-    folder = Folder.at(out)
-    root = folder.path
-    # The plan is empty: the stages keep their own, so seeds can be added to a finished experiment.
-    folders.check(folder, "experiment", {})
+    experiment = Experiment(out, "run")
+    root = experiment.root
     source = sources.locate(recipe.build.source)
     if not source.startswith("hf://"):  # `build` comes first and lists the Hub, once.
         sources.list_source(source)
@@ -35,12 +25,7 @@ def run_recipe(recipe: Recipe, out: str | Path) -> None:
     check_inputs(recipe.evaluate)
 
     arms = [(arm, seed) for seed in recipe.seeds for arm in recipe.build.formats]
-    stages = iter(range(1, (total := 3 + 2 * len(arms)) + 1))
-
-    def begin(what: str) -> None:
-        note(f"[{next(stages)}/{total}] {what}")
-
-    with folders.claim(folder, "experiment", {}):
+    with experiment.running(stages=3 + 2 * len(arms)) as begin:
         begin("Building the dataset")
         dataset = root / "dataset"
         manifest = build(recipe.build, dataset)
@@ -72,7 +57,7 @@ def run_recipe(recipe: Recipe, out: str | Path) -> None:
         resolved = recipe.model_dump(
             mode="json", exclude_none=True, exclude={"build": {"tokenizer"}, "train": {"seed"}}
         )
-        folder.write("recipe.yaml", yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
+        experiment.keep_recipe(resolved)
         report(scores, root / "report", replace=True)
 
 

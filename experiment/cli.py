@@ -6,7 +6,17 @@ import sys
 
 import typer
 
-from experiment.commands import dataset, evaluate, export, generate, report, run, text, train
+from experiment.commands import (
+    arithmetic,
+    dataset,
+    evaluate,
+    export,
+    generate,
+    report,
+    run,
+    text,
+    train,
+)
 from numerologic.errors import RunError, UsageError, first_line
 
 app = typer.Typer(
@@ -20,6 +30,7 @@ app = typer.Typer(
 # A text such as "-12" is an argument, not an unknown option.
 for command in (text.encode, text.decode):
     app.command(context_settings={"ignore_unknown_options": True})(command)
+app.command()(text.formats)
 app.command()(run.run)
 app.command()(dataset.build)
 app.command()(dataset.verify)
@@ -29,6 +40,7 @@ app.command()(export.export)
 app.command()(generate.generate)
 app.command()(evaluate.evaluate)
 app.command()(report.report)
+app.command()(arithmetic.arithmetic)
 
 
 def _fail(error: object, code: int) -> None:

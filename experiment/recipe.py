@@ -1,58 +1,29 @@
-"""A recipe: the settings of every stage of one experiment, read from YAML as people type it."""
-
-import os
-import re
-from pathlib import Path
-from typing import Annotated, Any
-
-import yaml
-from pydantic import BeforeValidator, Field, field_validator
+"""A recipe: the settings of every stage of one experiment."""
 
 from evaluation.settings import EvaluateSettings
-from numerologic.errors import UsageError, unknown
+from experiment.recipe_file import PACKAGED, Seeds, beside, read
+from numerologic.errors import UsageError
 from numerologic.settings import Settings
 from pipeline.settings import BuildSettings
 from pretrain.settings import TrainSettings
 
-PACKAGED = Path(__file__).with_name("recipes")
-_MAX_BYTES = 2**16
-_SECTIONS = ("build", "train", "evaluate")
-
-
-def _listed(value: Any) -> Any:
-    return re.split(r"[,;\s]+", value.strip()) if isinstance(value, str) else value
-
 
 class Recipe(Settings):
     model: str
-    seeds: Annotated[
-        tuple[Annotated[int, Field(ge=0, lt=2**32)], ...], BeforeValidator(_listed)
-    ] = (0,)
+    seeds: Seeds = (0,)
     score_milestones: bool = False
     build: BuildSettings
     train: TrainSettings
     evaluate: EvaluateSettings
-
-    @field_validator("seeds")
-    @classmethod
-    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
-        if not seeds or len(set(seeds)) < len(seeds):
-            raise UsageError("Give at least one seed, and each only once.")
-        return seeds
 
 
 def load_recipe(
     name: str, *, model: str | None = None, source: str | None = None, mmlu: str | None = None
 ) -> Recipe:
     """A packaged recipe or a YAML file, with the command line's choices on top."""
-    path = _find(name)
-    values = _read(path)
-    for section in _SECTIONS:
-        if not isinstance(values.setdefault(section, {}), dict):
-            raise UsageError(
-                f"{name}: {section}: Write its settings below it, indented, as `key: value`."
-            )
-    build, train, evaluate = (values[section] for section in _SECTIONS)
+    sections = ("build", "train", "evaluate")
+    path, values = read(name, PACKAGED, sections)
+    build, train, evaluate = (values[section] for section in sections)
     if "tokenizer" in build:
         raise UsageError(
             f"{name}: build.tokenizer: A recipe uses its model's tokenizer. Remove the key."
@@ -62,11 +33,11 @@ def load_recipe(
 
     for holder, key in ((values, "model"), (build, "source"), (evaluate, "mmlu")):
         if key in holder:
-            holder[key] = _beside(path, holder[key])
+            holder[key] = beside(path, holder[key])
     if tasks := evaluate.get("tasks"):
         names = tasks.split(",") if isinstance(tasks, str) else tasks
         evaluate["tasks"] = (
-            [_beside(path, task) for task in names] if isinstance(names, list) else names
+            [beside(path, task) for task in names] if isinstance(names, list) else names
         )
     if model is not None:
         values["model"] = model
@@ -77,72 +48,3 @@ def load_recipe(
         evaluate.pop("label", None)  # It named the recipe's own questions.
     build["tokenizer"] = str(values.get("model"))
     return Recipe.parse(values, where=name)
-
-
-def _find(name: str) -> Path:
-    packaged = {path.stem: path for path in sorted(PACKAGED.glob("*.yaml"))}
-    path = Path(name).expanduser()
-    if name in packaged or path.is_file():
-        return packaged.get(name, path)
-    if path.suffix or os.sep in name:
-        raise UsageError(f"There is no recipe file {name}. Check the path.")
-    raise unknown("recipe", name, packaged)
-
-
-def _beside(recipe: Path, value: Any) -> Any:
-    """A relative path counts from the recipe's folder. Anything else may be a name on the Hub."""
-    if not isinstance(value, str) or "://" in value:
-        return value
-    text = os.path.expanduser(value.strip())
-    first = text.split("/")[0]
-    is_path = text.startswith(".") or "*" in text or (recipe.parent / text).exists()
-    return os.path.abspath(recipe.parent / text) if first and is_path else text
-
-
-def _read(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > _MAX_BYTES:
-        raise UsageError(
-            f"{path} is too large for a recipe: the limit is {_MAX_BYTES // 1024} KiB."
-        )
-    content = path.read_bytes()
-    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-    try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    # YAML knows neither tabs nor no-break spaces as white space; editors and web pages do.
-    text = text.replace("\u00a0", " ")
-    indent = re.search(r"^ +(?=[^\s#])", text, re.M)
-    text = text.replace("\t", indent[0] if indent else "  ")
-    try:
-        documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
-        if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
-            raise UsageError(f"{path} is not a recipe: it must be one set of `key: value` lines.")
-        return dict(_plain(documents[0], path))
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        problem = getattr(error, "problem", None) or getattr(error, "reason", "")
-        raise UsageError(f"{place}: not valid YAML ({problem}).") from error
-
-
-def _plain(node: yaml.Node, path: Path, depth: int = 0) -> Any:
-    """Values stay text, for the settings to read: YAML's own rules take `010` for 8."""
-    place = f"{path}, line {node.start_mark.line + 1}"
-    if isinstance(node, yaml.ScalarNode):
-        if node.value[:1] in ("“", "‘"):
-            raise UsageError(f"{place}: write straight quotes, or none, around {node.value}.")
-        return None if not node.style and node.value.lower() in ("", "~", "null") else node.value
-    if depth > 2:
-        raise UsageError(f"{place}: no setting is nested this deeply.")
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, path, depth + 1) for item in node.value]
-    values = {}
-    for key_node, value_node in node.value:
-        key = re.sub(r"[-\s]+", "_", str(key_node.value).strip().lower())
-        if key in values:
-            raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} is set twice.")
-        if value_node.value == "" and key not in _SECTIONS:
-            raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} has no value.")
-        values[key] = _plain(value_node, path, depth + 1)
-    return {key: value for key, value in values.items() if value is not None}

@@ -103,6 +103,14 @@ class Rows:
     input_ids: NDArray[np.integer]
     loss_mask: NDArray[np.bool_] | None
 
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        """Each row's tokens before its padding. A prompt is masked too, but never ends a row."""
+        rows, seq_len = self.input_ids.shape
+        if self.loss_mask is None:
+            return np.full(rows, seq_len)
+        return np.asarray(seq_len - self.loss_mask[:, ::-1].argmax(1))
+
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "Rows":
         def grid(name: str) -> Any:

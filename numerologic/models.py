@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import torch
 
 ADAPTER_CONFIG = "adapter_config.json"
+CHARACTERS = "characters"  # Names the built-in tokenizer of models trained from scratch.
+FROM_SCRATCH = "from scratch"  # Stands for their base model.
 DTYPES = ("float32", "bfloat16", "float16")
 _ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
 
@@ -43,6 +45,7 @@ class ModelInfo:
     format: str = "plain"
     trained: bool = False
     seed: int | None = None
+    steps: int = 0
     tokens: int = 0
     nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
     final: bool = True
@@ -116,7 +119,7 @@ def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
         name=name,
         identity=hashlib.sha256(f"{run.base_identity} {run.format} {weights}".encode()).hexdigest(),
         trained=True,
-        **run.model_dump(include=shared | {"dataset", "training", "base_identity"}),
+        **run.model_dump(include=shared | {"steps", "dataset", "training", "base_identity"}),
         nominal_tokens=run.training.get("tokens") if run.final else run.milestone,
     )
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -61,4 +61,5 @@ class Settings(BaseModel):
         model: Any = cls
         for key in path:
             model = model.model_fields[key].annotation
+            model = (get_args(model) or [model])[0]  # A section that may be left out.
         return list(getattr(model, "model_fields", ()))

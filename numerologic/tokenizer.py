@@ -2,21 +2,34 @@
 
 import hashlib
 import json
+import os
 from typing import Any
 
-from tokenizers import AddedToken
-from transformers import AutoTokenizer
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from numerologic import hub
 from numerologic.codec import Codec
 from numerologic.errors import UsageError
 from numerologic.formats import Format
+from numerologic.models import CHARACTERS
 
 _PROBE = "Pay 12.50 for 3,400 (7th) H2O\n8 x"
 
 
+def _characters() -> Any:
+    """A token for each byte, and so for each character of a sum."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({byte: place for place, byte in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>")
+
+
 def load_tokenizer(name: str, *, revision: str | None = None) -> Any:
     """`AutoTokenizer` for a Hub name or a folder, checked for what the codec needs."""
+    if name == CHARACTERS and not os.path.isdir(name):
+        return _characters()
     with hub.loading("tokenizer", name):
         tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
     if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode(

@@ -52,13 +52,40 @@ def trim(job: Job, survey: Survey) -> list[Receipt]:
     return receipts
 
 
+def text_sha256(receipts: list[Receipt]) -> str:
+    return hashlib.sha256("".join(r.text_sha256 for r in receipts).encode()).hexdigest()
+
+
 def commit(
     job: Job, receipts: list[Receipt], listing: Listing, held_out: pa.Table, prepared: Folder
 ) -> DatasetManifest:
+    """Finish the dataset that a job has built."""
+    source = Source(
+        location=listing.location,
+        revision=listing.revision,
+        licence=listing.licence or ("odc-by" if listing.location.startswith(REFINEDWEB) else None),
+        files=len(listing.files),
+        listing_sha256=listing.sha256,
+        text_sha256=text_sha256(receipts),
+    )
+    folder = Folder(job.folder)
+    with ENCODERS.borrow(job) as encoder:
+        return finish(folder, job.settings, encoder, prepared, source, receipts, held_out, {})
+
+
+def finish(
+    folder: Folder,
+    settings: BuildSettings,
+    encoder: Encoder,
+    prepared: Folder,
+    source: Source,
+    receipts: list[Receipt],
+    held_out: pa.Table,
+    other_files: dict[str, FileRecord],
+) -> DatasetManifest:
     """Write everything but the training shards, and the manifest last."""
-    folder, settings = Folder(job.folder), job.settings
     used = [receipt for receipt in receipts if receipt.tokens]
-    files = {name: record for receipt in used for name, record in receipt.files.items()}
+    files = other_files | {name: file for receipt in used for name, file in receipt.files.items()}
 
     def write(name: str, content: bytes | str) -> None:
         with recorded(folder, name, files) as sink:
@@ -68,26 +95,16 @@ def commit(
         write(name, prepared.read(name))
     with recorded(folder, VALIDATION_TEXT, files) as sink:
         pq.write_table(held_out, sink)
-    with ENCODERS.borrow(job) as encoder:
-        _write_validation(folder, settings, encoder, held_out, files)
+    _write_validation(folder, settings, encoder, held_out, files)
     for arm in settings.formats:
         for name, content in _datasets_files(arm, settings, encoder, files, used).items():
             write(name, json.dumps(content, indent=1) + "\n")
 
-    texts = "".join(receipt.text_sha256 for receipt in receipts)
     manifest = DatasetManifest(
         versions=versions(
             "apache-beam", "pyarrow", "tokenizers", "transformers", encoder.spec.backend
         ),
-        source=Source(
-            location=listing.location,
-            revision=listing.revision,
-            licence=listing.licence
-            or ("odc-by" if listing.location.startswith(REFINEDWEB) else None),
-            files=len(listing.files),
-            listing_sha256=listing.sha256,
-            text_sha256=hashlib.sha256(texts.encode()).hexdigest(),
-        ),
+        source=source,
         tokenizer=settings.tokenizer,
         tokenizer_sha256=encoder.spec.fingerprint,
         bos_id=encoder.spec.bos_id,

@@ -1,6 +1,7 @@
 """Matching one unit's arms, and cutting them into rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,15 @@ from pipeline.ragged import Indices, Ragged
 def row_schema(dtype: DTypeLike, seq_len: int, *, padded: bool) -> pa.Schema:
     fields = {"input_ids": pa.list_(pa.from_numpy_dtype(dtype), seq_len)}
     return pa.schema(fields | {"loss_mask": pa.list_(pa.bool_(), seq_len)} if padded else fields)
+
+
+def rows_of(values: NDArray[Any], mask: NDArray[np.bool_] | None, seq_len: int) -> pa.RecordBatch:
+    """Flat ids, and their loss mask if they have one, cut into rows."""
+    columns = [values] if mask is None else [values, mask]
+    return pa.record_batch(
+        [pa.FixedSizeListArray.from_arrays(pa.array(column), seq_len) for column in columns],
+        schema=row_schema(values.dtype, seq_len, padded=mask is not None),
+    )
 
 
 @dataclass(frozen=True)
@@ -29,14 +39,10 @@ class Packed:
     def rows(self, seq_len: int, pad_id: int | None) -> pa.RecordBatch:
         """The rows. With a `pad_id`, the last is filled up and every row has a loss mask."""
         values = self.ids.values[: self.tokens]
-        columns: list[NDArray[np.generic]] = [values]
-        if pad_id is not None:
-            values = np.pad(values, (0, -self.tokens % seq_len), constant_values=pad_id)
-            columns = [values, np.arange(len(values)) < self.tokens]
-        return pa.record_batch(
-            [pa.FixedSizeListArray.from_arrays(pa.array(column), seq_len) for column in columns],
-            schema=row_schema(values.dtype, seq_len, padded=pad_id is not None),
-        )
+        if pad_id is None:
+            return rows_of(values, None, seq_len)
+        values = np.pad(values, (0, -self.tokens % seq_len), constant_values=pad_id)
+        return rows_of(values, np.arange(len(values)) < self.tokens, seq_len)
 
 
 def match_tokens(arms: dict[str, Ragged], seq_len: int, limit: int | None) -> dict[str, Packed]:

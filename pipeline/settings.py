@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from numerologic.errors import UsageError
 from numerologic.formats import get_format
@@ -20,26 +20,28 @@ def _names(value: Any) -> Any:
     return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
 
 
+def _known_and_distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        get_format(name)
+    if not names or len(set(names)) < len(names):
+        raise UsageError("Name at least one format, and each only once.")
+    return names
+
+
+Formats = Annotated[tuple[str, ...], BeforeValidator(_names), AfterValidator(_known_and_distinct)]
+
+
 class BuildSettings(Settings):
     source: str = REFINEDWEB
     text_column: str | None = None
     tokenizer: str
     tokens: Annotated[int | Literal["all"], BeforeValidator(_budget)]
-    formats: Annotated[tuple[str, ...], BeforeValidator(_names)] = ("plain", "numerologic")
+    formats: Formats = ("plain", "numerologic")
     seq_len: Annotated[Count, Field(ge=2, le=2**20)] = 2048
     match: Literal["tokens", "documents"] = "tokens"
     validation_docs: Annotated[Count, Field(le=50_000)] = 256
     seed: Annotated[int, Field(ge=0)] = 0
     unit_bytes: Annotated[Count, Field(ge=256, le=2**26)] = 4 * 2**20
-
-    @field_validator("formats")
-    @classmethod
-    def _known_and_distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        for name in names:
-            get_format(name)
-        if not names or len(set(names)) < len(names):
-            raise UsageError("Name at least one format, and each only once.")
-        return names
 
     @model_validator(mode="after")
     def _fills_a_row(self) -> Self:

@@ -160,12 +160,17 @@ def _count(unit: Unit, packed: packing.Packed, rows: int, numbers: Any) -> Arm:
     )
 
 
-def _describe(unit: Unit, encoded: Encoded) -> Corpus:
+def count_digits(encoded: Encoded) -> dict[int, int]:
+    """How many numbers there are of each length."""
     by_digits = np.bincount(np.minimum(encoded.number_digits, MANY_DIGITS))
+    return {digits: int(n) for digits, n in enumerate(by_digits) if n}
+
+
+def _describe(unit: Unit, encoded: Encoded) -> Corpus:
     return Corpus(
         documents=len(unit.texts),
         source_bytes=len(unit.texts.values),
-        numbers_by_digits={digits: int(n) for digits, n in enumerate(by_digits) if n},
+        numbers_by_digits=count_digits(encoded),
         left_out=unit.left_out,
         damaged_count=len(unit.damaged),
         damaged=unit.damaged,

@@ -14,7 +14,7 @@ from pipeline.schedule import Stream
 from pipeline.settings import BuildSettings
 from pipeline.units import Unit, damage_error, read_units
 
-_SCHEMA = pa.schema(
+SCHEMA = pa.schema(
     {"text": pa.large_string(), "file": pa.string(), "row": pa.int64(), "hash": pa.uint64()}
 )
 _CANDIDATES = 4  # For each document that is wanted.
@@ -85,7 +85,7 @@ def choose(streams: Sequence[Stream], settings: BuildSettings, *, skip_bad: bool
         for digest in drawn[:wanted]
         for unit, place in [found[digest]]
     ]
-    return pa.Table.from_pylist(rows, _SCHEMA)
+    return pa.Table.from_pylist(rows, SCHEMA)
 
 
 def texts_of(held_out: pa.Table) -> Ragged:

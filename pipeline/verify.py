@@ -95,12 +95,8 @@ def _shard(
             problems.append(f"{name} does not have the rows that the manifest lists")
             continue
         ids = np.concatenate([unit.input_ids.ravel() for unit in units])
-        real = np.concatenate(
-            [
-                np.ones(u.input_ids.size, bool) if u.loss_mask is None else u.loss_mask.ravel()
-                for u in units
-            ]
-        )
+        places = np.arange(dataset.manifest.seq_len)
+        real = np.concatenate([(places < unit.lengths[:, None]).ravel() for unit in units])
         starts, lengths = index[f"{arm}_start"].to_numpy(), index[f"{arm}_tokens"].to_numpy()
         problems += [f"{name} {problem}" for problem in _framing(ids, real, starts, lengths, codec)]
         shapes.append(rows if dataset.manifest.match == "tokens" else (lengths > 0).tolist())

@@ -15,7 +15,7 @@ from numerologic.models import ModelInfo, grow_vocabulary, load_config, load_wei
 from pretrain.machine import Machine
 from pretrain.settings import TrainSettings
 
-_BETAS = (0.9, 0.99)
+BETAS = (0.9, 0.99)
 
 
 def _load_base(info: ModelInfo, settings: TrainSettings, machine: Machine) -> Any:
@@ -129,7 +129,7 @@ def make_optimizer(model: Any, codec: Codec, settings: TrainSettings) -> torch.o
         {"params": [p for name, p in trained.items() if "lora_" in name], "lr": settings.lr},
         {"params": tables, "lr": settings.embedding_lr if full else settings.marker_lr},
     ]
-    optimizer = torch.optim.AdamW(groups, betas=_BETAS, weight_decay=0, fused=True)
+    optimizer = torch.optim.AdamW(groups, betas=BETAS, weight_decay=0, fused=True)
     if full and codec.marker_ids:
         rows = list(codec.marker_ids.values())
         _stretch_steps(optimizer, tables, rows, settings.marker_lr / settings.embedding_lr)

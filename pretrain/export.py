@@ -7,7 +7,7 @@ from numerologic import folders
 from numerologic.console import note
 from numerologic.errors import unknown
 from numerologic.formats import get_format
-from numerologic.models import DTYPES, describe, load_model, weights_sha256
+from numerologic.models import DTYPES, FROM_SCRATCH, describe, load_model, weights_sha256
 from numerologic.run import CONFIG_KEY, RunManifest
 from numerologic.storage import Folder
 
@@ -31,6 +31,7 @@ def model_card(run: RunManifest) -> str:
         "settings": run.training,
         "metrics": run.metrics,
     }
+    scratch = run.base_model == FROM_SCRATCH
     lines = [
         "---",
         *(f"{key}: {json.dumps(value)}" for key, value in header.items()),
@@ -39,9 +40,9 @@ def model_card(run: RunManifest) -> str:
         "",
         f"# A model for the `{run.format}` number format",
         "",
-        f"Trained further with LoRA on {run.tokens:,} tokens, and merged. It reads and writes "
-        f"`{_EXAMPLE}` as `{written}`, and needs its prompts in that form. "
-        "The base model's licence applies.",
+        f"Trained {FROM_SCRATCH if scratch else 'further with LoRA'} on {run.tokens:,} tokens. "
+        f"It reads and writes `{_EXAMPLE}` as `{written}`, and needs its prompts in that form."
+        + ("" if scratch else " The adapter is merged, and the base model's licence applies."),
         "",
         "With the `numerologic` package, text is converted in both directions:",
         "",
@@ -81,7 +82,7 @@ def export(run: str | Path, out: str | Path, *, dtype: str = "float32") -> RunMa
 
     from pretrain.checkpoints import publish, staging
 
-    note(f"Merging {source} into {manifest.base_model}")
+    note(f"Exporting {source}")
     model, tokenizer, _, _ = load_model(source.path, device="cpu", dtype=dtype, for_saving=True)
     setattr(model.config, CONFIG_KEY, manifest.model_dump(mode="json"))
     with folders.claim(folder, "export", plan), staging(folder.path) as staged:

@@ -42,7 +42,9 @@ def micro_batches(rows: Rows, machine: Machine, count: int) -> list[dict[str, An
     # Gradients are averaged over the processes, and should be summed.
     weight = machine.processes / max(1, int(counted.sum()))
     parts = []
-    for mine in np.array_split(np.arange(machine.rank, len(ids), machine.processes), count):
+    # Rows of like length share a part, so that little padding is left in it.
+    order = np.argsort(-rows.lengths, kind="stable")
+    for mine in np.array_split(order[machine.rank :: machine.processes], count):
         used = np.flatnonzero(counted[mine].any(0))
         if len(used):
             # Padding comes last, so causal attention needs no mask, and it can be cut off.
@@ -107,7 +109,7 @@ def fit(
         nonlocal number, tokens, began
         for rows in schedule.batches(done):
             number, began = number + 1, time.perf_counter()
-            tokens = rows.input_ids.size if rows.loss_mask is None else int(rows.loss_mask.sum())
+            tokens = int(rows.lengths.sum())
             # Any dropout then depends on the step alone, so a checkpoint needs no random state.
             entropy = np.random.SeedSequence([schedule.seed, number, machine.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))

@@ -10,6 +10,23 @@ Positive = Annotated[Count, Field(gt=0)]
 Rate = Annotated[float, Field(gt=0)]
 
 
+class Architecture(Settings):
+    """A GPT to train from scratch. The defaults are those of Lee et al. (arXiv:2307.03381)."""
+
+    layers: int = Field(default=6, ge=1, le=128)
+    heads: int = Field(default=6, ge=1, le=128)
+    width: int = Field(default=384, ge=1, le=8192)
+    context: int = Field(default=256, ge=2, le=32_768)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+    weight_decay: float = Field(default=0.1, ge=0, le=10)
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"A width of {self.width} cannot be shared by {self.heads} heads.")
+        return self
+
+
 class TrainSettings(Settings):
     """Token counts are of the dataset's first arm, and are rounded down to whole rows."""
 

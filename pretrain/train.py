@@ -1,5 +1,7 @@
-"""Continued pretraining of one arm: dataset in, run out."""
+"""Training on one arm, by LoRA or from scratch: dataset in, run out."""
 
+import json
+import tempfile
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,11 +12,11 @@ from numerologic.console import note
 from numerologic.dataset import Dataset
 from numerologic.errors import RunError, UsageError, first_line
 from numerologic.formats import get_format
-from numerologic.models import ModelInfo, describe, load_config, locate
+from numerologic.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
 from numerologic.run import RunManifest
 from numerologic.storage import Folder
 from pretrain.schedule import Schedule, batch_rows, check_shards, make_schedule
-from pretrain.settings import TrainSettings
+from pretrain.settings import Architecture, TrainSettings
 
 if TYPE_CHECKING:
     from pretrain.machine import Machine
@@ -81,36 +83,56 @@ def _begun_revision(run: Folder, model: str) -> str | None:
     return revision if name == model else None
 
 
-def _training(schedule: Schedule, settings: TrainSettings) -> dict[str, Any]:
+def _untrained(
+    model: Architecture, schedule: Schedule, settings: TrainSettings
+) -> tuple[ModelInfo, Any]:
+    """A model that does not exist yet, with the dataset's own tokenizer."""
+    from numerologic.tokenizer import load_tokenizer
+
+    check_settings("The model", model.context, settings, schedule.seq_len)
+    identity = json.dumps(model.model_dump())
+    info = ModelInfo(FROM_SCRATCH, FROM_SCRATCH, None, identity, model.context, identity)
+    with tempfile.TemporaryDirectory() as folder:
+        schedule.dataset.copy_tokenizer(schedule.arm, Path(folder))
+        return info, load_tokenizer(folder)
+
+
+def _training(
+    schedule: Schedule, settings: TrainSettings, scratch: Architecture | None
+) -> dict[str, Any]:
     """The settings that two fair arms share."""
     return {
         "tokens": schedule.budget,
         "batch_tokens": schedule.batch_rows * schedule.seq_len,
-        **settings.optimisation(),
+        **({"lr": settings.lr, **scratch.model_dump()} if scratch else settings.optimisation()),
     }
 
 
 def train(
     dataset: str | Path,
     arm: str,
-    model: str | Path,
+    model: str | Path | Architecture,
     out: str | Path,
     settings: TrainSettings | None = None,
 ) -> RunManifest:
-    """Train a LoRA adapter on one arm of a dataset, or continue or skip the run that is there."""
+    """Train a LoRA adapter or a new model on one arm, or continue or skip the run that is there."""
     settings = settings or TrainSettings()
     get_format(arm)
     run = Folder.at(Folder.at(out).path)
     schedule = make_schedule(Dataset(dataset), arm, settings)
-    revision = _begun_revision(run, locate(model))
-    info = check_model(model, settings, schedule.seq_len, revision=revision)
-    tokenizer = check_tokenizer(info.name, info.base_revision, schedule.dataset)
+    scratch = None
+    if isinstance(model, Architecture):
+        scratch, (info, tokenizer) = model, _untrained(model, schedule, settings)
+    else:
+        revision = _begun_revision(run, locate(model))
+        info = check_model(model, settings, schedule.seq_len, revision=revision)
+        tokenizer = check_tokenizer(info.name, info.base_revision, schedule.dataset)
     plan = {
         "dataset": schedule.dataset.manifest.identity,
         "arm": arm,
         "model": info.identity,
         "seed": settings.seed,
-        **_training(schedule, settings),
+        **_training(schedule, settings, scratch),
         "dtype": settings.dtype,
         "milestone_tokens": settings.milestone_tokens,
     }
@@ -126,7 +148,7 @@ def train(
     machine = Machine.start(settings)
     try:
         with launcher_choices_hidden():
-            _train(run, plan, info, tokenizer, schedule, settings, machine)
+            _train(run, plan, info, scratch, tokenizer, schedule, settings, machine)
     except torch.OutOfMemoryError as error:
         raise RunError(
             f"{first_line(error)} Repeat the command with --gradient-checkpointing, a smaller "
@@ -140,6 +162,7 @@ def _train(
     run: Folder,
     plan: dict[str, Any],
     info: ModelInfo,
+    scratch: Architecture | None,
     tokenizer: Any,
     schedule: Schedule,
     settings: TrainSettings,
@@ -148,13 +171,19 @@ def _train(
     from numerologic.tokenizer import add_markers, make_codec
     from pretrain.adapter import make_optimizer, prepare_model
     from pretrain.objective import Objective
+    from pretrain.scratch import make_gpt
     from pretrain.session import Session
 
     format = get_format(schedule.arm)
     add_markers(tokenizer, format)
     codec = make_codec(tokenizer, format)
     # Before the folder is made, so that weights that will not load leave nothing behind.
-    model = prepare_model(info, codec, tokenizer, settings, machine)
+    if scratch:
+        model, optimizer = make_gpt(scratch, codec, tokenizer, settings, machine)
+    else:
+        model = prepare_model(info, codec, tokenizer, settings, machine)
+        optimizer = make_optimizer(model, codec, settings)
+    training = _training(schedule, settings, scratch)
     manifest = RunManifest(
         versions=folders.versions(*_LIBRARIES),
         base_model=info.name,
@@ -164,7 +193,7 @@ def _train(
         format=format.name,
         dataset=plan["dataset"],
         seed=settings.seed,
-        training={**_training(schedule, settings), "dtype": str(machine.dtype).split(".")[1]},
+        training={**training, "dtype": str(machine.dtype).split(".")[1]},
         steps=0,
         tokens=0,
         final=False,
@@ -174,7 +203,7 @@ def _train(
     session = Session(
         run.path,
         Objective(model, machine),
-        make_optimizer(model, codec, settings),
+        optimizer,
         tokenizer=tokenizer,
         codec=codec,
         schedule=schedule,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from evaluation.report.results import Compared
+from evaluation.statistics import Difference
 
 
 class Figure(str):
@@ -35,7 +36,7 @@ class Unit:
             return self.plain(value and 0.0)
         return Figure(f"{value * self.scale:+.{self.decimals}f}", value)
 
-    def interval(self, found: Compared) -> Figure:
+    def interval(self, found: Compared | Difference) -> Figure:
         if found.low is None:
             return MISSING
         return Figure(f"[{self.signed(found.low)}, {self.signed(found.high)}]", found.low)

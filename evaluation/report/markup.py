@@ -22,7 +22,7 @@ def markdown_text(text: str) -> str:
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", text))
 
 
-def _markdown_table(table: Table) -> Iterator[str]:
+def markdown_table(table: Table) -> Iterator[str]:
     yield f"### {markdown_text(table.title)}\n"
     yield f"| {' | '.join(map(markdown_text, table.header))} |"
     yield f"|:--|{'--:|' * (len(table.header) - 1)}"
@@ -43,7 +43,7 @@ def markdown(results: Results, sections: Sequence[Section], plots: Sequence[Plot
             if plot.section == section.key:
                 lines.append(f"![{markdown_text(plot.caption)}](plots/{plot.key}.png)\n")
         for table in section.tables:
-            lines += _markdown_table(table)
+            lines += markdown_table(table)
     return "\n".join(lines)
 
 

@@ -1,38 +1,19 @@
 """The forest plot of the slices, and the curves over training."""
 
-import io
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from evaluation.drawing import BLUE, GREY, ORANGE, OTHERS, legend, saved, styled
 from evaluation.report import paper, tables
 from evaluation.report.figures import POINTS, count
 from evaluation.report.results import Pair, Results, Row
 from evaluation.report.wording import is_upper_bound
 from evaluation.statistics import ALPHA
-
-# Okabe and Ito's colours, which readers with any colour vision can tell apart.
-_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#666666"
-_OTHERS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "text.parse_math": False,  # A name with dollars in it is still a name.
-    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "numerologic",
-}
-# Without dates, the same scores give the same bytes.
-_KINDS: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 @dataclass(frozen=True)
@@ -48,18 +29,9 @@ def _short(name: str) -> str:
 
 
 def _colour(results: Results, name: str) -> str:
-    known = {"untouched": _GREY, "plain": _BLUE, "numerologic": _ORANGE}
+    known = {"untouched": GREY, "plain": BLUE, "numerologic": ORANGE}
     others = [model.name for model in results.models if model.name not in known]
-    return known.get(name) or _OTHERS[others.index(name) % len(_OTHERS)]
-
-
-def _legend(figure: Figure, handles: dict[str, Any]) -> None:
-    figure.legend(
-        list(handles.values()),
-        list(handles),
-        loc="outside lower center",
-        ncols=min(len(handles), 4),
-    )
+    return known.get(name) or OTHERS[others.index(name) % len(OTHERS)]
 
 
 def _forest(results: Results, pair: Pair) -> Figure:
@@ -75,24 +47,24 @@ def _forest(results: Results, pair: Pair) -> Figure:
         assert found and found.low is not None and found.high is not None
         y = places[-1] + (1 if row.group == rows[at - 1].group else 1.6) if places else 0
         places.append(y)
-        axes.plot([100 * found.low, 100 * found.high], [y, y], color=_BLUE, linewidth=1.4)
+        axes.plot([100 * found.low, 100 * found.high], [y, y], color=BLUE, linewidth=1.4)
         clear = found.p_holm is not None and found.p_holm < ALPHA
         name, style = (
             f"Holm p {'<' if clear else '≥'} {ALPHA}",
-            {"mfc": _BLUE if clear else "white"},
+            {"mfc": BLUE if clear else "white"},
         )
         if row.group == "overall":
             # Fixed in advance, so it is not one of the slices' many chances.
             name, style = "All questions", {"marker": "D", "mfc": "black", "mec": "black"}
-        (handles[name],) = axes.plot(100 * found.difference, y, "o", color=_BLUE, zorder=3)
+        (handles[name],) = axes.plot(100 * found.difference, y, "o", color=BLUE, zorder=3)
         handles[name].set(**style)
         if results.paper and row.label in published:
             (handles[f"The paper's ({paper.MODEL})"],) = axes.plot(
-                published[row.label], y - 0.32, "v", color=_ORANGE, markersize=4.5, zorder=4
+                published[row.label], y - 0.32, "v", color=ORANGE, markersize=4.5, zorder=4
             )
         text = f"{POINTS.signed(found.difference)}  {POINTS.interval(found)}"
         texts.append(text.replace("-", "−"))
-    axes.axvline(0, color=_GREY, linewidth=0.8, zorder=1)
+    axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     axes.set_yticks(places, [f"{row.label} ({count(row.n)})" for row in rows])
     axes.set_ylim(places[-1] + 0.8, -0.8)
     right = axes.secondary_yaxis("right")
@@ -105,7 +77,7 @@ def _forest(results: Results, pair: Pair) -> Figure:
     axes.set_axisbelow(True)
     axes.set_xlabel(f"Points, with {'paired' if results.paired else 'unpaired'} 95% intervals")
     figure.suptitle(f"Accuracy by slice (n): {_short(pair.model)} minus {_short(pair.baseline)}")
-    _legend(figure, dict(sorted(handles.items())))
+    legend(figure, dict(sorted(handles.items())))
     return figure
 
 
@@ -130,7 +102,7 @@ def _curves(
         for tokens, d in found:
             if d.low is not None and d.high is not None:
                 bottom.plot([tokens] * 2, [scale * d.low, scale * d.high], "_-", color=colour, lw=1)
-    bottom.axhline(0, color=_GREY, linewidth=0.8, zorder=1)
+    bottom.axhline(0, color=GREY, linewidth=0.8, zorder=1)
     bottom.set_xlim(left=0)
     bottom.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     bottom.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -155,16 +127,16 @@ def _accuracy_curves(results: Results) -> Figure:
     if results.paper:
         top, bottom = axes[:, 1]
         top.set_title(f"The paper's Figure 2 ({paper.MODEL}, read off)")
-        line = top.axhline(paper.UNTOUCHED, color=_GREY, linestyle="--", linewidth=1)
+        line = top.axhline(paper.UNTOUCHED, color=GREY, linestyle="--", linewidth=1)
         handles.setdefault("untouched", line)
         for name, curve in paper.CURVES.items():
             (line,) = top.plot(paper.TOKENS, curve, "o-", color=_colour(results, name), ms=3.5)
             handles.setdefault(name, line)
         gaps = [b - a for a, b in zip(*paper.CURVES.values(), strict=True)]
-        bottom.plot(paper.TOKENS, gaps, "o-", color=_ORANGE, ms=3.5)
+        bottom.plot(paper.TOKENS, gaps, "o-", color=ORANGE, ms=3.5)
         bottom.set_ylabel("Minus plain\n(no interval given)")
         _curves(results, [], top, bottom, bits=False)
-    _legend(figure, handles)
+    legend(figure, handles)
     return figure
 
 
@@ -175,7 +147,7 @@ def _heldout_curves(results: Results, keys: Sequence[str]) -> Figure:
         handles |= _curves(results, results.milestones[key], top, bottom, bits=True)
         top.set_title(tables.HELDOUT_LABELS[key])
         top.ticklabel_format(axis="y", useOffset=False)
-    _legend(figure, handles)
+    legend(figure, handles)
     return figure
 
 
@@ -192,16 +164,9 @@ def _figures(results: Results) -> Iterator[tuple[str, str, str, Figure]]:
 
 
 def draw(results: Results) -> list[Plot]:
-    """Every plot, as PNG, PDF and SVG. The user's own matplotlib settings play no part."""
-    plots = []
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        for key, section, caption, figure in _figures(results):
-            files = {}
-            for kind, metadata in _KINDS.items():
-                out = io.BytesIO()
-                figure.savefig(out, format=kind, dpi=160, metadata=metadata)
-                files[kind] = out.getvalue()
-                figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
-            plots.append(Plot(key, section, caption, files))
-    return plots
+    """Every plot, as PNG, PDF and SVG."""
+    with styled():
+        return [
+            Plot(key, section, caption, saved(figure))
+            for key, section, caption, figure in _figures(results)
+        ]

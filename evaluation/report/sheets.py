@@ -22,7 +22,7 @@ def _as_text(cell: object) -> object:
     return cell
 
 
-def _csv(columns: Sequence[str], lines: Iterable[dict[str, object]]) -> str:
+def csv_text(columns: Sequence[str], lines: Iterable[dict[str, object]]) -> str:
     out = io.StringIO()
     writer = csv.DictWriter(out, columns, extrasaction="ignore")
     writer.writeheader()
@@ -55,18 +55,18 @@ def _lines(rows: Iterable[tuple[str, Row]]) -> Iterator[dict[str, object]]:
 def sheets(results: Results, flips: Sequence[tuple[Pair, list[Flip]]]) -> dict[str, str]:
     """Each file's text, by its name."""
     files = {
-        f"{name}.csv": _csv(_COLUMNS, _lines(rows.items()))
+        f"{name}.csv": csv_text(_COLUMNS, _lines(rows.items()))
         for name in ("slices", "contrasts", "subjects", "seeds", "heldout", "tasks")
         if (rows := getattr(results, name))
     }
     if results.milestones:
         points = [(key, row) for key, rows in results.milestones.items() for row in rows]
-        files["milestones.csv"] = _csv(["key", "tokens", *_COLUMNS[3:]], _lines(points))
+        files["milestones.csv"] = csv_text(["key", "tokens", *_COLUMNS[3:]], _lines(points))
     if flips:
         lines = (
             pair.model_dump() | asdict(flip) | dict(zip(LETTERS, flip.choices, strict=True))
             for pair, found in flips
             for flip in found
         )
-        files["flips.csv"] = _csv(_FLIP_COLUMNS, lines)
+        files["flips.csv"] = csv_text(_FLIP_COLUMNS, lines)
     return files

@@ -12,7 +12,7 @@ from evaluation.report.tables import Table, comparison_table, scores_table, titl
 from numerologic.console import print_table, printable
 
 
-def _say(text: str, first: str = "") -> None:
+def say(text: str, first: str = "") -> None:
     width = min(max(shutil.get_terminal_size().columns, 40), 100)
     wrapper = textwrap.TextWrapper(width, first, " " * len(first), break_on_hyphens=False)
     # A line never ends inside "p = 0.04": textwrap does not break at a no-break space.
@@ -61,21 +61,25 @@ def _tables(results: Results) -> Iterator[Table]:
         yield comparison_table("", title, "Slice", rows, pair, scores=False)
 
 
+def show_table(table: Table) -> None:
+    print_table(table.title, table.header, table.rows)
+    if table.note:
+        say(table.note)
+        print()
+
+
 def show(results: Results) -> None:
-    _say(wording.setting(results))
+    say(wording.setting(results))
     print()
     for table in _tables(results):
-        print_table(table.title, table.header, table.rows)
-        if table.note:
-            _say(table.note)
-            print()
+        show_table(table)
     if results.questions and results.comparisons:
-        _say(wording.legend(results))
+        say(wording.legend(results))
         print()
     for note in results.notes:
-        _say(note, "- ")
+        say(note, "- ")
     if results.notes:
         print()
-    _say(results.verdict, "Verdict: ")
+    say(results.verdict, "Verdict: ")
     for finding in results.findings:
-        _say(finding, "- ")
+        say(finding, "- ")

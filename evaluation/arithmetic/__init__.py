@@ -1,0 +1,1 @@
+"""Scoring models on generated problems, and the tables and curves that compare the formats."""

@@ -1,0 +1,1 @@
+"""Arithmetic problems and their solutions."""

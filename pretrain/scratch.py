@@ -1,0 +1,48 @@
+"""A new GPT and its optimiser, for training from scratch."""
+
+from typing import Any
+
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+from transformers.utils import logging
+
+from numerologic.codec import Codec
+from numerologic.errors import UsageError
+from numerologic.models import grow_vocabulary
+from pretrain.adapter import BETAS, initialise_markers
+from pretrain.machine import Machine
+from pretrain.settings import Architecture, TrainSettings
+
+
+def make_gpt(
+    shape: Architecture, codec: Codec, tokenizer: Any, settings: TrainSettings, machine: Machine
+) -> tuple[Any, torch.optim.Optimizer]:
+    """Every arm of a seed starts from the same weights, but for its markers' rows."""
+    if machine.fsdp or settings.four_bit:
+        raise UsageError("FSDP and four_bit apply to a frozen base. Train from scratch without.")
+    logging.disable_progress_bar()
+    config = GPT2Config(
+        vocab_size=min([len(tokenizer), *codec.marker_ids.values()]),
+        n_layer=shape.layers,
+        n_head=shape.heads,
+        n_embd=shape.width,
+        n_positions=shape.context,
+        activation_function="gelu",
+        resid_pdrop=shape.dropout,
+        embd_pdrop=shape.dropout,
+        attn_pdrop=shape.dropout,
+        bos_token_id=codec.bos_id,
+        eos_token_id=codec.eos_id,
+    )
+    torch.manual_seed(settings.seed)
+    model: Any = GPT2LMHeadModel(config)
+    grow_vocabulary(model, len(tokenizer))
+    initialise_markers(model, codec, tokenizer)
+    if settings.gradient_checkpointing:
+        model.activation_checkpointing_enable()
+    weights = list(model.to(machine.device).parameters())
+    groups = [
+        {"params": [p for p in weights if p.ndim > 1], "weight_decay": shape.weight_decay},
+        {"params": [p for p in weights if p.ndim == 1], "weight_decay": 0},
+    ]
+    return model, torch.optim.AdamW(groups, lr=settings.lr, betas=BETAS, fused=True)
