@@ -1,7 +1,7 @@
 # Real RefinedWeb and a slice of real MMLU, in under an hour on two cores.
 model: HuggingFaceTB/SmolLM2-135M
 build:
-  tokens: 40k
+  tokens: 64k
   seq_len: 512
   validation_docs: 32
 train:

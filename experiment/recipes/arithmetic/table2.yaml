@@ -12,7 +12,7 @@ tasks:
   mul-float-3: 300k
   sin-5: 30k
   sqrt-5: 30k
-problems: {tests: 3k, tests_per_length: 100}
+problems: {tests: 3k, tests_per_length: 100, loss: target}
 batch: 64
 curve: {points: 5, tests: 500}
 train: {rank: 8, embeddings: full, gradient_checkpointing: true}

@@ -5,7 +5,7 @@ formats: [plain, whitespace, random-whitespace, numerologic]
 seeds: [0, 1, 2]
 tasks:
   mul-float-3: 300k
-problems: {tests: 3k}
+problems: {tests: 3k, loss: target}
 batch: 64
 curve: {points: 5, tests: 500}
 train: {rank: 8, embeddings: full, gradient_checkpointing: true}
