@@ -1,7 +1,7 @@
 """A recipe: the settings of every stage of one experiment."""
 
 from evaluation.settings import EvaluateSettings
-from experiment.recipe_file import PACKAGED, Seeds, beside, read
+from experiment.recipe_file import PACKAGED, Seeds, beside, here, read
 from numerologic.errors import UsageError
 from numerologic.settings import Settings
 from pipeline.settings import BuildSettings
@@ -40,11 +40,11 @@ def load_recipe(
             [beside(path, task) for task in names] if isinstance(names, list) else names
         )
     if model is not None:
-        values["model"] = model
+        values["model"] = here(model)
     if source is not None:
-        build["source"] = source
+        build["source"] = here(source)
     if mmlu is not None:
-        evaluate["mmlu"] = mmlu
+        evaluate["mmlu"] = here(mmlu)
         evaluate.pop("label", None)  # It named the recipe's own questions.
     build["tokenizer"] = str(values.get("model"))
     return Recipe.parse(values, where=name)

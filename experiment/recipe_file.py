@@ -64,6 +64,11 @@ def beside(recipe: Path, value: Any) -> Any:
     return os.path.abspath(recipe.parent / text) if first and is_path else text
 
 
+def here(value: str) -> str:
+    """A path of the command line in full, so that the recipe that is kept can be run again."""
+    return str(beside(Path("recipe"), value))
+
+
 def _read(path: Path, sections: Sequence[str]) -> dict[str, Any]:
     if path.stat().st_size > _MAX_BYTES:
         raise UsageError(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from numerologic.constrained import WellFormedNumbers
 
 _HALF_A_CHARACTER = "\ufffd"
+_USUAL_TOKENS = 64
 
 
 def written_text(codec: Codec, ids: Sequence[int]) -> str:
@@ -68,9 +69,9 @@ def left_padded(rows: Sequence[list[int]], pad: int, device: Any) -> tuple[Any, 
     return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
 
 
-def check_options(prompt: str, max_new_tokens: int, temperature: float, seed: int) -> None:
+def check_options(prompt: str, max_new_tokens: int | None, temperature: float, seed: int) -> None:
     """Refuse what no model could do. Cheap, so a command calls it before loading one."""
-    if max_new_tokens < 1:
+    if max_new_tokens is not None and max_new_tokens < 1:
         raise UsageError(f"--max-new-tokens must be at least 1, not {max_new_tokens}.")
     if not 0 <= temperature < math.inf:
         raise UsageError(f"--temperature must be 0 (greedy) or more, not {temperature}.")
@@ -112,7 +113,7 @@ class Model:
         self,
         prompt: str,
         *,
-        max_new_tokens: int = 64,
+        max_new_tokens: int | None = None,
         temperature: float = 0,
         seed: int = 0,
         constrain: bool = False,
@@ -126,6 +127,7 @@ class Model:
         check_options(prompt, max_new_tokens, temperature, seed)
         ids = self.encode(prompt)
         room = self._info.context - len(ids)
+        max_new_tokens = max_new_tokens or max(1, min(_USUAL_TOKENS, room))
         if max_new_tokens > room:
             raise UsageError(
                 f"The prompt takes {len(ids):,} tokens and the model reads {self._info.context:,}, "

@@ -47,6 +47,16 @@ def add_markers(tokenizer: Any, format: Format) -> None:
     They are not special tokens: `skip_special_tokens` would drop them and leave the counts,
     which turns a rewritten `12+35` into `212+235`.
     """
+    added = tokenizer.get_added_vocab().keys() - set(tokenizer.all_special_tokens)
+    for marker in format.markers:
+        if (
+            marker.text not in added
+            and tokenizer.backend_tokenizer.token_to_id(marker.text) is not None
+        ):
+            raise UsageError(
+                f"The tokenizer already has a token {marker.text}, so it cannot be a marker of the "
+                f"{format.name} format. Give the marker another text."
+            )
     tokenizer.add_tokens([AddedToken(marker.text, normalized=False) for marker in format.markers])
 
 

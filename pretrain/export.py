@@ -6,7 +6,7 @@ from pathlib import Path
 from numerologic import folders
 from numerologic.console import note
 from numerologic.errors import unknown
-from numerologic.formats import get_format
+from numerologic.formats import Cut, get_format
 from numerologic.models import DTYPES, FROM_SCRATCH, describe, load_model, weights_sha256
 from numerologic.run import CONFIG_KEY, RunManifest
 from numerologic.storage import Folder
@@ -16,7 +16,19 @@ _EXAMPLE = "It costs 3.14 for 42."
 
 def model_card(run: RunManifest) -> str:
     """README.md for the Hub: the format first, since a prompt in another one is misread."""
-    written = get_format(run.format).encode(_EXAMPLE)
+    format = get_format(run.format)
+    written = format.encode(_EXAMPLE)
+    stock = [
+        "With transformers alone, write the numbers of a prompt in the format yourself:",
+        "",
+        "```python",
+        "from transformers import pipeline",
+        "",
+        f'print(pipeline("text-generation", path)({json.dumps(written)}, max_new_tokens=16))',
+        "```",
+    ]
+    if any(Cut() in pieces for pieces, _ in format.spans(_EXAMPLE * 9)):
+        stock = ["The format also cuts numbers into tokens, which the tokenizer alone does not."]
     local = run.base_revision is None
     base = Path(run.base_model).name if local else run.base_model
     header = {"library_name": "transformers", "pipeline_tag": "text-generation"}
@@ -52,13 +64,7 @@ def model_card(run: RunManifest) -> str:
         'print(numerologic.load(path).generate("12 + 35 ="))',
         "```",
         "",
-        "With transformers alone, write the numbers of a prompt in the format yourself:",
-        "",
-        "```python",
-        "from transformers import pipeline",
-        "",
-        f'print(pipeline("text-generation", path)({json.dumps(written)}, max_new_tokens=16))',
-        "```",
+        *stock,
         "",
         "## Training",
         "",

@@ -168,6 +168,9 @@ def assign_roles(inputs: Sequence[Scores]) -> Study:
     plain = [arm for arm in arms if arm.role == "plain"]
     rewritten = [arm for arm in arms if arm.role == "rewritten"]
     pairs = [(arm, baseline) for baseline in plain + untouched for arm in rewritten]
+    # A filler control asks whether numerologic gains by its counts or only by its extra tokens.
+    controls = [arm for arm in rewritten if arm.name in ("whitespace", "random-whitespace")]
+    pairs += [(arm, other) for arm in rewritten if arm.name == "numerologic" for other in controls]
     pairs += [(arm, baseline) for baseline in untouched for arm in plain]
     if rewritten and untouched and not plain:
         notes.append(

@@ -11,8 +11,9 @@ def generate(
     run: Annotated[str, typer.Argument(help="A run, milestone, export or untouched model.")],
     prompt: Annotated[str, typer.Argument(help="Ordinary text. Put -- before one like -12.")],
     max_new_tokens: Annotated[
-        int, typer.Option(metavar="N", help="Markers and counts are tokens too.")
-    ] = 64,
+        int | None,
+        typer.Option(metavar="N", help="Markers and counts too. [default: 64, or what fits]"),
+    ] = None,
     temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy.")] = 0,
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the sampling.")] = 0,
     constrain: Annotated[
@@ -29,6 +30,7 @@ def generate(
     import numerologic
     from numerologic.console import note, printable
     from numerologic.formats import get_format
+    from numerologic.formats.counted import OneSide
     from numerologic.generation import check_options, readable_pieces
 
     check_options(prompt, max_new_tokens, temperature, seed)
@@ -52,5 +54,7 @@ def generate(
     if tally["malformed"] or tally["miscounted"]:
         note(
             f"Numbers written: {tally.total()}, of which {tally['malformed']} malformed and "
-            f"{tally['miscounted']} miscounted. --constrain prevents both."
+            f"{tally['miscounted']} miscounted."
+            + " --constrain prevents both."
+            * (not isinstance(format, OneSide))
         )

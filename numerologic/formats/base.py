@@ -81,12 +81,19 @@ class Format(ABC):
 
     def settled(self, text: str) -> str:
         """The start of a model's text whose reading nothing that follows can change."""
-        words = _TO_LAST_SPACE.match(text)
-        return words[0] if words else ""
+        return ""
 
     def audit(self, text: str) -> Counter[str]:
         """How many of a model's numbers are `right`, `miscounted` and `malformed`."""
         return Counter()
+
+
+class WithinWords(Format):
+    """A format that writes no white space, so that its text can be read word by word."""
+
+    def settled(self, text: str) -> str:
+        words = _TO_LAST_SPACE.match(text)
+        return words[0] if words else ""
 
 
 def spell(pieces: Sequence[Piece]) -> str:

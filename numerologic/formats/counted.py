@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from numerologic.formats.base import DIGITS, NUMBER, Format, Marker, Piece, Span, spell
+from numerologic.formats.base import DIGITS, NUMBER, Format, Marker, Piece, Span, WithinWords, spell
 
 START, MIDDLE, END = Marker("<sn>", DIGITS), Marker("<mn>", ":"), Marker("<en>", "}")
 
@@ -109,7 +109,7 @@ class Grouped(Counted):
         return [bare, re.sub("(?<=#)(?=(?:###)+$)", ",", whole) + point + decimals]
 
 
-class CountToken(Format):
+class CountToken(WithinWords):
     name = "count-token"
     summary = "One token says how long each run of digits is."
     LONGEST = 20
@@ -140,7 +140,7 @@ class CountToken(Format):
         return tally
 
 
-class OneSide(Format):
+class OneSide(WithinWords):
     """`whole` on one side of each line's first `=`, and plain numbers on the other."""
 
     def __init__(self, whole: Format, side: str):

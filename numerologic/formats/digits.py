@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from numerologic.formats.base import NUMBER, Cut, Format, Piece, Plain
+from numerologic.formats.base import NUMBER, Cut, Piece, Plain, WithinWords
 
 
 class Chunks(Plain):
@@ -19,7 +19,7 @@ class Chunks(Plain):
         return [Cut(), *(piece for chunk in chunks for piece in (chunk, Cut()))]
 
 
-class Reversed(Format):
+class Reversed(WithinWords):
     name = "reversed"
     summary = "The least significant digit first."
 

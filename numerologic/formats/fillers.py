@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 from random import Random
 
-from numerologic.formats.base import NUMBER, Cut, Format, Marker, Piece, Span, Split
+from numerologic.formats.base import NUMBER, Cut, Format, Marker, Piece, Span, Split, WithinWords
 from numerologic.formats.counted import digit_count
 
 # An added token, since tokenizers merge runs of spaces, and since it keeps the format lossless.
 FILLER = Marker("<ws>", " ")
 
 
-class Whitespace(Format):
+class Whitespace(WithinWords):
     name = "whitespace"
     summary = "A filler in place of each token that numerologic adds."
     markers = (FILLER,)

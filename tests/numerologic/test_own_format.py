@@ -8,7 +8,9 @@ import tomllib
 import pytest
 
 import numerologic
-from numerologic.formats import installed
+from numerologic.formats import get_format, installed
+from numerologic.generation import readable_pieces
+from numerologic.tokenizer import add_markers, load_tokenizer
 from tests.support import ROOT
 
 PAGE = (ROOT / "docs" / "formats.md").read_text()
@@ -85,3 +87,15 @@ def test_a_format_cannot_take_one_of_our_names(install, cli):
     install("\nmagnitude =", "\nbraces =")
     assert "the name braces is taken" in cli("formats").err
     assert numerologic.encode("7", "braces") == "{1:7}"
+
+
+def test_a_marker_that_is_an_ordinary_token_is_refused(install):
+    install("<pow>", "#")
+    with pytest.raises(numerologic.UsageError, match="already has a token #"):
+        add_markers(load_tokenizer("characters"), get_format("magnitude"))
+
+
+def test_a_format_that_writes_spaces_streams_as_ordinary_text(install):
+    install("<times>", " times ")
+    format = get_format("magnitude")
+    assert "".join(readable_pieces(format, format.encode("a 42 b"))) == "a 42 b"

@@ -112,6 +112,12 @@ def test_seeds_are_paired_by_number_and_their_disagreement_widens_the_interval(f
     assert noted(uneven, "One seed of plain: seed noise is left out")
 
 
+def test_numerologic_is_also_compared_with_a_filler_control(findings, tmp_path):
+    formats = ("whitespace", "plain", "numerologic")
+    results = findings(*(arm(tmp_path, name, draw=at) for at, name in enumerate(formats)))
+    assert pairs(results)[2:] == [("numerologic", "whitespace", False)]
+
+
 def test_several_arms_share_the_chance_of_a_false_alarm(findings, tmp_path):
     formats = ("braces", "plain", "numerologic")
     results = findings(*(arm(tmp_path, name, draw=at) for at, name in enumerate(formats)))
