@@ -2,8 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -33,6 +34,11 @@ def styled() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
+
+
+def colours_of(names: Sequence[str]) -> dict[str, str]:
+    """Grey for the first, which is the baseline."""
+    return dict(zip(names, cycle([GREY, BLUE, ORANGE, *OTHERS]), strict=False))
 
 
 def legend(figure: Figure, handles: dict[str, Any]) -> None:

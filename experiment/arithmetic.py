@@ -6,24 +6,21 @@ from itertools import product
 from pathlib import Path
 
 from evaluation.arithmetic.analysis import Arms, Run
-from evaluation.arithmetic.answers import answer
 from evaluation.arithmetic.report import report
 from experiment.arithmetic_recipe import ArithmeticRecipe
+from experiment.arm import train_and_answer
 from experiment.stages import Experiment
 from numerologic.arithmetic.sampling import draw_tasks
 from numerologic.arithmetic.tasks import Task
-from numerologic.dataset import Dataset
-from numerologic.models import CHARACTERS
-from numerologic.run import milestones
 from pipeline.problems import Layout, build_problems
-from pretrain.settings import TrainSettings
-from pretrain.train import check_model, train
 
 
 def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path) -> None:
     """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
     experiment = Experiment(out, "arithmetic")
-    layout, root = _layout(recipe), experiment.root
+    root, problems = experiment.root, recipe.problems
+    tokenizer, context = recipe.reader(recipe.model)
+    layout = Layout(tokenizer, recipe.formats, context, problems.loss == "target")
     count = len(recipe.datasets) * len(recipe.seeds) * len(recipe.formats)
     with experiment.running(stages=count + 2) as begin:
         begin("Generating the problems")
@@ -34,59 +31,21 @@ def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path) -> None:
             arms: dict[str, list[Run]] = {arm: [] for arm in recipe.formats}
             for seed, arm in product(recipe.seeds, recipe.formats):
                 begin(f"{name}: {arm}, seed {seed}")
-                arms[arm].append(_train_and_answer(recipe, root / name, arm, seed))
+                arms[arm].append(train_and_answer(recipe, recipe.model, root / name, arm, seed))
             results.append(arms)
         begin("Reporting")
         experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))
-        report(_description(recipe), results, root / "report", paper=recipe.paper)
-
-
-def _layout(recipe: ArithmeticRecipe) -> Layout:
-    if recipe.scratch:
-        tokenizer, context = CHARACTERS, recipe.scratch.context
-    else:
-        info = check_model(str(recipe.model), recipe.train, seq_len=1)
-        tokenizer, context = info.name, info.context
-    problems = recipe.problems
-    return Layout(tokenizer, recipe.formats, context, problems.per_row, problems.loss == "target")
+        model = recipe.description(str(recipe.model))
+        if len(recipe.tasks) > 1:
+            model += ", for all tasks at once" if recipe.together else ", for each task"
+        report(model, results, root / "report", paper=recipe.paper)
 
 
 def _build(recipe: ArithmeticRecipe, counts: Mapping[Task, int], layout: Layout, out: Path) -> None:
-    settings = recipe.problems.model_dump(exclude={"per_row", "loss"})
+    settings = recipe.problems.model_dump(exclude={"loss"})
     settings["tasks"] = [[str(task), count] for task, count in counts.items()]
-    build_problems(partial(draw_tasks, counts, recipe.problems), settings, layout, out)
-
-
-def _settings(recipe: ArithmeticRecipe, dataset: Path, seed: int) -> TrainSettings:
-    manifest = Dataset(dataset).manifest
-    tokens = next(iter(manifest.arms.values())).tokens * recipe.train.passes
-    between = max(-(-tokens // recipe.curve.points), manifest.seq_len)
-    derived = {
-        "seed": seed,
-        "batch_tokens": recipe.batch * manifest.seq_len,
-        "milestone_tokens": between if recipe.curve.points > 1 else 0,
-    }
-    # The held-out documents are tests, which the log does not show unless asked.
-    return TrainSettings.model_validate(
-        {"heldout_docs": 0} | recipe.train.model_dump(exclude_unset=True) | derived
-    )
-
-
-def _train_and_answer(recipe: ArithmeticRecipe, folder: Path, arm: str, seed: int) -> Run:
-    dataset, name = folder / "dataset", f"{arm}-seed{seed}"
-    run, answers = folder / "runs" / name, folder / "answers"
-    train(dataset, arm, recipe.scratch or str(recipe.model), run, _settings(recipe, dataset, seed))
-    earlier = [
-        answer(kept, dataset, answers / f"{name}-at{kept.name}", limit=recipe.curve.tests)
-        for kept in milestones(run)
-    ]
-    return Run(answer(run, dataset, answers / name), earlier)
-
-
-def _description(recipe: ArithmeticRecipe) -> str:
-    shared = "all tasks at once" if recipe.together else "each task"
-    if shape := recipe.scratch:
-        model = f"A character GPT of {shape.layers} layers and width {shape.width} from scratch"
-    else:
-        model = f"{recipe.model} with a LoRA of rank {recipe.train.rank}"
-    return f"{model}, for {shared}" if len(recipe.tasks) > 1 else model
+    # A pretrained model uses its first position as an attention sink. Without a BOS, a digit
+    # would stand there in `plain`, and only a marker in the formats that it is compared with.
+    opening = {"opening": "\n"} if recipe.model else {}
+    draw = partial(draw_tasks, counts, recipe.problems, **opening)
+    build_problems(draw, settings | opening, layout, out)

@@ -1,48 +1,28 @@
 """The settings of one arithmetic experiment."""
 
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from evaluation.arithmetic.paper import TABLES
 from experiment import recipe_file
-from experiment.recipe_file import Seeds
+from experiment.trial import Trial, read_trial
 from numerologic.arithmetic.sampling import ProblemSettings, check_tasks
 from numerologic.arithmetic.tasks import Task
 from numerologic.errors import UsageError
-from numerologic.settings import Count, Settings
 from pipeline.settings import Formats
-from pretrain.settings import Architecture, Positive, TrainSettings
+from pretrain.settings import Positive
 
 PACKAGED = recipe_file.PACKAGED / "arithmetic"
-_SECTIONS = ("tasks", "problems", "train", "curve")
-# Settings of `train` that the experiment derives, and the keys that stand for them.
-_DERIVED = {
-    "seed": "`seeds`",
-    "tokens": "`tasks` and `train.passes`",
-    "batch_tokens": "`batch`",
-    "milestone_tokens": "`curve.points`",
-}
-_LORA_ONLY = ("rank", "alpha", "marker_lr", "embedding_lr", "embeddings", "four_bit", "fsdp")
 
 
-class Curve(Settings):
-    points: int = Field(default=8, ge=1, le=100)  # Evenly spaced, the end among them.
-    tests: Annotated[Count, Field(ge=1)] = 500  # Of each task, at every point.
-
-
-class ArithmeticRecipe(Settings):
+class ArithmeticRecipe(Trial):
     model: str | None = None
-    scratch: Architecture | None = None
     formats: Formats
-    seeds: Seeds = (0,)
     tasks: dict[str, Positive]  # The training problems of each.
     together: bool = False  # One model learns all the tasks.
-    batch: Positive = 64  # Rows in a step.
     paper: int | None = None  # The table to show beside the results.
     problems: ProblemSettings
-    train: TrainSettings
-    curve: Curve
 
     @field_validator("tasks")
     @classmethod
@@ -61,11 +41,6 @@ class ArithmeticRecipe(Settings):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if (self.model is None) == (self.scratch is None):
-            raise UsageError("Give either a pretrained `model` or the shape of one from `scratch`.")
-        unused = [key for key in _LORA_ONLY if key in self.train.model_fields_set]
-        if self.scratch and unused:
-            raise UsageError(f"train.{unused[0]} has no effect from scratch. Remove it.")
         for counts in self.datasets.values():
             check_tasks(counts, self.problems)
         return self
@@ -79,18 +54,6 @@ class ArithmeticRecipe(Settings):
         return {str(task): {task: count} for task, count in counts.items()}
 
 
-def load_arithmetic_recipe(
-    name: str, *, model: str | None = None, formats: str | None = None, seeds: str | None = None
-) -> ArithmeticRecipe:
-    """A packaged recipe or a YAML file, with the command line's choices on top."""
-    path, values = recipe_file.read(name, PACKAGED, _SECTIONS)
-    for key, instead in _DERIVED.items():
-        if key in values["train"]:
-            raise UsageError(f"{name}: train.{key}: An arithmetic recipe sets this by {instead}.")
-    if model is not None and "scratch" in values:
-        raise UsageError(f"{name} trains from scratch, so --model does not apply. Leave it out.")
-    if "model" in values:
-        values["model"] = recipe_file.beside(path, values["model"])
-    chosen: dict[str, Any] = {"model": model, "formats": formats, "seeds": seeds}
-    values |= {key: value for key, value in chosen.items() if value is not None}
+def load_arithmetic_recipe(name: str, **chosen: str | None) -> ArithmeticRecipe:
+    values = read_trial(name, PACKAGED, ["tasks", "problems"], **chosen)
     return ArithmeticRecipe.parse(values, where=name)

@@ -12,6 +12,7 @@ from experiment.commands import (
     evaluate,
     export,
     generate,
+    goat,
     report,
     run,
     text,
@@ -41,6 +42,7 @@ app.command()(generate.generate)
 app.command()(evaluate.evaluate)
 app.command()(report.report)
 app.command()(arithmetic.arithmetic)
+app.add_typer(goat.app, name="goat")
 
 
 def _fail(error: object, code: int) -> None:

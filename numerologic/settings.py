@@ -29,6 +29,12 @@ def parse_count(value: object) -> int:
 Count = Annotated[int, BeforeValidator(parse_count)]
 
 
+def comma_separated(value: Any) -> Any:
+    """Names from `a,b` or from a list."""
+    names = value.split(",") if isinstance(value, str) else value
+    return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
+
+
 class Settings(BaseModel):
     """Frozen, keyword-only settings that refuse unknown keys."""
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from numerologic import console
-from numerologic.dataset import DatasetManifest
+from numerologic.dataset import DatasetManifest, shard_path
 from pipeline.settings import BuildSettings
 from pipeline.units import HELD_OUT, NOT_UTF8
 
@@ -29,9 +29,21 @@ def _arm_rows(manifest: DatasetManifest) -> list[list[str]]:
     ]
 
 
+def twin_arms(manifest: DatasetManifest) -> list[str]:
+    """A format that only cuts changes nothing where the tokenizer already cuts so."""
+    first: dict[tuple[str, ...], str] = {}
+    remarks = []
+    for arm in manifest.arms:
+        files = (manifest.files.get(shard_path(arm, shard.name)) for shard in manifest.shards)
+        twin = first.setdefault(tuple(file.sha256 for file in files if file), arm)
+        if twin != arm:
+            remarks.append(f"{arm} has the same ids as {twin}, so it will train the same model.")
+    return remarks
+
+
 def _remarks(manifest: DatasetManifest) -> list[str]:
     left_out = {why: n for why, n in manifest.corpus.left_out.items() if why != HELD_OUT}
-    remarks = [f"Held out: {manifest.validation_documents:,} documents."]
+    remarks = [f"Held out: {manifest.validation_documents:,} documents.", *twin_arms(manifest)]
     if left_out:
         counts = ", ".join(f"{count:,} {why}" for why, count in left_out.items())
         advice = " Save the source as UTF-8 to keep those." if NOT_UTF8 in left_out else ""

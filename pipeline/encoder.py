@@ -22,6 +22,7 @@ SPEC = "encoder.json"
 BACKEND_FILE = "backend.json"
 _SAMPLE_DOCUMENTS, _SAMPLE_BYTES = 3, 1000
 _CODEC_BATCH = 64
+_NUMBERS_KEPT = 2**19
 # The back ends remember every word they meet, so one is dropped after this much text.
 _BYTES_PER_BACKEND = 2**29
 
@@ -166,6 +167,8 @@ class Encoder:
     def _write(self, format: Format, numbers: list[bytes]) -> list[bytes]:
         """Each number as the back end should see it."""
         known = self._written[format.name]
+        if len(known) > _NUMBERS_KEPT:
+            known.clear()
         for number in set(numbers).difference(known):
             known[number] = "".join(
                 [

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from numerologic import folders
-from numerologic.arithmetic.problem import TESTS, Problem
+from numerologic import console, folders
+from numerologic.arithmetic.problem import TESTS, Draw, Problem
 from numerologic.codec import Codec
 from numerologic.dataset import (
     Arm,
@@ -27,7 +27,7 @@ from numerologic.dataset import (
 )
 from numerologic.errors import UsageError
 from numerologic.storage import Folder
-from pipeline import commit, packing, validation
+from pipeline import card, commit, packing, validation
 from pipeline.encoder import Encoder
 from pipeline.inputs import KIND
 from pipeline.prepared import prepare
@@ -42,12 +42,11 @@ _VALIDATION_PROBLEMS = 256
 
 @dataclass(frozen=True)
 class Layout:
-    """How problems become rows."""
+    """How problems become rows. Each has its own, so that it stands where a test does."""
 
     tokenizer: str
     formats: tuple[str, ...]
     context: int  # The longest row that the model reads.
-    per_row: int = 1
     targets_only: bool = False  # Whether the loss leaves out the prompts.
 
 
@@ -57,10 +56,6 @@ class _Unit:
     prompt_lengths: dict[str, Indices]
     index: pa.Table
     corpus: Corpus
-
-    def row_lengths(self, arm: str, per_row: int) -> Indices:
-        ids = self.ids[arm]
-        return np.add.reduceat(ids.lengths, np.arange(0, len(ids), per_row))
 
 
 def _texts(texts: Iterable[str]) -> Ragged:
@@ -106,15 +101,13 @@ def _encode(problems: Sequence[Problem], first: int, encoder: Encoder) -> _Unit:
     )
 
 
-def _longest_row(unit: _Unit, layout: Layout, per_row: int) -> int:
-    longest = {arm: int(unit.row_lengths(arm, per_row).max()) for arm in unit.ids}
+def _longest_row(unit: _Unit, context: int) -> int:
+    longest = {arm: int(ids.lengths.max()) for arm, ids in unit.ids.items()}
     arm = max(longest, key=longest.__getitem__)
-    if longest[arm] > layout.context:
-        what = "A problem" if per_row == 1 else f"A row of {per_row} problems"
+    if longest[arm] > context:
         raise UsageError(
-            f"{what} takes {longest[arm]:,} tokens in the {arm} format, and the context holds "
-            f"{layout.context:,}. Use fewer digits{', fewer problems a row' * (per_row > 1)} or a "
-            "longer context."
+            f"A problem takes {longest[arm]:,} tokens in the {arm} format, and the context holds "
+            f"{context:,}. Use fewer digits or a longer context."
         )
     return longest[arm]
 
@@ -125,7 +118,7 @@ def _write_unit(
     files: dict[str, FileRecord] = {}
     arms, index = {}, unit.index
     for arm, ids in unit.ids.items():
-        lengths = unit.row_lengths(arm, layout.per_row)
+        lengths = ids.lengths
         real = np.arange(seq_len) < lengths[:, None]
         grid, mask = np.full(real.shape, pad_id, ids.values.dtype), real.copy()
         grid[real] = ids.values
@@ -138,7 +131,7 @@ def _write_unit(
             pa.ipc.new_stream(sink, batch.schema) as writer,
         ):
             writer.write_batch(batch)
-        starts = np.flatnonzero(real)[ids.offsets[:-1]]
+        starts = seq_len * np.arange(len(ids))
         index = index.append_column(f"{arm}_start", [starts])
         index = index.append_column(f"{arm}_tokens", [ids.lengths])
         arms[arm] = Arm(
@@ -174,7 +167,7 @@ def _held_out(tests: Sequence[Problem]) -> pa.Table:
 
 
 def build_problems(
-    draw: Callable[[], tuple[Iterable[Problem], Sequence[Problem]]],
+    draw: Draw,
     settings: Mapping[str, Any],
     layout: Layout,
     out: str | Path,
@@ -189,7 +182,6 @@ def build_problems(
         "problems": settings,
         "tokenizer": spec.fingerprint,
         "formats": layout.formats,
-        "per_row": layout.per_row,
         "targets_only": layout.targets_only,
     }
     if folders.check(folder, KIND, plan):
@@ -198,12 +190,12 @@ def build_problems(
 
     # All is encoded before anything is written, since the rows are as long as the longest.
     training, tests = draw()
-    _longest_row(_encode(tests, 0, encoder), layout, 1)
+    _longest_row(_encode(tests, 0, encoder), layout.context)
     units: list[_Unit] = []
-    problems, size, seq_len = iter(training), _UNIT_PROBLEMS - _UNIT_PROBLEMS % layout.per_row, 0
-    while part := list(islice(problems, size)):
-        units.append(_encode(part, size * len(units), encoder))
-        seq_len = max(seq_len, _longest_row(units[-1], layout, layout.per_row))
+    problems, seq_len = iter(training), 0
+    while part := list(islice(problems, _UNIT_PROBLEMS)):
+        units.append(_encode(part, _UNIT_PROBLEMS * len(units), encoder))
+        seq_len = max(seq_len, _longest_row(units[-1], layout.context))
 
     with folders.claim(folder, KIND, plan) as finished:
         if finished:
@@ -231,6 +223,9 @@ def build_problems(
             listing_sha256=hashlib.sha256(json.dumps(settings).encode()).hexdigest(),
             text_sha256=commit.text_sha256(receipts),
         )
-        return commit.finish(
+        manifest = commit.finish(
             folder, described, encoder, prepared, source, receipts, held_out, files
         )
+    for remark in card.twin_arms(manifest):
+        console.note(remark)
+    return manifest

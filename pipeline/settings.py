@@ -1,23 +1,18 @@
 """What decides a dataset's bytes, and what only decides where and how fast it is built."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from numerologic.errors import UsageError
 from numerologic.formats import get_format
-from numerologic.settings import Count, Settings, parse_count
+from numerologic.settings import Count, Settings, comma_separated, parse_count
 
 REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
 
 
 def _budget(value: object) -> int | str:
     return "all" if str(value).strip().lower() == "all" else parse_count(value)
-
-
-def _names(value: Any) -> Any:
-    names = value.split(",") if isinstance(value, str) else value
-    return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
 
 
 def _known_and_distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -28,7 +23,9 @@ def _known_and_distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-Formats = Annotated[tuple[str, ...], BeforeValidator(_names), AfterValidator(_known_and_distinct)]
+Formats = Annotated[
+    tuple[str, ...], BeforeValidator(comma_separated), AfterValidator(_known_and_distinct)
+]
 
 
 class BuildSettings(Settings):

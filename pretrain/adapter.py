@@ -90,6 +90,7 @@ def add_adapter(
         revision=revision,
         r=settings.rank,
         lora_alpha=settings.alpha,
+        lora_dropout=settings.lora_dropout,
         target_modules=attention_projections(model),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in names),
         **options,

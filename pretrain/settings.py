@@ -21,9 +21,11 @@ class Architecture(Settings):
     weight_decay: float = Field(default=0.1, ge=0, le=10)
 
     @model_validator(mode="after")
-    def _whole_heads(self) -> Self:
+    def _possible(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"A width of {self.width} cannot be shared by {self.heads} heads.")
+        if (size := 12 * self.layers * self.width**2 / 1e9) > 2:
+            raise ValueError(f"That is {size:.1f} billion parameters, and the limit is 2 billion.")
         return self
 
 
@@ -40,6 +42,7 @@ class TrainSettings(Settings):
     embedding_lr: Rate = 2e-5  # With `embeddings: full`, for all rows but the markers'.
     rank: int = Field(default=8, ge=1, le=4096)
     alpha: Positive = 16
+    lora_dropout: float = Field(default=0, ge=0, lt=1)
     embeddings: Literal["new-rows", "full"] = "new-rows"
     four_bit: bool = False
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -73,4 +76,6 @@ class TrainSettings(Settings):
         names = {"lr", "marker_lr", "rank", "alpha", "embeddings", "four_bit"}
         if self.embeddings == "full":
             names.add("embedding_lr")
+        if self.lora_dropout:
+            names.add("lora_dropout")
         return self.model_dump(include=names)

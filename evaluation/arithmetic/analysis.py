@@ -1,5 +1,6 @@
-"""Answers in; each format's accuracy, its difference from the first format, and its curve out."""
+"""Answers in; each arm's accuracy, its difference from the first arm, and its curve out."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ class Run:
         return np.asarray(self.final.table[name].to_numpy())
 
 
-# The models that were trained on one dataset: for each format, a run for each seed.
+# The models that answered the same tests: for each arm, such as a format, a run for each seed.
 Arms = Mapping[str, Sequence[Run]]
 
 
@@ -36,8 +37,11 @@ class Score(BaseModel):
     high: float
     by_seed: list[float]
     wrong_counts: float | None  # The share of the numbers written. None where none has a count.
-    difference: Difference | None = None  # From the first format.
+    difference: Difference | None = None  # From the first arm.
     p_holm: float | None = None
+    lead_of_last: Difference | None = None  # The last arm minus one that is not the first.
+    digit_match: float | None = None  # This and the kinds of `faults`: Goat's problems only.
+    faults: dict[str, int] = {}
 
 
 class Row(BaseModel):
@@ -63,7 +67,7 @@ class Curves(BaseModel):
 class Results(BaseModel):
     format_version: int = FORMAT_VERSION
     model: str
-    formats: list[str]
+    arms: list[str]
     seeds: list[int]
     tasks: list[Row]
     lengths: list[Row]
@@ -74,7 +78,12 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
     def stacked(runs: Sequence[Run], name: str) -> NDArray[np.float64]:
         return np.array([run.column(name)[mask] for run in runs], np.float64)
 
-    first, *_ = arms
+    def difference(model: str, baseline: str) -> Difference:
+        ours, theirs = stacked(arms[model], "correct"), stacked(arms[baseline], "correct")
+        matched = len(ours) == len(theirs)  # An untuned model has no seeds.
+        return statistics.paired_accuracy(ours, theirs, matched=matched)
+
+    first, last = next(iter(arms)), [*arms][-1]
     scores = {}
     for name, runs in arms.items():
         right, counted = stacked(runs, "correct"), stacked(runs, "counted").sum()
@@ -86,9 +95,14 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
             by_seed=right.mean(axis=1).tolist(),
             wrong_counts=stacked(runs, "wrong_counts").sum() / counted if counted else None,
         )
+        if "fault" in runs[0].final.table.column_names:
+            faults = (kind for run in runs for kind in run.column("fault")[mask].tolist())
+            scores[name].faults = Counter(filter(None, faults))
+            scores[name].digit_match = float(stacked(runs, "digit_match").mean())
         if name != first:
-            baseline = stacked(arms[first], "correct")
-            scores[name].difference = statistics.paired_accuracy(right, baseline, matched=True)
+            scores[name].difference = difference(name, first)
+        if name not in (first, last):
+            scores[name].lead_of_last = difference(last, name)
     return scores
 
 
@@ -121,7 +135,7 @@ def _curve(runs: Sequence[Run], task: str, n: int) -> list[Point]:
 
 
 def analyse(model: str, datasets: Sequence[Arms]) -> Results:
-    """The tasks of all `datasets`, whose arms have the same formats and seeds."""
+    """The tasks of all `datasets`, whose trained arms have the same seeds."""
     tasks, lengths, curves = [], [], []
     for arms in datasets:
         first = next(iter(arms.values()))[0]
@@ -129,25 +143,27 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
         for task in dict.fromkeys(names.tolist()):
             ours = names == task
             scored = ours & ~first.column("extra").astype(bool)
-            tasks.append(Row(task=task, n=scored.sum(), scores=_scores(arms, scored)))
+            scores = _scores(arms, scored)
+            tasks.append(Row(task=task, seen=seen[scored].any(), n=scored.sum(), scores=scores))
             shapes = set(zip(length[ours].tolist(), seen[ours].tolist(), strict=True))
-            for digits, known in sorted(shapes, key=_longer_last):
+            for digits, known in sorted((s for s in shapes if s[0]), key=_longer_last):
                 mask = ours & (length == digits) & (seen == known)
                 scores = _scores(arms, mask)
                 lengths.append(
                     Row(task=task, length=digits, seen=known, n=mask.sum(), scores=scores)
                 )
-            if first.milestones:
-                n = first.milestones[0].table["task"].to_pylist().count(task)
-                points = {name: _curve(runs, task, n) for name, runs in arms.items()}
+            if kept := {name: runs for name, runs in arms.items() if runs[0].milestones}:
+                early = next(iter(kept.values()))[0].milestones[0]
+                n = early.table["task"].to_pylist().count(task)
+                points = {name: _curve(runs, task, n) for name, runs in kept.items()}
                 curves.append(Curves(task=task, n=n, points=points))
     _adjust(tasks)
     _adjust(lengths)
-    runs = next(iter(datasets[0].values()))
+    *_, runs = datasets[0].values()
     return Results(
         model=model,
-        formats=[*datasets[0]],
-        seeds=[run.final.model.seed or 0 for run in runs],
+        arms=[*dict.fromkeys(name for arms in datasets for name in arms)],
+        seeds=[seed for run in runs if (seed := run.final.model.seed) is not None],
         tasks=tasks,
         lengths=lengths,
         curves=curves,

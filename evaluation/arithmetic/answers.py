@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 from evaluation.scores import Scored
 from evaluation.work import UNITS, Journal, Team, Unit, digest
 from numerologic import folders
-from numerologic.arithmetic.problem import TESTS, Problem
+from numerologic.arithmetic.problem import Problem
 from numerologic.codec import Codec
-from numerologic.dataset import Dataset
 from numerologic.errors import UsageError, first_line
 from numerologic.generation import left_padded, written_text
 from numerologic.models import Loaded, describe, load_model
@@ -26,6 +25,8 @@ KIND = "answers"
 ANSWERS = "answers.parquet"
 _BATCH_TOKENS = 4096
 _SPARE_TOKENS = 8  # Past the longest right answer, so that a wrong one can end as well.
+# From a test, the ordinary text written for it and whether that ended, to `correct` and the like.
+Grade = Callable[[Problem, str, bool], dict[str, Any]]
 
 
 class AnswersManifest(folders.Manifest):
@@ -57,11 +58,12 @@ class Answers:
             ) from error
 
 
-def _tests(dataset: Dataset, limit: int | None) -> list[Problem]:
-    """All tests, or the first `limit` that count for each task's score."""
-    tests = [Problem(**row) for row in dataset.read_table(TESTS).to_pylist()]
-    if limit is None:
-        return tests
+def exact(test: Problem, text: str, ended: bool) -> dict[str, Any]:
+    return {"correct": ended and text == test.target}
+
+
+def _first(tests: Sequence[Problem], limit: int) -> list[Problem]:
+    """The first tests that count for each task's score."""
     taken: Counter[str] = Counter()
     kept = []
     for test in tests:
@@ -71,58 +73,73 @@ def _tests(dataset: Dataset, limit: int | None) -> list[Problem]:
     return kept
 
 
-def answer(model: Path, dataset: Path, out: Path, *, limit: int | None = None) -> Answers:
-    """Have a model answer a dataset's tests in its own format, unless `out` holds the answers."""
-    folder, tests, info = Folder.at(out), _tests(Dataset(dataset), limit), describe(model)
+def answer(
+    model: str | Path,
+    tests: Sequence[Problem],
+    out: Path,
+    grade: Grade = exact,
+    *,
+    limit: int | None = None,
+) -> Answers:
+    """Have a model answer some tests in its own format, unless `out` holds the answers."""
+    folder, info = Folder.at(out), describe(model)
+    tests = tests if limit is None else _first(tests, limit)
     plan = {"model": info.identity, "tests": digest(json.dumps(tests).encode()), "limit": limit}
-    if not folders.check(folder, KIND, plan):
-        loaded = load_model(model)
-        dtype = str(loaded.model.dtype).removeprefix("torch.")
-        with folders.claim(folder, KIND, plan):
-            label = f"Answering {len(tests):,} problems after step {info.steps:,}"
-            rows = _answer_all(loaded, tests, partial(Journal(folder, Team(), dtype).run, label))
-            with folder.create(ANSWERS) as stream:
-                pq.write_table(pa.Table.from_pylist(rows), stream)
-            AnswersManifest(
-                versions=folders.versions("torch", "transformers", "tokenizers", "peft"),
-                model=Scored.model_validate(asdict(info)),
-                dtype=dtype,
-                n=len(rows),
-            ).write(folder)
-            folder.remove(UNITS)
+    if folders.check(folder, KIND, plan):
+        return Answers.read(out)
+    loaded = _load_greedy(model)
+    dtype = str(loaded.model.dtype).removeprefix("torch.")
+    places, units = _units(loaded, tests)
+    with folders.claim(folder, KIND, plan):
+        label = f"Answering {len(tests):,} problems" + f" after step {info.steps:,}" * info.trained
+        found = Journal(folder, Team(), dtype).run(label, units)
+        written = dict(zip(places, (ids for batch in found for ids in batch), strict=True))
+        rows = [judge(loaded.codec, test, written[at], grade) for at, test in enumerate(tests)]
+        with folder.create(ANSWERS) as stream:
+            pq.write_table(pa.Table.from_pylist(rows), stream)
+        AnswersManifest(
+            versions=folders.versions("torch", "transformers", "tokenizers", "peft"),
+            model=Scored.model_validate(asdict(info)),
+            dtype=dtype,
+            n=len(rows),
+        ).write(folder)
+        folder.remove(UNITS)
     return Answers.read(out)
 
 
-def _answer_all(
-    loaded: Loaded, tests: Sequence[Problem], run: Callable[[list[Unit]], list[Any]]
-) -> list[dict[str, Any]]:
+def _load_greedy(model: str | Path) -> Loaded:
     from transformers import GenerationConfig
 
     from evaluation.kernels import prepack
 
-    codec = loaded.codec
+    loaded = load_model(model)
     prepack(loaded.model)
     # A model's own settings, such as a penalty for repeats, would not be greedy.
-    loaded.model.generation_config = GenerationConfig(
-        do_sample=False, eos_token_id=codec.eos_id, pad_token_id=codec.eos_id
-    )
+    end = loaded.codec.eos_id
+    loaded.model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=end)
+    return loaded
+
+
+def _units(loaded: Loaded, tests: Sequence[Problem]) -> tuple[list[int], list[Unit]]:
+    """Batches to generate, and the places of the tests in the order that these have them."""
+    codec, context = loaded.codec, loaded.info.context
     prompts = [codec.prefix + ids for ids in codec.encode_batch([test.prompt for test in tests])]
     wholes = codec.encode_batch([test.prompt + test.target for test in tests])
-    needs = [len(codec.prefix + w) - len(p) + 1 for w, p in zip(wholes, prompts, strict=True)]
-    batches = list(_batches([*map(len, prompts)], needs, loaded.info.context))
-    units = []
-    for batch in batches:
+    totals = [len(codec.prefix) + len(ids) + 1 for ids in wholes]
+    if max(totals) > context:
+        raise UsageError(
+            f"A problem of {tests[totals.index(max(totals))].task} takes {max(totals):,} tokens "
+            f"with its answer, and the model reads {context:,}. Use fewer digits or fewer shots."
+        )
+    needs = [total - len(prompt) for total, prompt in zip(totals, prompts, strict=True)]
+    places, units = [], []
+    for batch in _batches([*map(len, prompts)], needs, context):
         rows = [prompts[place] for place in batch]
-        room = loaded.info.context - len(rows[0])
-        limit = min(max(needs[place] for place in batch) + _SPARE_TOKENS, room)
+        limit = min(max(needs[place] for place in batch) + _SPARE_TOKENS, context - len(rows[0]))
         key = digest(json.dumps([rows, limit]).encode())
         units.append(Unit(key, len(rows), partial(_write, loaded, rows, limit)))
-    written = {
-        place: ids
-        for batch, found in zip(batches, run(units), strict=True)
-        for place, ids in zip(batch, found, strict=True)
-    }
-    return [judge(codec, test, written[place]) for place, test in enumerate(tests)]
+        places += batch
+    return places, units
 
 
 def _batches(lengths: Sequence[int], needs: Sequence[int], context: int) -> Iterator[list[int]]:
@@ -143,8 +160,8 @@ def _write(loaded: Loaded, rows: list[list[int]], limit: int, _: Any) -> list[li
     return list(found[:, ids.shape[1] :].tolist())
 
 
-def judge(codec: Codec, test: Problem, ids: Sequence[int]) -> dict[str, Any]:
-    """An answer is right if it has ended and, without counts and markers, is the target."""
+def judge(codec: Codec, test: Problem, ids: Sequence[int], grade: Grade = exact) -> dict[str, Any]:
+    """An answer is graded without its counts and markers, which are audited apart."""
     ended, written = codec.eos_id in ids, written_text(codec, ids)
     read = codec.format.readable(written)
     counts = codec.format.audit(written + "\n" * ended)
@@ -152,7 +169,7 @@ def judge(codec: Codec, test: Problem, ids: Sequence[int]) -> dict[str, Any]:
         "written": written,
         "answer": read,
         "ended": ended,
-        "correct": ended and read == test.target,
+        **grade(test, read, ended),
         "counted": counts.total(),
         "wrong_counts": counts.total() - counts["right"],
     }

@@ -1,7 +1,6 @@
 """Learning curves, against steps and against tokens, since a longer format pays more for a step."""
 
 import math
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from evaluation.arithmetic.analysis import Results
-from evaluation.drawing import BLUE, GREY, ORANGE, OTHERS, legend, saved, styled
+from evaluation.drawing import colours_of, legend, saved, styled
 
 
 def draw(results: Results) -> dict[str, bytes]:
     """Two panels for each task: the seeds' mean, and each seed faintly."""
-    colours = dict(zip(results.formats, cycle([GREY, BLUE, ORANGE, *OTHERS]), strict=False))
+    colours = colours_of(results.arms)
     across = 1 if len(results.curves) < 3 else 2
     down = math.ceil(len(results.curves) / across)
     with styled():

@@ -1,8 +1,9 @@
-"""The report of an arithmetic experiment: in the terminal, and as a folder."""
+"""The report of an experiment on generated problems: in the terminal, and as a folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 from evaluation.arithmetic import tables
 from evaluation.arithmetic.analysis import Arms, Results, Row, analyse
@@ -14,81 +15,110 @@ from evaluation.report.terminal import say, show_table
 from numerologic.console import note
 from numerologic.storage import Folder
 
-_SCORES = ["task", "length", "seen", "n", "format", "accuracy", "low", "high", "wrong_counts"]
-_SCORES += ["difference", "difference_low", "difference_high", "p", "p_holm", "detectable"]
-_CURVES = ["task", "n", "format", "seed", "steps", "tokens", "accuracy"]
+_SCORES = ["task", "length", "seen", "n", "arm", "accuracy", "low", "high", "wrong_counts"]
+_SCORES += ["digit_match", "difference", "difference_low", "difference_high", "p", "p_holm"]
+_SCORES += ["detectable"]
+_CURVES = ["task", "n", "arm", "seed", "steps", "tokens", "accuracy"]
+_CURVES_CAPTION = (
+    "Exact match by training steps and tokens. The learning rate falls with the steps, so at equal "
+    "tokens a longer format is earlier in its schedule."
+)
 _LENGTHS_SHOWN = 24  # A longer table is left to the files.
 
 
+class Plot(NamedTuple):
+    key: str
+    caption: str
+    draw: Callable[[], dict[str, bytes]]
+
+
 def report(model: str, datasets: Sequence[Arms], out: Path, *, paper: int | None = None) -> Results:
-    """Print the tables and write them to `out`, in place of an earlier report there."""
+    """Print the tables of an arithmetic experiment and write them to `out`."""
     results = analyse(model, datasets)
-    compared = len(results.formats) > 1
-    shown = [tables.accuracy_table(results), *[tables.difference_table(results)] * compared]
-    lengths, theirs = tables.length_table(results), [tables.paper_table(paper)] if paper else []
-    verdict = tables.verdict(results) if compared else None
-    checksums = {
-        name: [
-            answers.sha256
-            for arms in datasets
-            for run in arms[name]
-            for answers in (run.final, *run.milestones)
-        ]
-        for name in results.formats
-    }
-    write_report(
-        Folder.at(out),
-        {"model": model, "paper": paper, "scores": checksums},
-        lambda: _files(results, [*shown, *theirs, lengths], verdict),
-        replace=True,
-    )
-    say(f"{model}.")
-    print()
-    for table in [*[lengths] * (len(lengths.rows) <= _LENGTHS_SHOWN), *theirs, *shown]:
-        show_table(table)
-    if verdict:
-        say(verdict, "Verdict: ")
-    note(f"\nAll tables and curves: {out}/report.md")
+    lengths = [tables.length_table(results)]
+    short = len(results.lengths) <= _LENGTHS_SHOWN
+    shown = [*lengths * short, *([tables.paper_table(paper)] if paper else [])]
+    shown += [tables.lead_table(results), tables.difference_table(results, "Format")]
+    shown += [tables.accuracy_table(results, "Format")]
+    filed = lengths * (not short)
+    publish(results, datasets, out, title="Arithmetic report", shown=shown, filed=filed, plots=[])
     return results
 
 
-def _files(results: Results, all: Sequence[Table], verdict: str | None) -> dict[str, bytes | str]:
-    files: dict[str, bytes | str] = {f"latex/{table.key}.tex": latex(table) for table in all}
-    lines = ["# Arithmetic report\n", f"{markdown_text(results.model)}.\n"]
-    lines += [f"**Verdict.** {markdown_text(verdict)}\n"] if verdict else []
-    lines += ["## Tables\n", *(line for table in all for line in markdown_table(table))]
-    if results.curves:
+def publish(
+    results: Results,
+    datasets: Sequence[Arms],
+    out: Path,
+    *,
+    title: str,
+    shown: Sequence[Table],
+    filed: Sequence[Table],
+    plots: Sequence[Plot],
+) -> None:
+    """Write all tables, in place of an earlier report. Print the `shown`, the main ones last."""
+    verdict = tables.verdict(results)
+    every = [table for table in (*shown[::-1], *filed) if table.rows]
+    checksums: dict[str, list[str]] = {}
+    for name, runs in (arm for arms in datasets for arm in arms.items()):
+        found = [answers.sha256 for run in runs for answers in (run.final, *run.milestones)]
+        checksums.setdefault(name, []).extend(found)
+    plan = {"model": results.model, "tables": [table.title for table in every], "scores": checksums}
+
+    def curves() -> dict[str, bytes]:
         from evaluation.arithmetic.curves import draw  # matplotlib takes a second to import.
 
-        drawn = draw(results)
-        files |= {f"plots/curves.{kind}": drawn[kind] for kind in ("pdf", "png")}
+        return draw(results)
+
+    if results.curves:
+        plots = [*plots, Plot("curves", _CURVES_CAPTION, curves)]
+    write_report(
+        Folder.at(out), plan, lambda: _files(results, title, verdict, every, plots), replace=True
+    )
+    say(f"{results.model}.")
+    print()
+    for table in shown:
+        if table.rows:
+            show_table(table)
+    if verdict:
+        say(verdict, "Verdict: ")
+    note(f"\nAll tables and plots: {out}/report.md")
+
+
+def _files(
+    results: Results, title: str, verdict: str, every: Sequence[Table], plots: Sequence[Plot]
+) -> dict[str, bytes | str]:
+    files: dict[str, bytes | str] = {f"latex/{table.key}.tex": latex(table) for table in every}
+    lines = [f"# {title}\n", f"{markdown_text(results.model)}.\n"]
+    lines += [f"**Verdict.** {markdown_text(verdict)}\n"] * bool(verdict)
+    for plot in plots:
+        drawn = plot.draw()
+        files |= {f"plots/{plot.key}.{kind}": drawn[kind] for kind in ("pdf", "png")}
+        lines.append(f"![{plot.key}](plots/{plot.key}.png)\n\n{plot.caption}\n")
+    lines += ["## Tables\n", *(line for table in every for line in markdown_table(table))]
+    if results.curves:
         files["curves.csv"] = csv_text(_CURVES, _curve_lines(results))
-        lines += ["## Learning curves\n", "![Exact match by steps and tokens](plots/curves.png)\n"]
+    if results.lengths:
+        files["lengths.csv"] = csv_text(_SCORES, _score_lines(results.lengths))
     return files | {
         "report.md": "\n".join(lines),
         "report.json": results.model_dump_json(indent=1) + "\n",
-        "tasks.csv": csv_text([_SCORES[0], *_SCORES[3:]], _score_lines(results.tasks)),
-        "lengths.csv": csv_text(_SCORES, _score_lines(results.lengths)),
+        "tasks.csv": csv_text([_SCORES[0], *_SCORES[2:]], _score_lines(results.tasks)),
     }
 
 
 def _score_lines(rows: Sequence[Row]) -> Iterator[dict[str, object]]:
     for row in rows:
         for name, score in row.scores.items():
-            found = asdict(score.difference) if score.difference else {}
-            found |= {f"difference_{end}": found.get(end) for end in ("low", "high")}
-            yield (
-                found
-                | row.model_dump()
-                | score.model_dump(exclude={"difference"})
-                | {"format": name}
-            )
+            line = asdict(score.difference) if score.difference else {}
+            line |= {f"difference_{end}": line.get(end) for end in ("low", "high")}
+            line |= row.model_dump(exclude={"scores"}) | score.model_dump(exclude={"difference"})
+            yield line | {"arm": name}
 
 
 def _curve_lines(results: Results) -> Iterator[dict[str, object]]:
     for curves in results.curves:
         for name, points in curves.points.items():
             for point in points:
-                line = {"task": curves.task, "n": curves.n, "format": name, **point.model_dump()}
+                line = {"task": curves.task, "n": curves.n, "arm": name, **point.model_dump()}
                 for seed, accuracy in zip(results.seeds, point.by_seed, strict=True):
                     yield line | {"seed": seed, "accuracy": accuracy}

@@ -28,6 +28,7 @@ def train(
     ] = None,
     rank: Annotated[int | None, _option("N", "LoRA's rank, on Q, K, V and O.", 8)] = None,
     alpha: Annotated[int | None, _option("N", "LoRA's scale is alpha / rank.", 16)] = None,
+    lora_dropout: Annotated[float | None, _option("P", "Dropout on LoRA's input.", 0)] = None,
     embeddings: Annotated[
         str | None, _option("new-rows|full", "Train the marker rows, or all rows.", "new-rows")
     ] = None,

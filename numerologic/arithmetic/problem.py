@@ -1,8 +1,13 @@
 """One problem, as the generators give it to the dataset and to the scoring."""
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from numerologic.dataset import Dataset
+from numerologic.errors import UsageError
+
 TESTS = "problems.parquet"  # In a dataset folder: the test problems, a column for each field.
+MOST_PROBLEMS = 2_000_000  # In one dataset. They are all held in memory.
 
 
 class Problem(NamedTuple):
@@ -12,3 +17,17 @@ class Problem(NamedTuple):
     length: str = ""  # The digits of its operands, such as `2 and 3`.
     seen: bool = False  # A test that training also holds, because its shape has so few problems.
     extra: bool = False  # A test that only fills the table by length, and not its task's score.
+
+
+Draw = Callable[[], tuple[Iterable[Problem], Sequence[Problem]]]  # Training problems, and tests.
+
+
+def check_size(count: int) -> None:
+    if count > MOST_PROBLEMS:
+        raise UsageError(f"One dataset holds at most {MOST_PROBLEMS:,} problems, not {count:,}.")
+
+
+def tests_of(dataset: Dataset) -> list[Problem]:
+    if TESTS not in dataset.manifest.files:
+        raise UsageError(f"{dataset.folder} holds text, and no generated problems.")
+    return [Problem(**row) for row in dataset.read_table(TESTS).to_pylist()]

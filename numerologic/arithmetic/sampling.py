@@ -9,12 +9,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from numerologic.arithmetic.problem import Problem
+from numerologic.arithmetic.problem import Problem, check_size
 from numerologic.arithmetic.tasks import Operands, Task, lengths
 from numerologic.errors import UsageError
 from numerologic.settings import Count, Settings
 
-MOST_PROBLEMS = 2_000_000  # In one dataset. They are all held in memory.
 _SHORTER_SHARE = 0.09  # Of a balanced set, for the lengths between one digit and the full one.
 _ONE_DIGIT = [(str(a), str(b)) for a, b in product(range(10), repeat=2)]
 
@@ -24,7 +23,6 @@ class ProblemSettings(Settings):
     tests_per_length: Annotated[Count, Field(le=1000)] = 0
     balanced: bool = False
     seed: int = Field(default=0, ge=0, lt=2**32)
-    per_row: int = Field(default=1, ge=1, le=1000)
     loss: Literal["all", "target"] = "all"
 
 
@@ -122,23 +120,20 @@ class _Urn:
 
 def check_tasks(counts: Mapping[Task, int], settings: ProblemSettings) -> None:
     """Refuse what can be seen to be impossible without drawing."""
-    if sum(counts.values()) > MOST_PROBLEMS:
-        raise UsageError(
-            f"One dataset holds at most {MOST_PROBLEMS:,} problems, not {sum(counts.values()):,}."
-        )
+    check_size(sum(counts.values()))
     for task, count in counts.items():
         _Urn(task, settings.seed).require(count + settings.tests, task.distinct, "")
-        # Past 12 digits, too few sums have no carry, or all, to find them by drawing.
-        can_balance = 2 <= task.digits <= 12 and count >= len(_ONE_DIGIT)
+        # Past 8 digits, too few sums have no carry, or all, to find them by drawing.
+        can_balance = 2 <= task.digits <= 8 and count >= len(_ONE_DIGIT)
         if settings.balanced and task.kind == "int" and not can_balance:
             raise UsageError(
-                f"A balanced {task} needs 2 to 12 digits and at least {len(_ONE_DIGIT)} problems, "
+                f"A balanced {task} needs 2 to 8 digits and at least {len(_ONE_DIGIT)} problems, "
                 "since it holds every one-digit pair. Change the task, or set balanced: false."
             )
 
 
 def _draw_task(
-    task: Task, count: int, settings: ProblemSettings
+    task: Task, count: int, settings: ProblemSettings, opening: str
 ) -> tuple[list[Problem], list[Problem]]:
     """`count` training problems and the tests, which do not depend on `count`."""
     urn = _Urn(task, settings.seed)
@@ -148,18 +143,18 @@ def _draw_task(
     scored = urn.take_any(settings.tests)
     extra = list(urn.fill_lengths(scored, settings.tests_per_length)) if task.kind == "int" else []
     training = list(urn.take_balanced(count)) if balanced else urn.take_any(count)
-    problem, known = task.problem, set(training)
+    problem, known = partial(task.problem, opening=opening), set(training)
     tests = [*map(problem, scored)]
     tests += [problem(item)._replace(extra=True, seen=item in known) for item in extra]
     return [*map(problem, training)], tests
 
 
 def draw_tasks(
-    counts: Mapping[Task, int], settings: ProblemSettings
+    counts: Mapping[Task, int], settings: ProblemSettings, opening: str = ""
 ) -> tuple[list[Problem], list[Problem]]:
     """The training problems of several tasks, shuffled together, and their tests."""
     check_tasks(counts, settings)
-    drawn = [_draw_task(task, count, settings) for task, count in counts.items()]
+    drawn = [_draw_task(task, count, settings, opening) for task, count in counts.items()]
     training = [problem for problems, _ in drawn for problem in problems]
     Random(settings.seed).shuffle(training)
     return training, [problem for _, tests in drawn for problem in tests]

@@ -93,13 +93,13 @@ class Task:
                 return _scaled(math.isqrt(int(values[0].scaleb(2 * self.digits))), self.digits)
             return _text(_sine(values[0]).quantize(Decimal(1).scaleb(-self.digits), ROUND_FLOOR))
 
-    def problem(self, operands: Operands) -> Problem:
+    def problem(self, operands: Operands, opening: str = "") -> Problem:
         if self.kind:
             question = _OPERATIONS[self.operation][0].join(operands)
         else:
             question = f"{self.operation}({operands[0]})"
         length = " and ".join(map(str, lengths(operands)))
-        return Problem(str(self), f"{question}=", self.answer(operands), length)
+        return Problem(str(self), f"{opening}{question}=", self.answer(operands), length)
 
 
 def lengths(operands: Operands) -> tuple[int, ...]:

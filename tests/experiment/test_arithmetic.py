@@ -45,8 +45,8 @@ def test_a_model_from_scratch_learns_what_it_saw_and_the_experiment_resumes(cli,
     for row in pq.read_table(task / "answers" / "braces-seed0" / "answers.parquet").to_pylist()[
         ::4
     ]:
-        alone = model.generate(row["prompt"], max_new_tokens=12, raw=True)
-        assert row["written"].startswith(alone) and alone
+        alone = model.generate(row["prompt"], raw=True)
+        assert alone == row["written"] if row["ended"] else alone.startswith(row["written"])
     assert cli("verify", task / "dataset").out.startswith("OK")
 
     shutil.rmtree(task / "answers" / "plain-seed0")
@@ -86,12 +86,13 @@ def test_a_packaged_recipe_compares_what_its_table_does(name):
     ("old", "new", "cause"),
     [
         ("add-int-2: 100", "add-int-2: 10k", "has 10,000 distinct problems"),
-        ("add-int-2", "add-int-9", "and the context holds 32"),
+        ("add-int-2", "add-int-8", "and the context holds 32"),
         ("add-int-2", "plus", "Unknown task 'plus'"),
         ("layers", "layer", "Did you mean 'layers'"),
         ("batch: 50", "model: gpt2", "either a pretrained `model` or"),
         ("lr: 1e-2", "rank: 4", "train.rank has no effect from scratch"),
-        ("lr: 1e-2", "batch_tokens: 64", "sets this by `batch`"),
+        ("lr: 1e-2", "batch_tokens: 64", "sets it by `batch`"),
+        ("1, heads: 2, width: 32", "99, heads: 2, width: 8192", "the limit is 2 billion"),
         ("batch: 50", "paper: 3", "tables are 1, 2, 5, 6, 7"),
         ("braces", "brace", "Did you mean 'braces'"),
     ],

@@ -17,17 +17,17 @@ def make(out, tokenizer="characters", formats=("plain", "braces"), context=256, 
     return build_problems(lambda: (TRAINING, TESTS), {"seed": 0}, layout, out)
 
 
-def test_invariant_4_matched_on_problems_in_every_format(tmp_path):
-    make(tmp_path, formats=tuple(FORMATS), per_row=3)
+def test_invariant_4_matched_on_problems_in_every_format(tmp_path, capsys):
+    make(tmp_path, formats=tuple(FORMATS))
     assert verify(tmp_path).startswith("OK")
     lines = [problem.prompt + problem.target for problem in TRAINING]
     for arm, codec in codecs_of(Dataset(tmp_path)).items():
         rows = datasets.load_from_disk(tmp_path / arm)["train"]
-        assert len(rows) == 14
+        assert len(rows) == 40
         for place, row in enumerate(rows):
             ids = [id for id, real in zip(row["input_ids"], row["loss_mask"], strict=True) if real]
-            own = lines[3 * place : 3 * place + 3]
-            assert ids == [id for line in own for id in codec.encode_document(line)]
+            assert ids == codec.encode_document(lines[place])
+    assert "digits has the same ids as plain" in capsys.readouterr().err
 
 
 def test_the_loss_covers_the_target_and_its_end_and_no_token_spans_the_prompts_end(tmp_path):

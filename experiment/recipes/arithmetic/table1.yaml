@@ -9,10 +9,9 @@ problems:
   tests: 5k
   tests_per_length: 200
   balanced: true
-  per_row: 7  # As many as the context holds in braces.
-batch: 256
+batch: 2048  # About the problems in the paper's 256 rows of 256 characters, in braces.
 curve: {points: 10, tests: 1k}
 train:
-  passes: 208  # About 5,000 steps.
+  passes: 238  # About 5,000 steps.
   lr: 1e-3
-  micro_batch_tokens: 65536
+  micro_batch_tokens: 72k

@@ -1,4 +1,5 @@
 # The paper's Table 2, for a GPU: a LoRA for each of eight tasks.
+# Each of its 48 runs keeps five adapters of about 1 GB; `curve: {points: 1}` keeps one.
 paper: 2
 model: meta-llama/Llama-2-7b-hf
 formats: [plain, numerologic]

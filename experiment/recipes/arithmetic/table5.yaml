@@ -8,10 +8,9 @@ problems:
   tests: 10k
   tests_per_length: 200
   balanced: true
-  per_row: 10  # As many as the context holds in braces.
-batch: 256
+batch: 2048  # About the problems in the paper's 256 rows of 256 characters, in braces.
 curve: {points: 10, tests: 1k}
 train:
-  passes: 1280  # 5,000 steps.
+  passes: 1024  # 5,000 steps.
   lr: 1e-3
-  micro_batch_tokens: 65536
+  micro_batch_tokens: 72k

@@ -3,8 +3,8 @@ paper: 7
 model: HuggingFaceTB/SmolLM2-135M
 formats: [plain, whitespace, random-whitespace, numerologic]
 tasks:
-  mul-float-2: 1000
-problems: {tests: 300, loss: target}
+  mul-float-2: 800
+problems: {tests: 250, loss: target}
 batch: 8
 curve: {points: 3, tests: 100}
 train: {lr: 1e-3, marker_lr: 1e-2}

@@ -67,6 +67,7 @@ def test_a_planted_gain_is_found_at_its_length_and_seen_problems_stay_out(tmp_pa
     assert task["n"] == 400 and braces["by_seed"] == [0.9, 0.9025, 0.905]
     assert braces["difference"]["low"] < 0.3 == pytest.approx(braces["difference"]["difference"])
     assert braces["wrong_counts"] == 0.01
+    assert braces["lead_of_last"]["difference"] == pytest.approx(-0.3)
     assert [
         (row["length"], row["seen"], round(row["scores"]["braces"]["difference"]["difference"], 9))
         for row in found["lengths"]

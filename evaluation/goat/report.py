@@ -1,0 +1,82 @@
+"""The report of a Goat experiment."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from evaluation.arithmetic import tables
+from evaluation.arithmetic.analysis import Arms, Results, analyse
+from evaluation.arithmetic.report import Plot, publish
+from evaluation.report.figures import MISSING, ROUGH_POINTS, count
+from evaluation.report.tables import Table
+from numerologic.goat.checker import SURPLUS, UNFINISHED
+from numerologic.goat.examples import GRID
+from numerologic.goat.solver import Kind
+
+# Goat-7B's exact match in Table 3 of arXiv:2305.14201, in the order of `GRID`.
+_PAPER = (
+    *(100, 100, 99.4, 98.3, 98.1, 97.8, 97.1, 97.6),
+    *(100, 100, 99.7, 98.6, 98.4, 96.8, 95.8, 96.3),
+    *(100, 100, 97.8, 96.9, 96.7, 99.7, 88.1, 96.8),
+    *(100, 100, 99.5, 99.0, 96.5, 99.0, 94.1, 89.3),
+)
+PAPER = {shape: value / 100 for shape, value in zip(GRID, _PAPER, strict=True)}
+
+
+def report(model: str, datasets: Sequence[Arms], out: Path) -> Results:
+    """Print the tables and write them to `out`, in place of an earlier report there."""
+    results = analyse(model, datasets)
+    shown = [_faults(results), _grid(results, "digit_match"), _grid(results, "accuracy")]
+    filed = [tables.accuracy_table(results, "Arm"), tables.difference_table(results, "Arm")]
+
+    def draw() -> dict[str, bytes]:
+        from evaluation.goat.plot import by_shape  # matplotlib takes a second to import.
+
+        return by_shape(results)
+
+    plot = Plot("shapes", "Exact match by shape, with 95% intervals.", draw)
+    publish(results, datasets, out, title="Goat report", shown=shown, filed=filed, plots=[plot])
+    return results
+
+
+def _grid(results: Results, measure: str) -> Table:
+    rows = [
+        [
+            f"{row.task}{' (seen)' * row.seen}",
+            count(row.n),
+            *(
+                ROUGH_POINTS.plain(getattr(row.scores[arm], measure))
+                if arm in row.scores
+                else MISSING
+                for arm in results.arms
+            ),
+        ]
+        for row in results.tasks
+    ]
+    header = ["Shape", "n", *results.arms]
+    kinds = [row.task.partition("-")[0] for row in results.tasks]
+    rules = {place for place in range(1, len(rows)) if kinds[place] != kinds[place - 1]}
+    if measure == "digit_match":
+        note = "One minus the character error rate of the final answer."
+        return Table("digits", "Digit match (%)", header, rows, note, rules)
+    note = "Seen: too few problems have this shape to keep its tests out of training. "
+    note *= any(row.seen for row in results.tasks)
+    if any(row.task in PAPER for row in results.tasks):
+        header.append("Paper")
+        note += "Paper: Goat-7B, trained on a million examples of the whole mix; not measured here."
+        for cells, row in zip(rows, results.tasks, strict=True):
+            cells.append(ROUGH_POINTS.plain(PAPER.get(row.task)))
+    return Table("exact", "Exact match (%) of the final answer", header, rows, note.strip(), rules)
+
+
+def _faults(results: Results) -> Table:
+    tallies: dict[str, Counter[str]] = {arm: Counter() for arm in results.arms}
+    for row in results.tasks:
+        for arm, score in row.scores.items():
+            tallies[arm].update(score.faults)
+    kinds = (*get_args(Kind), UNFINISHED, SURPLUS)
+    kinds = tuple(kind for kind in kinds if any(tally[kind] for tally in tallies.values()))
+    rows = [[arm, *(count(tally[k]) for k in kinds)] for arm, tally in tallies.items() if tally]
+    note = "Summed over the shapes and the seeds. report.json has them by shape."
+    return Table("faults", "Wrong answers, by their first wrong step", ["Arm", *kinds], rows, note)

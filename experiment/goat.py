@@ -1,0 +1,78 @@
+"""Running a Goat recipe, and scoring one model on Goat's problems."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from evaluation.arithmetic.analysis import Run
+from evaluation.arithmetic.answers import answer
+from evaluation.goat.grading import grade
+from evaluation.goat.report import report
+from experiment.arm import train_and_answer
+from experiment.goat_recipe import GoatRecipe, folder_name
+from experiment.stages import Experiment
+from numerologic.arithmetic.problem import Problem
+from numerologic.goat.examples import Examples, draw_tests, with_shots
+from numerologic.models import describe
+from pipeline.problems import Layout, build_problems
+
+
+def run_goat(recipe: GoatRecipe, out: str | Path) -> None:
+    """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
+    experiment = Experiment(out, "goat run")
+    models: Sequence[str | None] = recipe.model or [None]
+    readers = {model: recipe.reader(model) for model in models}
+    tests = {
+        task: draw_tests(recipe.test_on or ["grid" if task == "mix" else task], recipe.problems)
+        for task in recipe.tasks
+    }
+    folders = {
+        (task, model, chain): experiment.root / task / f"{folder_name(model)}-{chain}"
+        for task in recipe.tasks
+        for model, chain in product(models, recipe.chains_of(task))
+    }
+    untuned = list(product(recipe.tasks, recipe.model, recipe.untuned))
+    trained = list(product(folders, recipe.seeds, recipe.formats))
+    results: dict[str, dict[str, list[Run]]] = {task: {} for task in recipe.tasks}
+
+    def name(model: str | None, *parts: str) -> str:
+        return " ".join(filter(None, [folder_name(model) * (len(models) > 1), *parts])) or "tuned"
+
+    with experiment.running(stages=len(untuned) + len(trained) + 2) as begin:
+        begin("Generating the examples")
+        for (task, model, chain), folder in folders.items():
+            count = recipe.tasks[task]
+            examples = Examples(recipe.source(task), count, tests[task], chain, recipe.problems)
+            tokenizer, context = readers[model]
+            layout = Layout(tokenizer, recipe.formats, context, targets_only=True)
+            build_problems(examples.draw, examples.plan, layout, folder / "dataset")
+        for task, model, shots in untuned:
+            begin(f"{task}: {(arm := name(model, f'{shots}-shot'))}")
+            problems = [test.problem(recipe.chains[0]) for test in tests[task]]
+            folder = experiment.root / task / f"{folder_name(model)}-{shots}-shot"
+            results[task][arm] = [_answer(model, problems, shots, folder)]
+        for (task, model, chain), seed, format in trained:
+            arm = name(model, chain * (len(recipe.chains) > 1), format * (len(recipe.formats) > 1))
+            begin(f"{task}: {arm}, seed {seed}")
+            run = train_and_answer(recipe, model, folders[task, model, chain], format, seed, grade)
+            results[task].setdefault(arm, []).append(run)
+        begin("Reporting")
+        experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))
+        description = recipe.description(" or ".join(recipe.model))
+        report(description, [*results.values()], experiment.root / "report")
+
+
+def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path) -> Run:
+    taught = bool(shots) or describe(model).trained
+    prompted = [with_shots(problem, shots) for problem in problems]
+    return Run(answer(model, prompted, out, partial(grade, taught=taught)), [])
+
+
+def score_goat(model: str, problems: Sequence[Problem], shots: int, out: str | Path) -> None:
+    experiment, info = Experiment(out, "goat score"), describe(model)
+    with experiment.running(stages=2) as begin:
+        begin("Answering")
+        run = _answer(model, problems, shots, experiment.root / "answers")
+        begin("Reporting")
+        report(Path(info.name).name, [{f"{shots}-shot": [run]}], experiment.root / "report")

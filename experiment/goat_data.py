@@ -1,0 +1,78 @@
+"""The problems that `goat data` writes and `goat score` asks, from their options."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from numerologic.arithmetic.problem import Problem, tests_of
+from numerologic.console import note
+from numerologic.dataset import Dataset
+from numerologic.errors import UsageError
+from numerologic.goat.examples import CUE, Examples, ExampleSettings, draw_tests, source_named
+from numerologic.goat.solver import Chain, chain_named
+from numerologic.models import describe
+from numerologic.settings import Count, comma_separated
+from pipeline.settings import Formats
+
+_LONGEST_ROW = 4096
+
+
+class DataSettings(ExampleSettings):
+    tokenizer: str | None = None
+    jsonl: bool
+    examples: Annotated[Count, Field(gt=0)]
+    task: str
+    formats: Formats
+    chain: Annotated[Chain, BeforeValidator(chain_named)]
+    test_on: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] = ()
+
+    @model_validator(mode="after")
+    def _one_output(self) -> Self:
+        if self.jsonl == bool(self.tokenizer):
+            raise UsageError("Give either --tokenizer for a dataset folder, or --jsonl.")
+        if self.jsonl and len(self.formats) > 1:
+            raise UsageError("--jsonl writes one format. Give each its own --out.")
+        return self
+
+
+def write_data(settings: DataSettings, out: str) -> None:
+    source = source_named(settings.task, settings.examples)
+    own = "grid" if str(source) == "mix" else str(source)
+    tests = draw_tests(settings.test_on or [own], settings)
+    examples = Examples(source, settings.examples, tests, settings.chain, settings)
+    if settings.tokenizer:
+        from pipeline.card import print_summary
+        from pipeline.problems import Layout, build_problems
+
+        layout = Layout(settings.tokenizer, settings.formats, _LONGEST_ROW, targets_only=True)
+        print_summary(build_problems(examples.draw, examples.plan, layout, out))
+    else:
+        from pipeline.problem_lines import write_lines
+
+        manifest = write_lines(examples.draw, examples.plan, settings.formats[0], out)
+        for name, count in manifest.lines.items():
+            print(f"{name}: {count:,} lines")
+
+
+def problems_to_score(
+    model: str, dataset: str | None, test_on: str | None, tests: str | None, chain: str, seed: int
+) -> list[Problem]:
+    if dataset is None:
+        settings = ExampleSettings.parse(
+            {"seed": seed} | ({} if tests is None else {"tests": tests})
+        )
+        drawn = draw_tests(comma_separated(test_on or "grid"), settings)
+        problems, identity = [test.problem(chain_named(chain)) for test in drawn], None
+    else:
+        if test_on or tests or chain != "full" or seed:
+            raise UsageError(
+                "--dataset brings its own tests. Leave out the options that draw some."
+            )
+        data = Dataset(dataset)
+        problems, identity = tests_of(data), data.manifest.identity
+        if not problems[0].prompt.endswith(CUE):
+            raise UsageError(f"{dataset} is not a dataset of `goat data` or `goat run`.")
+    info = describe(model)
+    if info.trained and info.dataset != identity:
+        note("This model may have trained on these tests. --dataset gives those that it has not.")
+    return problems

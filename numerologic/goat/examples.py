@@ -1,0 +1,145 @@
+"""Goat's problems as prompts and targets: tests first, then examples that avoid them."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from numerologic.arithmetic.problem import Problem, check_size
+from numerologic.errors import UsageError
+from numerologic.goat import bigbench
+from numerologic.goat.checker import source_of
+from numerologic.goat.expression import Expression
+from numerologic.goat.instructions import instruction
+from numerologic.goat.shapes import Exercise, Mix, Question, Shape
+from numerologic.goat.solver import Chain, solve
+from numerologic.settings import Count, Settings
+
+# The space after it opens the target, since most tokenizers join a space to what follows.
+CUE = "\nAnswer:"
+_FURTHER = {
+    "add": ("8x8", "16x8", "16x16"),
+    "sub": ("8x8", "16x8", "16x16"),
+    "mul": ("1x16", "4x8", "6x6"),
+    "div": ("16x1", "6x3", "12x6"),
+}
+GRID = tuple(f"{kind}-{size}" for kind in _FURTHER for size in (*"12345", *_FURTHER[kind]))
+_SPARE = 4  # A shape with fewer than this many problems for each test is not kept out of training.
+_SHOTS = ((8914, 64), (4429, 397), (50271, 836))
+MOST_SHOTS = len(_SHOTS)
+
+
+class ExampleSettings(Settings):
+    tests: Annotated[Count, Field(ge=1, le=10_000)] = 200  # Of each generated shape.
+    simplified: bool = False  # The bare, spaced expression is the whole instruction.
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+
+class Test(NamedTuple):
+    task: str
+    question: Question
+    wording: str
+    seen: bool  # Its shape is too small to keep it out of training.
+
+    def problem(self, chain: Chain) -> Problem:
+        return _problem(self.task, self.question, self.wording, chain)._replace(seen=self.seen)
+
+
+def with_shots(problem: Problem, shots: int) -> Problem:
+    """The problem after worked examples of its operation, in its chain."""
+    if not shots:
+        return problem
+    source = source_of(problem.target)
+    if not source:
+        raise UsageError(f"There are worked examples for + - * and /, and none for {problem.task}.")
+    (asked, chain), before = source, ""
+    for a, b in _SHOTS[:shots]:
+        shot = Expression(a, asked.operator, b)
+        shot = shot._replace(a=a + 1) if asked in (shot, shot.swapped()) else shot
+        before += f"{shot}{CUE} {solve(shot, chain)}\n\n"
+    return problem._replace(prompt=before + problem.prompt)
+
+
+def source_named(name: str, examples: int) -> Shape | Mix:
+    check_size(examples)
+    return Mix() if name.strip().lower() == "mix" else Shape.named(name)
+
+
+def _problem(task: str, question: Question, wording: str, chain: Chain) -> Problem:
+    target = question.answer if isinstance(question, Exercise) else solve(question, chain)
+    return Problem(task, wording + CUE, f" {target}")
+
+
+def draw_tests(names: Sequence[str], settings: ExampleSettings) -> list[Test]:
+    """The tests of some shapes, of the paper's `grid`, or of BIG-bench files."""
+    tests: dict[str, list[Test]] = {}
+    for name in names:
+        if "/" in name or "." in name:
+            for task, questions in bigbench.read_tasks(name).items():
+                small = all(max(asked.a, asked.b) < 100 for asked, _ in questions)
+                tests[task] = [Test(task, *question, seen=small) for question in questions]
+        else:
+            for shape in map(Shape.named, GRID if name.lower() == "grid" else [name]):
+                tests[str(shape)] = _of_shape(shape, settings)
+    if not tests:
+        raise UsageError("Name at least one shape to test, or `grid`.")
+    return [test for found in tests.values() for test in found]
+
+
+def _of_shape(shape: Shape, settings: ExampleSettings) -> list[Test]:
+    rng, wanted = Random(f"{settings.seed} test {shape}"), _SPARE * max(settings.tests, 50)
+    distinct: dict[Question, None] = {}
+    for _ in range(10 * wanted):
+        distinct[shape.draw(rng)] = None
+        if len(distinct) == wanted:
+            break
+    seen = len(distinct) < wanted
+    return [Test(str(shape), asked, str(asked), seen) for asked in [*distinct][: settings.tests]]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Independent draws, none of them an unseen test in either order. `chain` changes no prompt."""
+
+    source: Shape | Mix
+    count: int
+    tests: Sequence[Test]
+    chain: Chain
+    settings: ExampleSettings
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """All that decides what `draw` gives."""
+        source = self.source
+        return {
+            "task": source.model_dump() if isinstance(source, Mix) else str(source),
+            "examples": self.count,
+            "chain": self.chain,
+            "tests": hashlib.sha256(json.dumps(self.tests).encode()).hexdigest(),
+            **self.settings.model_dump(include={"simplified", "seed"}),
+        }
+
+    def draw(self) -> tuple[Iterator[Problem], list[Problem]]:
+        return self._training(), [test.problem(self.chain) for test in self.tests]
+
+    def _training(self) -> Iterator[Problem]:
+        kept_out = {test.question for test in self.tests if not test.seen}
+        kept_out |= {asked.swapped() for asked in kept_out if isinstance(asked, Expression)}
+        task = str(self.source)
+        rng = Random(f"{self.settings.seed} train {task}")
+        for _ in range(self.count):
+            for _ in range(10_000):
+                if (question := self.source.draw(rng)) not in kept_out:
+                    break
+            else:
+                raise UsageError(
+                    f"The tests leave no problem of {task} to train on. Test on fewer."
+                )
+            if self.settings.simplified or isinstance(question, Exercise):
+                yield _problem(task, question, str(question), self.chain)
+            else:
+                yield _problem(task, question, instruction(question, rng), self.chain)
