@@ -104,7 +104,7 @@ def test_text_stays_text_in_markdown(text):
 
 def test_no_cell_of_a_sheet_is_a_formula():
     cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\tc", 'plain, "quoted"\nline', -0.5]
-    text = sheets._csv(["a"], [{"a": cell} for cell in cells])
+    text = sheets.csv_text(["a"], [{"a": cell} for cell in cells])
     read = [line["a"] for line in csv.DictReader(text.splitlines(keepends=True))]
     assert read == [f"'{cell}" for cell in cells[:6]] + [cells[6], "-0.5"]
 
