@@ -22,7 +22,7 @@ def beam_importing() -> Iterator[None]:
     """Import Beam inside this. In a process tuned for a local job it finds no cloud client."""
     names = [name for name in _hidden if name not in sys.modules]
     sys.modules.update(dict.fromkeys(names))  # type: ignore[arg-type]
-    logging.disable(logging.WARNING if names else logging.NOTSET)  # Beam warns of their absence.
+    logging.disable(logging.WARNING)  # Beam warns of each client that it does not find.
     try:
         yield
     finally:
