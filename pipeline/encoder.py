@@ -23,8 +23,6 @@ BACKEND_FILE = "backend.json"
 _SAMPLE_DOCUMENTS, _SAMPLE_BYTES = 3, 1000
 _CODEC_BATCH = 64
 _NUMBERS_KEPT = 2**19
-# The back ends remember every word they meet, so one is dropped after this much text.
-_BYTES_PER_BACKEND = 2**29
 
 
 class EncoderSpec(BaseModel):
@@ -55,6 +53,9 @@ class Encoded:
 
 class Encoder:
     """For one thread at a time."""
+
+    # The back ends remember every word they meet, so one is dropped after this much text.
+    bytes_per_backend = 2**29
 
     def __init__(self, spec: EncoderSpec, codecs: dict[str, Codec], backend_files: list[str]):
         self.spec, self.codecs, self._backend_files = spec, codecs, backend_files
@@ -152,7 +153,7 @@ class Encoder:
         return arms
 
     def _tokenise(self, texts: Ragged, parallel: bool) -> Ragged:
-        if self._backend is None or self._backend_bytes > _BYTES_PER_BACKEND:
+        if self._backend is None or self._backend_bytes > self.bytes_per_backend:
             self._backend, self._backend_bytes = (
                 BACKENDS[self.spec.backend](*self._backend_files),
                 0,

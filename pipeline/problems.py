@@ -187,6 +187,7 @@ def build_problems(
     if folders.check(folder, KIND, plan):
         return DatasetManifest.read(folder)
     encoder = Encoder(spec, codecs, backend_files)
+    encoder.bytes_per_backend = 2**24  # Nearly every number here is a new word.
 
     # All is encoded before anything is written, since the rows are as long as the longest.
     training, tests = draw()

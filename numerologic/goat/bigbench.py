@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from numerologic.console import printable
 from numerologic.errors import UsageError, first_line
 from numerologic.goat.expression import Expression
 from numerologic.goat.solver import result
@@ -21,6 +22,7 @@ def read_tasks(location: str) -> dict[str, list[tuple[Expression, str]]]:
         task = _load(file)
         if task.get("examples"):  # The file above the sub-tasks' folders has none.
             name = str(task.get("name") or (file.parent if file.stem == "task" else file).stem)
+            name = printable(" ".join(name.split()))
             places = (f"{file}, example {number}" for number in range(1, 10**9))
             tasks.setdefault(name, []).extend(map(_question, task["examples"], places))
     if not tasks:
