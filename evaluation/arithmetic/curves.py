@@ -27,7 +27,9 @@ def draw(results: Results) -> dict[str, bytes]:
                     x = [getattr(point, axis) for point in points]
                     y = 100 * np.array([point.by_seed for point in points])
                     axes.plot(x, y, color=colours[name], alpha=0.25, linewidth=0.7)
-                    (handles[name],) = axes.plot(x, y.mean(axis=1), ".-", color=colours[name], clip_on=False)
+                    (handles[name],) = axes.plot(
+                        x, y.mean(axis=1), ".-", color=colours[name], clip_on=False
+                    )
                 axes.set(xlabel=f"Training {axis}", xlim=(0, None), ylim=(0, None))
                 axes.locator_params("x", nbins=5)
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
