@@ -1,4 +1,4 @@
-# Goat's instruction tuning, with its LoRA settings, sized for one GPU of 24 GB.
+# Goat's instruction tuning, with its LoRA settings, meant for one GPU of 24 GB. It has not been run.
 model: huggyllama/llama-7b
 tasks: {mix: 1M}
 untuned: [0, 3]
