@@ -10,6 +10,7 @@ from evaluation.arithmetic.report import report
 from experiment.arithmetic_recipe import ArithmeticRecipe
 from experiment.arm import train_and_answer
 from experiment.stages import Experiment
+from numerologic.arithmetic.problem import OPENING
 from numerologic.arithmetic.sampling import draw_tasks
 from numerologic.arithmetic.tasks import Task
 from pipeline.problems import Layout, build_problems
@@ -44,8 +45,6 @@ def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path) -> None:
 def _build(recipe: ArithmeticRecipe, counts: Mapping[Task, int], layout: Layout, out: Path) -> None:
     settings = recipe.problems.model_dump(exclude={"loss"})
     settings["tasks"] = [[str(task), count] for task, count in counts.items()]
-    # A pretrained model uses its first position as an attention sink. Without a BOS, a digit
-    # would stand there in `plain`, and only a marker in the formats that it is compared with.
-    opening = {"opening": "\n"} if recipe.model else {}
+    opening = {"opening": OPENING} if recipe.model else {}
     draw = partial(draw_tasks, counts, recipe.problems, **opening)
     build_problems(draw, settings | opening, layout, out)

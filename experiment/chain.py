@@ -4,6 +4,7 @@ from pathlib import Path
 
 from evaluation.evaluate import check_inputs, evaluate
 from evaluation.report import report
+from evaluation.settings import EvaluateSettings
 from experiment.recipe import Recipe
 from experiment.stages import Experiment
 from numerologic.dataset import Dataset
@@ -34,25 +35,22 @@ def run_recipe(recipe: Recipe, out: str | Path) -> None:
         _check_schedules(recipe, dataset)
         scores = []
 
-        def score(model: str | Path, name: str) -> None:
+        def score(model: str | Path, name: str, settings: EvaluateSettings) -> None:
             scores.append(root / "scores" / name)
-            evaluate(
-                model,
-                scores[-1],
-                recipe.evaluate,
-                dataset if manifest.validation_documents else None,
-            )
+            held_out = dataset if manifest.validation_documents else None
+            evaluate(model, scores[-1], settings, held_out)
 
         begin("Scoring the untouched model")
-        score(recipe.model, "untouched")
+        score(recipe.model, "untouched", recipe.evaluate)
         for arm, seed in arms:
             run = root / "runs" / f"{arm}-seed{seed}"
             begin(f"Training on {arm}, seed {seed}")
             train(dataset, arm, recipe.model, run, recipe.train.model_copy(update={"seed": seed}))
             begin(f"Scoring {arm}, seed {seed}")
-            score(run, run.name)
-            for milestone in milestones(run) if recipe.score_milestones else []:
-                score(milestone, f"{run.name}-at{milestone.name}")
+            score(run, run.name, recipe.evaluate)
+            if earlier := recipe.at_milestones:
+                for milestone in milestones(run):
+                    score(milestone, f"{run.name}-at{milestone.name}", earlier)
         begin("Reporting")
         resolved = recipe.model_dump(
             mode="json", exclude_none=True, exclude={"build": {"tokenizer"}, "train": {"seed"}}

@@ -12,7 +12,7 @@ from evaluation.goat.report import report
 from experiment.arm import train_and_answer
 from experiment.goat_recipe import GoatRecipe, folder_name
 from experiment.stages import Experiment
-from numerologic.arithmetic.problem import Problem
+from numerologic.arithmetic.problem import OPENING, Problem
 from numerologic.goat.examples import Examples, draw_tests, with_shots
 from numerologic.models import describe
 from pipeline.problems import Layout, build_problems
@@ -42,14 +42,14 @@ def run_goat(recipe: GoatRecipe, out: str | Path) -> None:
     with experiment.running(stages=len(untuned) + len(trained) + 2) as begin:
         begin("Generating the examples")
         for (task, model, chain), folder in folders.items():
-            count = recipe.tasks[task]
-            examples = Examples(recipe.source(task), count, tests[task], chain, recipe.problems)
+            source, count, opening = recipe.source(task), recipe.tasks[task], OPENING * bool(model)
+            examples = Examples(source, count, tests[task], chain, recipe.problems, opening)
             tokenizer, context = readers[model]
             layout = Layout(tokenizer, recipe.formats, context, targets_only=True)
             build_problems(examples.draw, examples.plan, layout, folder / "dataset")
         for task, model, shots in untuned:
             begin(f"{task}: {(arm := name(model, f'{shots}-shot'))}")
-            problems = [test.problem(recipe.chains[0]) for test in tests[task]]
+            problems = [test.problem(recipe.chains[0], OPENING) for test in tests[task]]
             folder = experiment.root / task / f"{folder_name(model)}-{shots}-shot"
             results[task][arm] = [_answer(model, problems, shots, folder)]
         for (task, model, chain), seed, format in trained:

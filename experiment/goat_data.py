@@ -4,13 +4,13 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from numerologic.arithmetic.problem import Problem, tests_of
+from numerologic.arithmetic.problem import OPENING, Problem, tests_of
 from numerologic.console import note
 from numerologic.dataset import Dataset
 from numerologic.errors import UsageError
 from numerologic.goat.examples import CUE, Examples, ExampleSettings, draw_tests, source_named
 from numerologic.goat.solver import Chain, chain_named
-from numerologic.models import describe
+from numerologic.models import CHARACTERS, FROM_SCRATCH, describe
 from numerologic.settings import Count, comma_separated
 from pipeline.settings import Formats
 
@@ -39,7 +39,8 @@ def write_data(settings: DataSettings, out: str) -> None:
     source = source_named(settings.task, settings.examples)
     own = "grid" if str(source) == "mix" else str(source)
     tests = draw_tests(settings.test_on or [own], settings)
-    examples = Examples(source, settings.examples, tests, settings.chain, settings)
+    opening = OPENING * (settings.tokenizer not in (None, CHARACTERS))
+    examples = Examples(source, settings.examples, tests, settings.chain, settings, opening)
     if settings.tokenizer:
         from pipeline.card import print_summary
         from pipeline.problems import Layout, build_problems
@@ -57,12 +58,14 @@ def write_data(settings: DataSettings, out: str) -> None:
 def problems_to_score(
     model: str, dataset: str | None, test_on: str | None, tests: str | None, chain: str, seed: int
 ) -> list[Problem]:
+    info = describe(model)
     if dataset is None:
         settings = ExampleSettings.parse(
             {"seed": seed} | ({} if tests is None else {"tests": tests})
         )
         drawn = draw_tests(comma_separated(test_on or "grid"), settings)
-        problems, identity = [test.problem(chain_named(chain)) for test in drawn], None
+        opening = OPENING * (info.base_model != FROM_SCRATCH)
+        problems, identity = [test.problem(chain_named(chain), opening) for test in drawn], None
     else:
         if test_on or tests or chain != "full" or seed:
             raise UsageError(
@@ -72,7 +75,6 @@ def problems_to_score(
         problems, identity = tests_of(data), data.manifest.identity
         if not problems[0].prompt.endswith(CUE):
             raise UsageError(f"{dataset} is not a dataset of `goat data` or `goat run`.")
-    info = describe(model)
     if info.trained and info.dataset != identity:
         note("This model may have trained on these tests. --dataset gives those that it has not.")
     return problems

@@ -1,5 +1,9 @@
 """A recipe: the settings of every stage of one experiment."""
 
+from typing import Literal, Self
+
+from pydantic import model_validator
+
 from evaluation.settings import EvaluateSettings
 from experiment.recipe_file import PACKAGED, Seeds, beside, here, read
 from numerologic.errors import UsageError
@@ -11,10 +15,23 @@ from pretrain.settings import TrainSettings
 class Recipe(Settings):
     model: str
     seeds: Seeds = (0,)
-    score_milestones: bool = False
+    score_milestones: Literal["none", "heldout", "all"] = "none"
     build: BuildSettings
     train: TrainSettings
     evaluate: EvaluateSettings
+
+    @model_validator(mode="after")
+    def _something_to_score(self) -> Self:
+        if self.score_milestones == "heldout" and not self.build.validation_docs:
+            raise UsageError("score_milestones: `heldout` needs some build.validation_docs.")
+        return self
+
+    @property
+    def at_milestones(self) -> EvaluateSettings | None:
+        """What the adapters kept on the way are scored on, beside the held-out documents."""
+        if self.score_milestones == "heldout":
+            return EvaluateSettings(tasks=("none",), dtype=self.evaluate.dtype)
+        return self.evaluate if self.score_milestones == "all" else None
 
 
 def load_recipe(

@@ -3,7 +3,7 @@
 # batch, the rates, the row length and the three seeds are this project's choices.
 model: meta-llama/Llama-2-7b-hf
 seeds: [0, 1, 2]
-score_milestones: true
+score_milestones: all
 build:
   tokens: 22M
   seq_len: 2048

@@ -8,6 +8,9 @@ from numerologic.errors import UsageError
 
 TESTS = "problems.parquet"  # In a dataset folder: the test problems, a column for each field.
 MOST_PROBLEMS = 2_000_000  # In one dataset. They are all held in memory.
+# Before a pretrained model's prompts. It uses its first position as an attention sink, and without
+# a BOS a digit would stand there in `plain`, but only a marker in the formats compared with it.
+OPENING = "\n"
 
 
 class Problem(NamedTuple):

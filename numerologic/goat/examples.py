@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from numerologic.arithmetic.problem import Problem, check_size
+from numerologic.arithmetic.problem import OPENING, Problem, check_size
 from numerologic.errors import UsageError
 from numerologic.goat import bigbench
 from numerologic.goat.checker import source_of
@@ -45,8 +45,9 @@ class Test(NamedTuple):
     wording: str
     seen: bool  # Its shape is too small to keep it out of training.
 
-    def problem(self, chain: Chain) -> Problem:
-        return _problem(self.task, self.question, self.wording, chain)._replace(seen=self.seen)
+    def problem(self, chain: Chain, opening: str = "") -> Problem:
+        problem = _problem(self.task, self.question, opening + self.wording, chain)
+        return problem._replace(seen=self.seen)
 
 
 def with_shots(problem: Problem, shots: int) -> Problem:
@@ -56,12 +57,13 @@ def with_shots(problem: Problem, shots: int) -> Problem:
     source = source_of(problem.target)
     if not source:
         raise UsageError(f"There are worked examples for + - * and /, and none for {problem.task}.")
-    (asked, chain), before = source, ""
+    (asked, chain), question = source, problem.prompt.removeprefix(OPENING)
+    before = problem.prompt.removesuffix(question)
     for a, b in _SHOTS[:shots]:
         shot = Expression(a, asked.operator, b)
         shot = shot._replace(a=a + 1) if asked in (shot, shot.swapped()) else shot
         before += f"{shot}{CUE} {solve(shot, chain)}\n\n"
-    return problem._replace(prompt=before + problem.prompt)
+    return problem._replace(prompt=before + question)
 
 
 def source_named(name: str, examples: int) -> Shape | Mix:
@@ -110,6 +112,7 @@ class Examples:
     tests: Sequence[Test]
     chain: Chain
     settings: ExampleSettings
+    opening: str = ""
 
     @property
     def plan(self) -> dict[str, Any]:
@@ -119,12 +122,13 @@ class Examples:
             "task": source.model_dump() if isinstance(source, Mix) else str(source),
             "examples": self.count,
             "chain": self.chain,
+            "opening": self.opening,
             "tests": hashlib.sha256(json.dumps(self.tests).encode()).hexdigest(),
             **self.settings.model_dump(include={"simplified", "seed"}),
         }
 
     def draw(self) -> tuple[Iterator[Problem], list[Problem]]:
-        return self._training(), [test.problem(self.chain) for test in self.tests]
+        return self._training(), [test.problem(self.chain, self.opening) for test in self.tests]
 
     def _training(self) -> Iterator[Problem]:
         kept_out = {test.question for test in self.tests if not test.seen}
@@ -140,6 +144,7 @@ class Examples:
                     f"The tests leave no problem of {task} to train on. Test on fewer."
                 )
             if self.settings.simplified or isinstance(question, Exercise):
-                yield _problem(task, question, str(question), self.chain)
+                wording = str(question)
             else:
-                yield _problem(task, question, instruction(question, rng), self.chain)
+                wording = instruction(question, rng)
+            yield _problem(task, question, self.opening + wording, self.chain)

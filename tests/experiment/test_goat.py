@@ -42,7 +42,7 @@ def test_the_dataset_folder_and_json_lines_hold_the_same_examples(cli, tmp_path,
     lines = (tmp_path / "lines" / "train.jsonl").read_text().splitlines()
     for row, line in zip(rows, map(json.loads, lines), strict=True):
         ids, mask = row["input_ids"], row["loss_mask"]
-        assert codec.text_form(ids[: mask.index(True)]) == line["prompt"]
+        assert codec.text_form(ids[: mask.index(True)]) == "\n" + line["prompt"]
         learnt = [id for id, counts in zip(ids, mask, strict=True) if counts]
         assert codec.text_form(learnt) == line["completion"] + "<|endoftext|>"
     assert (
@@ -87,6 +87,7 @@ def test_pretrained_models_before_and_after_tuning_in_two_formats(cli, tmp_path,
     assert "\n'=sums," in (out / "report" / "tasks.csv").read_text()
     asked = pq.read_table(out / "mix" / "merged-3-shot" / "answers.parquet")["prompt"].to_pylist()
     assert [prompt.count("Answer:") for prompt in asked] == [4] * 3 and "Therefore" in asked[1]
+    assert asked[0].startswith("\n8914 + 64\n") and "\n\n\n" not in asked[0]
     adapter = out / "mix" / "merged-full" / "runs" / "digits-seed0" / "adapter_config.json"
     assert json.loads(adapter.read_text())["lora_dropout"] == 0.05
 

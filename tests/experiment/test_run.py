@@ -9,7 +9,7 @@ from tests.support import COMMAND
 
 RECIPE = """
 seeds: [0, 1]
-score_milestones: yes
+score_milestones: all
 build: {tokens: 2048, seq_len: 64, validation_docs: 3}
 train: {batch_tokens: 512, milestone_tokens: 1024, heldout_docs: 1}
 evaluate: {limit: 2, mmlu: %s, label: the sample questions}
@@ -35,6 +35,17 @@ def test_a_recipe_runs_to_its_tables_and_then_skips_every_stage(run, cli, tmp_pa
     assert cli("run", out / "recipe.yaml", "--out", out).out == first.out
     assert {file: file.stat().st_mtime_ns for file in stamps} == stamps
     assert "batch_tokens (512 there, 256 here)" in run(RECIPE.replace("512", "256"), code=2).err
+
+
+def test_milestones_can_be_scored_on_held_out_text_alone(run, tmp_path):
+    recipe = RECIPE.replace("all", "heldout").replace("[0, 1]", "[0]")
+    assert (
+        "needs some build.validation_docs" in run(recipe.replace("docs: 3", "docs: 0"), code=2).err
+    )
+    run(recipe)
+    assert not (tmp_path / "out/scores/plain-seed0-at1024/questions.parquet").exists()
+    found = json.loads((tmp_path / "out/report/report.json").read_text())["milestones"]
+    assert {1024, 2048} <= {row["tokens"] for row in found["heldout_all"]}
 
 
 @pytest.mark.parametrize(

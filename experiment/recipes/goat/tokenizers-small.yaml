@@ -2,8 +2,8 @@
 # For two cores. SmolLM2 cuts so already, and its two arms are a check that they come out alike.
 model: [HuggingFaceTB/SmolLM2-135M, EleutherAI/pythia-160m]
 formats: [plain, digits]
-tasks: {add-4x4: 2k}
-problems: {simplified: true, tests: 300}
-batch: 16
-curve: {points: 3, tests: 100}
+tasks: {add-4x4: 1k}
+problems: {simplified: true, tests: 200}
+batch: 8
+curve: {points: 1}
 train: {lr: 1e-3, rank: 64, alpha: 64, micro_batch_tokens: 512}
