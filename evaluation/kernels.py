@@ -30,6 +30,6 @@ def prepack(model: Any) -> None:
 
 
 def _product(weight: Any, packed: Any, bias: Any, inputs: torch.Tensor) -> Any:
-    if inputs.numel() < _FEWEST_ROWS * weight.shape[1]:
+    if inputs.numel() < _FEWEST_ROWS * weight.shape[1] or inputs.requires_grad:
         return linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")

@@ -13,6 +13,7 @@ from experiment.commands import (
     export,
     generate,
     goat,
+    probe,
     report,
     run,
     text,
@@ -43,6 +44,7 @@ app.command()(evaluate.evaluate)
 app.command()(report.report)
 app.command()(arithmetic.arithmetic)
 app.add_typer(goat.app, name="goat")
+app.command()(probe.probe)
 
 
 def _fail(error: object, code: int) -> None:

@@ -10,7 +10,8 @@ from evaluation.arithmetic.answers import answer
 from evaluation.goat.grading import grade
 from evaluation.goat.report import report
 from experiment.arm import train_and_answer
-from experiment.goat_recipe import GoatRecipe, folder_name
+from experiment.goat_recipe import GoatRecipe
+from experiment.recipe_file import folder_name
 from experiment.stages import Experiment
 from numerologic.arithmetic.problem import OPENING, Problem
 from numerologic.goat.examples import Examples, draw_tests, with_shots

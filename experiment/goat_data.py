@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from experiment.recipe_file import Names
 from numerologic.arithmetic.problem import OPENING, Problem, tests_of
 from numerologic.console import note
 from numerologic.dataset import Dataset
@@ -24,7 +25,7 @@ class DataSettings(ExampleSettings):
     task: str
     formats: Formats
     chain: Annotated[Chain, BeforeValidator(chain_named)]
-    test_on: Annotated[tuple[str, ...], BeforeValidator(comma_separated)] = ()
+    test_on: Names = ()
 
     @model_validator(mode="after")
     def _one_output(self) -> Self:

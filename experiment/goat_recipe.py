@@ -1,12 +1,11 @@
 """The settings of one Goat experiment."""
 
-import re
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from experiment import recipe_file
+from experiment.recipe_file import Names, folder_name
 from experiment.trial import Trial, read_trial
 from numerologic.errors import UsageError
 from numerologic.goat.examples import MOST_SHOTS, ExampleSettings, source_named
@@ -16,17 +15,12 @@ from numerologic.settings import comma_separated
 from pretrain.settings import Positive
 
 PACKAGED = recipe_file.PACKAGED / "goat"
-Names = Annotated[tuple[str, ...], BeforeValidator(comma_separated)]
 Shots = Annotated[int, Field(ge=0, le=MOST_SHOTS)]
 # The chains that change some targets of an operation.
 _ABLATIONS = {
     "mul": ("no-split", "no-expansion", "no-adding", "none"),
     "div": ("no-middle", "none"),
 }
-
-
-def folder_name(model: str | None) -> str:
-    return re.sub(r"[^\w.-]+", "_", Path(model).name) if model else "scratch"
 
 
 class GoatRecipe(Trial):

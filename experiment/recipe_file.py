@@ -10,6 +10,7 @@ import yaml
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from numerologic.errors import UsageError, unknown
+from numerologic.settings import comma_separated
 
 PACKAGED = Path(__file__).with_name("recipes")
 _MAX_BYTES = 2**16
@@ -30,6 +31,12 @@ Seeds = Annotated[
     BeforeValidator(_listed),
     AfterValidator(_distinct),
 ]
+Names = Annotated[tuple[str, ...], BeforeValidator(comma_separated)]
+
+
+def folder_name(model: str | None) -> str:
+    """For the folder of one of a recipe's models. None is the one from scratch."""
+    return re.sub(r"[^\w.-]+", "_", Path(model).name) if model else "scratch"
 
 
 def read(name: str, packaged: Path, sections: Sequence[str]) -> tuple[Path, dict[str, Any]]:

@@ -87,17 +87,21 @@ def save_tokenizer(folder, *, split_digits=True):
 
 
 def save_model(folder, shape="llama", *, tied=True, padding=0, context=512, split_digits=True):
-    """A random two-layer model with its tokenizer. `shape` is `llama`, `neox` or `gpt2`."""
+    """A random two-layer model with its tokenizer. `shape` is `neox` or a model type."""
     import torch
     import transformers
 
     tokenizer = save_tokenizer(folder, split_digits=split_digits)
-    configs = {
-        "llama": lambda **common: transformers.LlamaConfig(intermediate_size=64, **common),
-        "neox": lambda **common: transformers.GPTNeoXConfig(intermediate_size=64, **common),
-        "gpt2": transformers.GPT2Config,
+    grouped = {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8}
+    own = {
+        "llama": {"intermediate_size": 64},
+        "neox": {"intermediate_size": 64},
+        "gptj": {"rotary_dim": 4},
+        **dict.fromkeys(("mistral", "qwen2", "qwen3"), grouped),
     }
-    config = configs[shape](
+    config = transformers.AutoConfig.for_model(
+        "gpt_neox" if shape == "neox" else shape,
+        **own.get(shape, {}),
         vocab_size=len(tokenizer) + padding,
         hidden_size=32,
         num_hidden_layers=2,

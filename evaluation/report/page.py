@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from importlib import resources
+from typing import Any
 
 import jinja2
 
@@ -19,12 +20,28 @@ from numerologic.console import printable
 MOST_FLIPS = 2000  # For each comparison. flips.csv has them all.
 
 
-def _asset(name: str) -> str:
-    return resources.files("evaluation.report").joinpath(name).read_text(encoding="utf-8")
+def _asset(name: str, package: str = "evaluation.report") -> str:
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
 
 
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
+
+
+def render(package: str, **values: Any) -> str:
+    """A package's page.html, in the frame and the style that all pages share."""
+    templates = {name: _asset(name) for name in ("frame.html", "grid.html")}
+    environment = jinja2.Environment(
+        loader=jinja2.DictLoader(templates),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(base64=_base64, printable=printable, plural=wording.plural)
+    environment.tests["figure"] = lambda cell: isinstance(cell, Figure)
+    page = environment.from_string(_asset("page.html", package))
+    return page.render(style=_asset("page.css"), **values)
 
 
 def html(
@@ -33,13 +50,9 @@ def html(
     plots: Sequence[Plot],
     flips: Sequence[tuple[Pair, list[Flip]]],
 ) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters.update(base64=_base64, printable=printable, plural=wording.plural)
-    environment.tests["figure"] = lambda cell: isinstance(cell, Figure)
     script = _asset("page.js")
-    return environment.from_string(_asset("page.html")).render(
+    return render(
+        "evaluation.report",
         title=TITLE,
         setting=wording.setting(results),
         legend=wording.legend(results),
@@ -49,7 +62,6 @@ def html(
         flips=flips,
         most_flips=MOST_FLIPS,
         letters=wording.LETTERS,
-        style=_asset("page.css"),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )

@@ -1,0 +1,143 @@
+"""The analyses in their order, each saved as it finishes, so that a probe resumes."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from evaluation.kernels import prepack
+from evaluation.probe import behaviour, clock, operand, places
+from evaluation.probe import results as found
+from evaluation.probe.components import measure_components
+from evaluation.probe.neurons import measure_neurons
+from evaluation.probe.pairs import draw_pairs, solved
+from evaluation.probe.prompts import Task, other_tasks, sums
+from evaluation.probe.representation import represent
+from evaluation.probe.settings import ProbeSettings
+from evaluation.probe.subject import SHAPES, Progress, Subject
+from evaluation.scores import Scored
+from evaluation.work import Journal, Unit, digest
+from numerologic.models import Loaded, ModelInfo, load_model
+
+Part = TypeVar("Part", bound=BaseModel)
+_STEPS = 1000  # Of a progress bar.
+
+
+def _scored(info: ModelInfo) -> Scored:
+    return Scored.model_validate(asdict(info))
+
+
+class Analyses:
+    def __init__(self, loaded: Loaded, settings: ProbeSettings, journal: Journal):
+        self._settings, self._journal = settings, journal
+        self._subject, self._info = self._subject_of(loaded), loaded.info
+        self.results = found.Results(model=_scored(loaded.info))
+
+    def _subject_of(self, loaded: Loaded) -> Subject:
+        prepack(loaded.model)
+        return Subject(loaded.model, loaded.codec, self._settings.batch)
+
+    def _saved(self, label: str, compute: Callable[[Progress], Any]) -> Any:
+        def work(show: Callable[[int], None]) -> Any:
+            return compute(lambda share: show(round(share * _STEPS)))
+
+        return self._journal.run(label, [Unit(digest(json.dumps(label).encode()), _STEPS, work)])[0]
+
+    def _part(
+        self, label: str, kind: type[Part], compute: Callable[..., Part], *given: Any
+    ) -> Part:
+        def work(on_progress: Progress) -> Any:
+            return compute(self._subject, *given, on_progress).model_dump(mode="json")
+
+        return kind.model_validate(self._saved(label, work))
+
+    def of_sums(self, prompts: Sequence[str]) -> None:
+        """Behaviour comes first, and chooses the prompt for the rest."""
+        results, wanted = self.results, self._settings.analyses
+        task, written = (
+            self._behaviour(prompts) if "behaviour" in wanted else (sums(prompts[0]), [])
+        )
+        results.prompt = task.prompt if wanted else None
+        if "representation" in wanted:
+            label = "Fitting the helix"
+            part = self._part(label, found.Representation, represent, task.preamble)
+            results.representation, results.periods = part, part.peaks
+        if "causes" in wanted:
+            results.causes = self._causes(task, written)
+
+    def _behaviour(self, prompts: Sequence[str]) -> tuple[Task, behaviour.Written]:
+        codec, tasks = self._subject.codec, [*map(sums, prompts)]
+        written = [
+            self._saved(f"Asking {task.prompt!r}", partial(behaviour.write, self._subject, task))
+            for task in tasks
+        ]
+        scores = [behaviour.accuracy_of(codec, *item) for item in zip(tasks, written, strict=True)]
+        best = max(range(len(tasks)), key=lambda place: scores[place].right)
+        can_add = scores[best].right >= behaviour.ENOUGH * scores[best].n
+        self.results.behaviour = found.Behaviour(
+            prompts=scores, one_token=behaviour.is_one_token(codec), can_add=can_add
+        )
+        chosen = best if can_add else 0  # Among failures, the best is a matter of luck.
+        return tasks[chosen], written[chosen]
+
+    def _skip(self, reason: str) -> None:
+        self.results.notes.append(f"The causal analyses were skipped: {reason}.")
+
+    def _causes(self, task: Task, written: behaviour.Written) -> found.Causes | None:
+        subject, count, seed = self._subject, self._settings.pairs, self._settings.seed
+        if not (self.results.behaviour and self.results.behaviour.can_add):
+            self._skip(f"they need a model that gets {behaviour.ENOUGH:.0%} of the sums right")
+            return None
+        if not subject.known:
+            kind = subject.model.config.model_type
+            self._skip(f"they know the shapes {', '.join(SHAPES)}, and this one is {kind}")
+            return None
+        pool = solved(subject, task, written)
+        pairs, part = draw_pairs(pool, count, seed), self._part
+        return found.Causes(
+            operand=part("Patching the operand", found.Curves, operand.patch, task, pairs),
+            ablation=part("Ablating the helix", found.Curves, operand.ablate, task, pairs),
+            last_token=part(
+                "Patching the last token", found.Curves, clock.patch, task, pairs, seed
+            ),
+            components=part(
+                "Patching MLPs and heads", found.Components, measure_components, task, pairs, seed
+            ),
+            neurons=part(
+                "Ranking neurons", found.Neurons, measure_neurons, task, pairs, pool, seed
+            ),
+            tasks=[
+                part(
+                    f"Trying {other.name}", found.OtherTask, operand.other_task, other, count, seed
+                )
+                for other in other_tasks(task.preamble)
+            ],
+        )
+
+    def of_places(self, numbers: Sequence[places.Number], baseline: ModelInfo | None) -> None:
+        def compute(subject: Subject, on_progress: Progress) -> found.Places:
+            share, names = 0.5 if baseline else 1, _names(self._info, baseline)
+            ours = places.digit_states(
+                subject, numbers, self._info.context, lambda done: on_progress(share * done)
+            )
+            states = {names[0]: ours}
+            if baseline:
+                other = self._subject_of(load_model(baseline.name, dtype=self._settings.dtype))
+                states[names[1]] = places.digit_states(
+                    other, numbers, baseline.context, lambda done: on_progress(share * (1 + done))
+                )
+            return places.read_places(numbers, states)
+
+        self.results.places = self._part("Reading place values", found.Places, compute)
+        self.results.baseline = _scored(baseline) if baseline else None
+
+
+def _names(model: ModelInfo, baseline: ModelInfo | None) -> list[str]:
+    """The first way that tells the two apart."""
+    both = [model, baseline] if baseline else [model]
+    ways = [[info.format for info in both], [Path(info.name).name for info in both]]
+    return next((way for way in ways if len(set(way)) == len(both)), ["model", "baseline"])

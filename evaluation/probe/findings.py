@@ -1,0 +1,95 @@
+"""The probe's results in sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median
+
+from evaluation.probe import clock
+from evaluation.probe.neurons import TOP_SHARE
+from evaluation.probe.results import Causes, Curves, Places, Representation, Results
+from evaluation.probe.tables import DIGITS, PLAIN, cell, label
+from evaluation.report.figures import ROUGH_POINTS
+from evaluation.report.wording import plural
+
+_PERIODS = 8
+
+
+def _representation(found: Representation) -> Iterator[str]:
+    periods = ", ".join(f"{period:g}" for period in found.peaks[:_PERIODS])
+    layer = found.picture_layer
+    helix, shuffled = (
+        PLAIN.plain(found.held_out_r2[name][layer]) for name in ("helix", "shuffled")
+    )
+    yield (
+        (
+            f"After the first block, the strongest periods are {periods}."
+            if periods
+            else "After the first block, no period stands out."
+        )
+        + f" A line explains {PLAIN.plain(found.linear_r2)} of the first component. On held-out "
+        f"numbers the helix explains {helix} of the state, and with shuffled labels {shuffled}."
+    )
+
+
+def _against(curves: Curves, other: str) -> str:
+    ours, state, theirs = (curves.best[name] for name in (curves.reference, "state", other))
+    return (
+        f"{PLAIN.plain(ours.score.value)} at layer {ours.layer}, where the whole state reaches "
+        f"{PLAIN.plain(state.score.value)}. Against it, {label(other)} gives "
+        f"{cell(theirs.difference, signed=True)}."
+    )
+
+
+def _causes(found: Causes) -> Iterator[str]:
+    yield f"At the operand, the helix restores a logit of {_against(found.operand, 'pca')}"
+    yield f"Without the helix's subspace, the answer loses {_against(found.ablation, 'shuffled')}"
+    yield f"At the last token, {clock.SUM} restores {_against(found.last_token, 'pca9')}"
+    kinds = Counter(head.kind for head in found.components.heads if head.kind)
+    if kinds:
+        classes = ", ".join(plural(n, f"{kind} head") for kind, n in kinds.most_common())
+        yield f"The heads with the largest effect are {classes}."
+    kept = next(row for row in found.neurons.kept if row.share == TOP_SHARE)
+    r2 = [neuron.r2 for neuron in found.neurons.top if neuron.r2 is not None]
+    yield (
+        f"With only the top {plural(kept.neurons, 'neuron')}, {kept.top.value:.0%} of sums stay "
+        f"right, and with as many random ones {kept.random.value:.0%}. Their periodic fits have a "
+        f"median R² of {PLAIN.plain(median(r2) if r2 else None)}."
+    )
+
+
+def _places(found: Places) -> Iterator[str]:
+    at = found.layer
+    for key, scores in found.digits.items():
+        read = " and ".join(
+            f"{model.accuracy[at].value:.1%} in {name} ({model.shuffled[at].value:.1%} shuffled)"
+            for name, model in scores.models.items()
+        )
+        text = f"{DIGITS[key]}, at the middle layer ({at}): the place is read rightly for {read}."
+        if scores.difference:
+            points = cell(scores.difference[at], ROUGH_POINTS, signed=True)
+            text += f" The difference is {points} points, on {plural(scores.n, 'digit')}."
+        yield text
+
+
+def findings(results: Results) -> Iterator[str]:
+    """The first is the headline."""
+    if found := results.behaviour:
+        best = max(score.right / score.n for score in found.prompts)
+        verdict = "can add" if found.can_add else "cannot add"
+        yield f"The model {verdict}: at best it gets {best:.1%} of the sums right."
+    if results.representation:
+        yield from _representation(results.representation)
+    if results.causes:
+        yield from _causes(results.causes)
+    if results.places:
+        yield from _places(results.places)
+
+
+def notes(results: Results) -> list[str]:
+    found = list(results.notes)
+    if results.behaviour and not results.behaviour.one_token:
+        found.append(
+            "Some numbers take several tokens, which the paper does not cover. A state is read and "
+            "patched at a number's last token only, and a score sums over the answer's tokens."
+        )
+    return found

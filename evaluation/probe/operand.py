@@ -1,0 +1,77 @@
+"""Does the model use the helix? Patches and ablations of the first operand's state."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from evaluation.probe import behaviour, fits
+from evaluation.probe.means import curves_of
+from evaluation.probe.pairs import Batch, Pair, by_layer, draw_pairs, over, solved
+from evaluation.probe.prompts import VALUES, Task
+from evaluation.probe.representation import number_states
+from evaluation.probe.results import Curves, OtherTask
+from evaluation.probe.subject import Progress, Subject
+
+_FEWEST_PAIRS = 10
+_HELIX = fits.helix(torch.tensor(VALUES))
+
+
+def _states(subject: Subject, task: Task) -> Tensor:
+    """Without the last layer, whose state at an operand nothing reads."""
+    return number_states(subject, task.preamble, VALUES)[:-1]
+
+
+def _patch(
+    subject: Subject, tables: list[dict[str, Tensor]], pairs: Sequence[Pair], on_progress: Progress
+) -> Curves:
+    def measure(batch: Batch) -> dict[str, Tensor]:
+        layers = [{name: table[batch.a] for name, table in layer.items()} for layer in tables]
+        return by_layer(batch.corrupted, layers, batch.operand)
+
+    return curves_of(over(subject, pairs, measure, on_progress), "helix")
+
+
+def patch(subject: Subject, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
+    """Give the corrupted run the clean operand's state, or a fit's prediction of it."""
+    tables = [
+        {"state": layer, **fits.predictions(layer), "held_out": fits.held_out(layer, _HELIX)}
+        for layer in _states(subject, task)
+    ]
+    return _patch(subject, tables, pairs, on_progress)
+
+
+def ablate(subject: Subject, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
+    """What the clean run loses with the mean in place of its state, or of a subspace of it."""
+    tables = []
+    for layer in _states(subject, task):
+        cloud, order = fits.Cloud(layer), fits.fixed_order(len(layer))
+        tables.append(
+            {
+                "state": cloud.mean.expand_as(layer),
+                "helix": cloud.fit(_HELIX).without(layer),
+                "shuffled": cloud.fit(_HELIX[order]).without(layer),
+            }
+        )
+
+    def measure(batch: Batch) -> dict[str, Tensor]:
+        layers = [{name: table[batch.a] for name, table in layer.items()} for layer in tables]
+        return {name: -gain for name, gain in by_layer(batch.clean, layers, batch.operand).items()}
+
+    return curves_of(over(subject, pairs, measure, on_progress), "helix")
+
+
+def other_task(
+    subject: Subject, task: Task, count: int, seed: int, on_progress: Progress
+) -> OtherTask:
+    written = behaviour.write(subject, task, lambda _: None)
+    accuracy = behaviour.accuracy_of(subject.codec, task, written)
+    pool = solved(subject, task, written)
+    pairs, curves = draw_pairs(pool, count, seed), None
+    if len(pairs) >= min(count, _FEWEST_PAIRS) and len(pool) >= behaviour.ENOUGH * accuracy.n:
+        tables = []
+        for layer in _states(subject, task):
+            found = fits.predictions(layer)
+            tables.append({"state": layer, "helix": found["helix"], "pca": found["pca"]})
+        curves = _patch(subject, tables, pairs, on_progress)
+    return OtherTask(name=task.name, accuracy=accuracy, patching=curves)

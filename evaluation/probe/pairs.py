@@ -1,0 +1,117 @@
+"""Pairs of rightly answered prompts that differ in their first operand."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evaluation.likelihood import shared_length
+from evaluation.probe.behaviour import Written, number_in
+from evaluation.probe.prompts import Question, Task
+from evaluation.probe.subject import Progress, Subject, batches
+from evaluation.probe.trace import Trace
+
+
+class Solved(NamedTuple):
+    question: Question
+    prompt: list[int]
+    answer: list[int]  # As the model wrote it.
+    operand: int  # The column of the first operand's last token.
+
+    @property
+    def layout(self) -> tuple[int, int]:
+        return self.operand, len(self.prompt)
+
+
+Pair = tuple[Solved, Solved]  # The clean prompt, and the corrupted one.
+
+
+def solved(subject: Subject, task: Task, written: Written) -> list[Solved]:
+    right = [
+        (question, ids)
+        for question, ids in zip(task.questions, written, strict=True)
+        if number_in(subject.codec, ids) == question.answer
+    ]
+    prompts = subject.encode([task.text(question) for question, _ in right])
+    heads = subject.encode([f"{task.preamble}{question.a}" for question, _ in right])
+    found = []
+    for (question, ids), prompt, head in zip(right, prompts, heads, strict=True):
+        # Where a token joins the operand's end to what follows, that token is its last.
+        operand = min(len(head) - 1, shared_length(np.array(head), np.array(prompt)))
+        found.append(Solved(question, prompt, ids, operand))
+    return found
+
+
+def draw_pairs(pool: Sequence[Solved], count: int, seed: int) -> list[Pair]:
+    """No two have the same clean prompt, and the tokens of a pair line up."""
+    rng, alike = Random(seed), defaultdict(list)
+    for item in pool:
+        alike[item.question.b, item.layout].append(item)
+    pairs: list[Pair] = []
+    for clean in rng.sample(pool, len(pool)):
+        group = alike[clean.question.b, clean.layout]
+        if others := [item for item in group if item.question.answer != clean.question.answer]:
+            pairs.append((clean, rng.choice(others)))
+        if len(pairs) == count:
+            break
+    return pairs
+
+
+def traces(subject: Subject, items: Sequence[Solved]) -> Iterator[Trace]:
+    for places in batches([len(item.prompt) for item in items], subject.batch // 2):
+        prompts, answers = zip(
+            *[(items[at].prompt, items[at].answer) for at in places], strict=True
+        )
+        yield Trace(subject, prompts, answers, len(prompts[0]) - 1)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some pairs of one layout. Both runs are scored on the clean prompts' answers."""
+
+    clean: Trace
+    corrupted: Trace
+    a: Tensor  # The clean prompts' operands.
+    b: Tensor
+
+    @property
+    def operand(self) -> int:
+        return self.clean.first
+
+
+def over(
+    subject: Subject,
+    pairs: Sequence[Pair],
+    measure: Callable[[Batch], Mapping[str, Tensor]],
+    on_progress: Progress,
+) -> dict[str, Tensor]:
+    """Join what `measure` gives for each batch along its last dimension."""
+    found, done = defaultdict(list), 0
+    # An eighth of the rows of a pass, which then holds several patches of each pair.
+    for places in batches([clean.layout for clean, _ in pairs], subject.batch // 8):
+        sides = list(zip(*[pairs[place] for place in places], strict=True))
+        answers, first = [item.answer for item in sides[0]], sides[0][0].operand
+        clean, corrupted = (
+            Trace(subject, [item.prompt for item in side], answers, first) for side in sides
+        )
+        a, b, _ = torch.tensor([item.question for item in sides[0]]).T
+        for name, values in measure(Batch(clean, corrupted, a, b)).items():
+            found[name].append(values)
+        on_progress((done := done + len(places)) / len(pairs))
+    return {name: torch.cat(parts, -1) for name, parts in found.items()}
+
+
+def by_layer(
+    trace: Trace, layers: Sequence[Mapping[str, Tensor]], column: int
+) -> dict[str, Tensor]:
+    """The score of each named state, by layer and row."""
+    scores = [
+        trace.patched(("state", layer), [*states.values()], column)
+        for layer, states in enumerate(layers)
+    ]
+    return dict(zip(layers[0], torch.stack(scores, 1), strict=True))
