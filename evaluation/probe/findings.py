@@ -34,20 +34,21 @@ def _representation(found: Representation) -> Iterator[str]:
 def _against(curves: Curves, other: str) -> str:
     ours, state, theirs = (curves.best[name] for name in (curves.reference, "state", other))
     return (
-        f"{PLAIN.plain(ours.score.value)} at layer {ours.layer}, where the whole state reaches "
-        f"{PLAIN.plain(state.score.value)}. Against it, {label(other)} gives "
+        f"{PLAIN.plain(ours.score.value)} (layer {ours.layer}), against "
+        f"{PLAIN.plain(state.score.value)} for the whole state and "
+        f"{PLAIN.plain(theirs.score.value)} for {label(other)}, which differs from it by "
         f"{cell(theirs.difference, signed=True)}."
     )
 
 
 def _causes(found: Causes) -> Iterator[str]:
     yield f"At the operand, the helix restores a logit of {_against(found.operand, 'pca')}"
-    yield f"Without the helix's subspace, the answer loses {_against(found.ablation, 'shuffled')}"
-    yield f"At the last token, {clock.SUM} restores {_against(found.last_token, 'pca9')}"
+    yield f"Ablating the helix costs a logit of {_against(found.ablation, 'shuffled')}"
+    yield f"At the last token, {clock.SUM} restores a logit of {_against(found.last_token, 'pca9')}"
     kinds = Counter(head.kind for head in found.components.heads if head.kind)
     if kinds:
         classes = ", ".join(plural(n, f"{kind} head") for kind, n in kinds.most_common())
-        yield f"The heads with the largest effect are {classes}."
+        yield f"Among the heads with the largest effect: {classes}."
     kept = next(row for row in found.neurons.kept if row.share == TOP_SHARE)
     r2 = [neuron.r2 for neuron in found.neurons.top if neuron.r2 is not None]
     yield (

@@ -84,6 +84,8 @@ def _spectrum(found: Representation) -> Figure:
         )
     scale = "log" if min(found.power) > 0 else "linear"
     left.set(xlabel="Frequency (peaks show their period)", ylabel="Mean power", yscale=scale)
+    left.yaxis.set_major_formatter("{x:g}")  # The default is written as mathematics.
+    left.yaxis.set_minor_formatter("")
     right.plot(found.component, ".", color=BLUE, ms=3)
     right.set(xlabel="Number", ylabel="First principal component")
     return figure
@@ -104,6 +106,7 @@ def _helix(found: Representation) -> Figure:
         xlabel="cos, period 10", ylabel="sin, period 10", zlabel="Linear", xticks=[], yticks=[]
     )
     tube.view_init(elev=14)
+    tube.set_box_aspect((1, 1, 1.3), zoom=0.9)
     for place, period in enumerate(fits.PERIODS):
         axes = figure.add_subplot(grid[place // 2, 2 + place % 2])
         x, y, phase = terms[period, "cos"], terms[period, "sin"], numbers % period
@@ -178,7 +181,7 @@ def _neurons(found: Neurons) -> Figure:
     pictured = [neuron for neuron in found.top if neuron.grid]
     figure, panels = _panels(len(pictured), 2.6)
     for axes, neuron in zip(panels, pictured, strict=True):
-        axes.imshow(np.array(neuron.grid), "viridis", origin="lower")
+        axes.imshow(np.array(neuron.grid), "viridis", origin="lower", interpolation="none")
         axes.set(
             title=f"{neuron.block}.{neuron.index}\n{neuron.term or ''}", xlabel="b", ylabel="a"
         )
@@ -213,7 +216,7 @@ def _of_causes(found: Causes) -> Iterator[tuple[str, str, str, Figure]]:
 
 
 def _figures(results: Results) -> Iterator[tuple[str, str, str, Figure]]:
-    if results.behaviour:
+    if results.behaviour and any(score.errors for score in results.behaviour.prompts):
         caption = f"Wrong answers within {_WIDEST_ERROR} of the right one."
         yield "errors", "behaviour", caption, _errors(results.behaviour)
     if found := results.representation:

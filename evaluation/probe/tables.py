@@ -23,11 +23,11 @@ from evaluation.statistics import wilson
 PLAIN = Unit(1, 2)
 LABELS = {
     "state": "whole state",
-    "pca": "PCA, 9",
-    "pca9": "PCA, 9",
-    "pca27": "PCA, 27",
-    "shuffled": "helix, shuffled",
-    "held_out": "helix, held out",
+    "pca": "PCA-9",
+    "pca9": "PCA-9",
+    "pca27": "PCA-27",
+    "shuffled": "shuffled helix",
+    "held_out": "held-out helix",
 }
 DIGITS = {"all": "All digits", "leading": "First digits"}
 # The paper's best layer for GPT-J, as others quote it.
@@ -120,8 +120,8 @@ def _neuron_tables(found: Neurons) -> list[Table]:
         for row in found.kept
     ]
     note = (
-        f"Of {found.n:,} sums that the model gets right. At the last token, every other of its "
-        f"{found.total:,} neurons is set to its mean."
+        f"Of {found.n:,} sums that the model gets right. It has {found.total:,} neurons, "
+        "and at the last token all but the kept ones are set to their mean."
     )
     top = [
         [
@@ -159,7 +159,7 @@ def _task_table(tasks: list[OtherTask]) -> Table:
                 *scores,
                 cell(curves.best["pca"].difference, signed=True),
             ]
-    header = ["Task", "Right (%)", "Pairs", "Whole state", "Helix", "PCA, 9", "PCA minus helix"]
+    header = ["Task", "Right (%)", "Pairs", "Whole state", "Helix", "PCA-9", "PCA minus helix"]
     note = "Patches of the operand, each at its best layer. n/a: too few answers are right."
     return Table("tasks", "Five other tasks", header, rows, note)
 

@@ -80,13 +80,16 @@ def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
 def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
     whose = f"The gain of {pair.model}" if len(results.leading) > 1 else "The gain"
     claims = {"numbers": "with numbers minus that without", "stem": "on STEM minus that elsewhere"}
+    guessing = all(results.model(name).at_chance for name in (pair.model, pair.baseline))
     for key, claim in claims.items():
         found = results.contrasts[key].between(pair) if key in results.contrasts else None
         if found and found.p_holm is not None:
+            detected = found.p_holm < ALPHA
+            doubt = ", but between two models that are at chance" * (detected and guessing)
             yield (
                 f"{whose} {claim} is {POINTS.signed(found.difference)} points "
                 f"({_span(found, POINTS)}, {_p(found.p_holm, 'Holm p')}): "
-                f"{'a' if found.p_holm < ALPHA else 'no'} detectable difference."
+                f"{'a' if detected else 'no'} detectable difference{doubt}."
             )
 
 

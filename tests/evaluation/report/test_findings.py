@@ -173,6 +173,15 @@ def test_a_model_at_chance_is_named_also_when_its_favourite_letter_is_common(fin
     assert "Both are at chance" in results.findings[0]
 
 
+def test_a_contrast_between_models_at_chance_says_so(tmp_path, findings):
+    rows = questions(N // 6)
+    numbered = np.array([row["index"] % 2 == 0 for row in rows])
+    quarter = np.random.default_rng(0).random(N) < 0.4
+    first = write(tmp_path / "first", rows, quarter & numbered)
+    second = write(tmp_path / "second", rows, quarter & ~numbered)
+    assert findings(first, second).findings[0].endswith("two models that are at chance.")
+
+
 def test_held_out_text_is_weighed_by_bytes_also_at_milestones_without_questions(findings, tmp_path):
     documents = {"plain": heldout(1), "numerologic": heldout(2, 4.0, markers=True)}
     paths = [write(tmp_path / "untouched", ROWS, outcomes(N, 0))]

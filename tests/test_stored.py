@@ -1,0 +1,52 @@
+"""Folders that an earlier release stored still open, whole."""
+
+import json
+import shutil
+
+import datasets
+import pyarrow.parquet as pq
+import pytest
+
+from experiment.recipe import PACKAGED
+from numerologic.folders import FORMAT_VERSION
+from tests.support import ROOT
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests" / "stored" / f"v{request.param}", tmp_path / "stored")
+    # As the manual says to do for a local base model that has moved.
+    file = folder / "run" / "adapter_config.json"
+    moved = {"base_model_name_or_path": str(folder / "model")}
+    file.write_text(json.dumps(json.loads(file.read_text()) | moved))
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_a_stored_dataset_verifies_loads_and_trains(stored, cli):
+    assert cli("verify", "dataset").out.startswith("OK")
+    assert "<sn>" in cli("inspect", "dataset").out
+    assert datasets.load_from_disk("dataset/numerologic")["train"].shape == (16, 1)
+    cli("train", "dataset", "--arm", "plain", "--model", "model", "--out", "new")
+    manifests = [json.loads((stored / run / "manifest.json").read_text()) for run in ("run", "new")]
+    assert manifests[0]["dataset"] == manifests[1]["dataset"] and manifests[1]["tokens"] == 1024
+
+
+def test_a_stored_run_still_gives_its_stored_scores(stored, cli):
+    questions = ["--mmlu", PACKAGED / "sample" / "questions", "--label", "sample", "--limit", 1]
+    cli("evaluate", "run", *questions, "--dataset", "dataset", "--out", "again")
+    for name, column in (("questions", "logprobs"), ("heldout", "number_bits")):
+        old, new = (pq.read_table(f"{out}/{name}.parquet")[column] for out in ("scores", "again"))
+        for before, now in zip(old.to_pylist(), new.to_pylist(), strict=True):
+            assert now == pytest.approx(before, rel=1e-4)
+    cli("export", "run", "--out", "merged")
+    assert cli("generate", "merged", "In 1999").out == cli("generate", "run", "In 1999").out
+
+
+def test_stored_scores_make_a_report(stored, cli):
+    cli("report", "scores", "untouched", "--out", "report")
+    found = json.loads((stored / "report" / "report.json").read_text())
+    assert found["slices"]["all"]["n"] == 8
+    assert found["slices"]["all"]["scores"] == {"untouched": 0.375, "numerologic": 0.375}
+    bits = {"untouched": 6.5401, "numerologic": 7.6290}
+    assert found["heldout"]["all"]["scores"] == pytest.approx(bits, abs=1e-4)
