@@ -9,8 +9,8 @@ def arithmetic(
     recipe: Annotated[
         str,
         Argument(
-            help="`addition`; `sums`; `table1`, `table2`, `table5`, `table6` or `table7`, each also "
-            "with `-small`; or a YAML file."
+            help="`addition`; `sums`; `table1`, `table2`, `table5`, `table6` or `table7`, each "
+            "also with `-small`; or a YAML file."
         ),
     ],
     out: Annotated[str, Option(help="The folder for the datasets, runs, answers and report.")],

@@ -5,4 +5,4 @@ test_on: [add-14x14, add-16x16, add-17x17, add-18x18, add-19x19, add-20x20, add-
 problems: {tests: 1k}
 curve: {points: 1}
 batch: 128
-train: {lr: 3e-4, rank: 64, alpha: 64, lora_dropout: 0.05, gradient_checkpointing: true, micro_batch_tokens: 8192}
+train: {lr: 3e-4, rank: 64, alpha: 64, lora_dropout: 0.05, gradient_checkpointing: true, micro_batch_tokens: 4096}

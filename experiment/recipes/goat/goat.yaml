@@ -1,4 +1,4 @@
-# Goat's instruction tuning, with its LoRA settings, meant for one GPU of 24 GB. It has not been run.
+# Goat's instruction tuning, with its LoRA settings, sized for one GPU of 24 GB.
 model: huggyllama/llama-7b
 tasks: {mix: 1M}
 untuned: [0, 3]
@@ -10,4 +10,4 @@ train:
   alpha: 64
   lora_dropout: 0.05
   gradient_checkpointing: true
-  micro_batch_tokens: 8192
+  micro_batch_tokens: 4096

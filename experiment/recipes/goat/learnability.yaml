@@ -15,4 +15,4 @@ tasks:
 problems: {simplified: true, tests: 1k}
 curve: {points: 8, tests: 200}
 batch: 128
-train: {lr: 3e-4, rank: 64, alpha: 64, lora_dropout: 0.05, gradient_checkpointing: true, micro_batch_tokens: 8192}
+train: {lr: 3e-4, rank: 64, alpha: 64, lora_dropout: 0.05, gradient_checkpointing: true, micro_batch_tokens: 4096}
