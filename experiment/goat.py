@@ -66,7 +66,7 @@ def run_goat(recipe: GoatRecipe, out: str | Path) -> None:
 
 def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path) -> Run:
     taught = bool(shots) or describe(model).trained
-    prompted = [with_shots(problem, shots) for problem in problems]
+    prompted = with_shots(problems, shots)
     return Run(answer(model, prompted, out, partial(grade, taught=taught)), [])
 
 

@@ -33,6 +33,10 @@ class DataSettings(ExampleSettings):
             raise UsageError("Give either --tokenizer for a dataset folder, or --jsonl.")
         if self.jsonl and len(self.formats) > 1:
             raise UsageError("--jsonl writes one format. Give each its own --out.")
+        if self.jsonl and self.formats[0] in ("digits", "triples"):
+            raise UsageError(
+                f"{self.formats[0]} changes only the tokens, which --jsonl does not keep."
+            )
         return self
 
 

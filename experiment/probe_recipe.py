@@ -28,8 +28,11 @@ def targets(
         raise UsageError("Give either a model or --recipe.")
     path, values = recipe_file.read(recipe, PACKAGED, [])
     loaded = ProbeRecipe.parse(values | dict(chosen), where=recipe)
-    names = {folder_name(name): recipe_file.beside(path, name) for name in loaded.model}
-    if len(names) < len(loaded.model):
-        raise UsageError(f"{recipe}: model: Two of these have the same name. Give each only once.")
-    folders = {name: f"{out.rstrip('/')}/{folder}" for folder, name in names.items()}
+    models = [*dict.fromkeys(recipe_file.beside(path, name) for name in loaded.model)]
+    names = [*map(folder_name, models)]
+    if len(set(names)) < len(names):
+        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+    folders = {
+        model: f"{out.rstrip('/')}/{name}" for model, name in zip(models, names, strict=True)
+    }
     return folders, ProbeSettings.model_validate(loaded.model_dump(exclude={"model"}))

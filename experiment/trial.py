@@ -97,10 +97,13 @@ def read_trial(
         raise UsageError(f"{name} trains from scratch, so --model does not apply. Leave it out.")
     if model := chosen.get("model"):
         chosen["model"] = ",".join(map(recipe_file.here, model.split(",")))
-    for key in values.keys() & {"model", "test_on"}:
-        given = values[key]
-        if isinstance(given, list):
-            values[key] = [recipe_file.beside(path, item) for item in given]
-        else:
-            values[key] = recipe_file.beside(path, given)
+
+    def located(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [located(key, item) for item in value]
+        # A shape stays a shape beside an experiment's folder of that name.
+        is_shape = key == "test_on" and not set(str(value)) & set("/.")
+        return value if is_shape else recipe_file.beside(path, value)
+
+    values |= {key: located(key, values[key]) for key in values.keys() & {"model", "test_on"}}
     return values | {key: value for key, value in chosen.items() if value is not None}

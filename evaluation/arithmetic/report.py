@@ -38,7 +38,7 @@ def report(model: str, datasets: Sequence[Arms], out: Path, *, paper: int | None
     lengths = [tables.length_table(results)]
     short = len(results.lengths) <= _LENGTHS_SHOWN
     shown = [*lengths * short, *([tables.paper_table(paper)] if paper else [])]
-    shown += [tables.lead_table(results), tables.difference_table(results, "Format")]
+    shown += [tables.lead_table(results, "Format"), tables.difference_table(results, "Format")]
     shown += [tables.accuracy_table(results, "Format")]
     filed = lengths * (not short)
     publish(results, datasets, out, title="Arithmetic report", shown=shown, filed=filed, plots=[])

@@ -73,17 +73,16 @@ def difference_table(results: Results, arm: str) -> Table:
     return _paired("differences", title, arm, found)
 
 
-def lead_table(results: Results) -> Table:
-    """The last format against its variants and controls."""
+def lead_table(results: Results, arm: str) -> Table:
+    """The last arm against its variants and controls."""
     found = [
         (row, name, score.lead_of_last)
         for row in results.tasks
         for name, score in row.scores.items()
         if score.lead_of_last
     ]
-    return _paired(
-        "leads", f"{results.arms[-1]} minus each other format, in points", "Format", found
-    )
+    title = f"{results.arms[-1]} minus each other {arm.lower()}, in points"
+    return _paired("leads", title, arm, found)
 
 
 def length_table(results: Results) -> Table:

@@ -1,5 +1,6 @@
 """The report of a Goat experiment."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,12 +24,20 @@ _PAPER = (
 )
 PAPER = {shape: value / 100 for shape, value in zip(GRID, _PAPER, strict=True)}
 
+_BIG_BENCH = re.compile(r"([1-5])_digit_(add|sub|mul|div)(?:ition|traction|tiplication|ision)")
+
+
+def _published(task: str) -> float | None:
+    match = _BIG_BENCH.fullmatch(task)
+    return PAPER.get(f"{match[2]}-{match[1]}" if match else task)
+
 
 def report(model: str, datasets: Sequence[Arms], out: Path) -> Results:
     """Print the tables and write them to `out`, in place of an earlier report there."""
     results = analyse(model, datasets)
     shown = [_faults(results), _grid(results, "digit_match"), _grid(results, "accuracy")]
     filed = [tables.accuracy_table(results, "Arm"), tables.difference_table(results, "Arm")]
+    filed.append(tables.lead_table(results, "Arm"))
 
     def draw() -> dict[str, bytes]:
         from evaluation.goat.plot import by_shape  # matplotlib takes a second to import.
@@ -62,21 +71,32 @@ def _grid(results: Results, measure: str) -> Table:
         return Table("digits", "Digit match (%)", header, rows, note, rules)
     note = "Seen: too few problems have this shape to keep its tests out of training. "
     note *= any(row.seen for row in results.tasks)
-    if any(row.task in PAPER for row in results.tasks):
+    paper = [_published(row.task) for row in results.tasks]
+    if any(paper):
         header.append("Paper")
         note += "Paper: Goat-7B, trained on a million examples of the whole mix; not measured here."
-        for cells, row in zip(rows, results.tasks, strict=True):
-            cells.append(ROUGH_POINTS.plain(PAPER.get(row.task)))
+        for cells, value in zip(rows, paper, strict=True):
+            cells.append(ROUGH_POINTS.plain(value))
+    if any(row.task == "div-12x6" for row in results.tasks):
+        note += " About two in five of div-12x6 have a quotient of 7 digits; the paper's mix has 6."
     return Table("exact", "Exact match (%) of the final answer", header, rows, note.strip(), rules)
 
 
 def _faults(results: Results) -> Table:
     tallies: dict[str, Counter[str]] = {arm: Counter() for arm in results.arms}
+    asked: Counter[str] = Counter()
     for row in results.tasks:
         for arm, score in row.scores.items():
             tallies[arm].update(score.faults)
+            asked[arm] += row.n * len(score.by_seed)
     kinds = (*get_args(Kind), UNFINISHED, SURPLUS)
     kinds = tuple(kind for kind in kinds if any(tally[kind] for tally in tallies.values()))
-    rows = [[arm, *(count(tally[k]) for k in kinds)] for arm, tally in tallies.items() if tally]
-    note = "Summed over the shapes and the seeds. report.json has them by shape."
-    return Table("faults", "Wrong answers, by their first wrong step", ["Arm", *kinds], rows, note)
+    rows = [
+        [arm, count(asked[arm]), *(count(tally[k]) for k in kinds)]
+        for arm, tally in tallies.items()
+        if tally
+    ]
+    note = "Summed over an arm's shapes and seeds. report.json has them by shape."
+    return Table(
+        "faults", "Wrong answers, by their first wrong step", ["Arm", "Asked", *kinds], rows, note
+    )

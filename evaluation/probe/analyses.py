@@ -90,7 +90,10 @@ class Analyses:
     def _causes(self, task: Task, written: behaviour.Written) -> found.Causes | None:
         subject, count, seed = self._subject, self._settings.pairs, self._settings.seed
         if not (self.results.behaviour and self.results.behaviour.can_add):
-            self._skip(f"they need a model that gets {behaviour.ENOUGH:.0%} of the sums right")
+            self._skip(
+                f"they need a model that gets {behaviour.ENOUGH:.0%} of the sums right. If it "
+                "knows another wording, give that as --prompt"
+            )
             return None
         if not subject.known:
             kind = subject.model.config.model_type
@@ -98,6 +101,9 @@ class Analyses:
             return None
         pool = solved(subject, task, written)
         pairs, part = draw_pairs(pool, count, seed), self._part
+        if len(pairs) < 2:
+            self._skip("no two prompts' tokens differ in the first operand alone")
+            return None
         return found.Causes(
             operand=part("Patching the operand", found.Curves, operand.patch, task, pairs),
             ablation=part("Ablating the helix", found.Curves, operand.ablate, task, pairs),
@@ -126,6 +132,7 @@ class Analyses:
             )
             states = {names[0]: ours}
             if baseline:
+                subject.model.cpu()  # Nothing needs it again, and a GPU may not hold both.
                 other = self._subject_of(load_model(baseline.name, dtype=self._settings.dtype))
                 states[names[1]] = places.digit_states(
                     other, numbers, baseline.context, lambda done: on_progress(share * (1 + done))

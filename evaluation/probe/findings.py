@@ -10,12 +10,14 @@ from evaluation.probe.results import Causes, Curves, Places, Representation, Res
 from evaluation.probe.tables import DIGITS, PLAIN, cell, label
 from evaluation.report.figures import ROUGH_POINTS
 from evaluation.report.wording import plural
+from numerologic.formats import get_format
 
 _PERIODS = 8
+_ONE_SIDED = 0.8
 
 
 def _representation(found: Representation) -> Iterator[str]:
-    periods = ", ".join(f"{period:g}" for period in found.peaks[:_PERIODS])
+    periods = ", ".join(f"{period:.3g}" for period in found.peaks[:_PERIODS])
     layer = found.picture_layer
     helix, shuffled = (
         PLAIN.plain(found.held_out_r2[name][layer]) for name in ("helix", "shuffled")
@@ -52,9 +54,10 @@ def _causes(found: Causes) -> Iterator[str]:
     kept = next(row for row in found.neurons.kept if row.share == TOP_SHARE)
     r2 = [neuron.r2 for neuron in found.neurons.top if neuron.r2 is not None]
     yield (
-        f"With only the top {plural(kept.neurons, 'neuron')}, {kept.top.value:.0%} of sums stay "
-        f"right, and with as many random ones {kept.random.value:.0%}. Their periodic fits have a "
-        f"median R² of {PLAIN.plain(median(r2) if r2 else None)}."
+        f"With only the top {plural(kept.neurons, 'neuron')} at the last token, "
+        f"{kept.top.value:.0%} of sums stay right; with as many random ones "
+        f"{kept.random.value:.0%}, and with none {found.neurons.kept[0].top.value:.0%}. Their "
+        f"periodic fits have a median R² of {PLAIN.plain(median(r2) if r2 else None)}."
     )
 
 
@@ -66,9 +69,11 @@ def _places(found: Places) -> Iterator[str]:
             for name, model in scores.models.items()
         )
         text = f"{DIGITS[key]}, at the middle layer ({at}): the place is read rightly for {read}."
+        text += f" Always giving the commonest place gets {scores.commonest:.1%}."
         if scores.difference:
             points = cell(scores.difference[at], ROUGH_POINTS, signed=True)
-            text += f" The difference is {points} points, on {plural(scores.n, 'digit')}."
+            pair = " minus ".join(scores.models)
+            text += f" {pair} is {points} points, on {plural(scores.n, 'digit')}."
         yield text
 
 
@@ -77,7 +82,8 @@ def findings(results: Results) -> Iterator[str]:
     if found := results.behaviour:
         best = max(score.right / score.n for score in found.prompts)
         verdict = "can add" if found.can_add else "cannot add"
-        yield f"The model {verdict}: at best it gets {best:.1%} of the sums right."
+        seen = ", any that it trained on included" * results.model.trained
+        yield f"The model {verdict}: at best it gets {best:.1%} of the sums right{seen}."
     if results.representation:
         yield from _representation(results.representation)
     if results.causes:
@@ -92,5 +98,15 @@ def notes(results: Results) -> list[str]:
         found.append(
             "Some numbers take several tokens, which the paper does not cover. A state is read and "
             "patched at a number's last token only, and a score sums over the answer's tokens."
+        )
+    if results.causes and get_format(results.model.format).markers:
+        found.append(
+            "In this format the prompt's last token may predict a marker and no digit. What is "
+            "measured there does not compare with a plain model's."
+        )
+    if results.places and results.places.digits["all"].commonest > _ONE_SIDED:
+        found.append(
+            "Nearly all digits that end a token have the same place, so the place-value probe says "
+            "little. It suits a tokenizer with a token for each digit, or the digits format."
         )
     return found

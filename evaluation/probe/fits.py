@@ -1,7 +1,6 @@
 """The helix and its baselines, fitted to states by least squares. All in float64."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -14,8 +13,6 @@ TERMS = [
 ]
 _DIMENSIONS = 100
 _FOLDS = 5
-
-Basis = Callable[[Tensor], Tensor]  # From numbers to a row of features for each.
 
 
 def circle(numbers: Tensor) -> Tensor:
@@ -30,9 +27,6 @@ def helix(numbers: Tensor) -> Tensor:
 def polynomial(numbers: Tensor) -> Tensor:
     scaled = numbers.double() / 49.5 - 1  # Raw powers of 99 would swamp float64.
     return scaled[:, None] ** torch.arange(1, PARAMETERS + 1)
-
-
-BASES: dict[str, Basis] = {"helix": helix, "circle": circle, "polynomial": polynomial}
 
 
 def fixed_order(size: int) -> Tensor:
@@ -106,12 +100,17 @@ def held_out(states: Tensor, features: Tensor) -> Tensor:
     return found
 
 
+def feature_tables(size: int) -> dict[str, Tensor]:
+    """Those of each fit, for the numbers below `size`."""
+    numbers = torch.arange(size)
+    found = {basis.__name__: basis(numbers) for basis in (helix, circle, polynomial)}
+    return found | {"shuffled": helix(fixed_order(size))}
+
+
 def predictions(states: Tensor) -> dict[str, Tensor]:
     """What each fit makes of the states of 0, 1, 2 and so on."""
-    cloud, numbers = Cloud(states), torch.arange(len(states))
-    features = {name: basis(numbers) for name, basis in BASES.items()}
-    features["shuffled"] = helix(fixed_order(len(states)))
-    found = {name: cloud.fit(table)(table) for name, table in features.items()}
+    cloud = Cloud(states)
+    found = {name: cloud.fit(table)(table) for name, table in feature_tables(len(states)).items()}
     return found | {"pca": cloud.pca(PARAMETERS)(states)}
 
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from evaluation.probe import behaviour, fits
 from evaluation.probe.means import curves_of
-from evaluation.probe.pairs import Batch, Pair, by_layer, draw_pairs, over, solved
-from evaluation.probe.prompts import VALUES, Task
-from evaluation.probe.representation import number_states
+from evaluation.probe.pairs import Batch, Pair, by_layer, draw_pairs, encoded, over, solved
+from evaluation.probe.prompts import VALUES, Question, Task
+from evaluation.probe.representation import last_states
 from evaluation.probe.results import Curves, OtherTask
 from evaluation.probe.subject import Progress, Subject
 
@@ -19,15 +19,24 @@ _HELIX = fits.helix(torch.tensor(VALUES))
 
 def _states(subject: Subject, task: Task) -> Tensor:
     """Without the last layer, whose state at an operand nothing reads."""
-    return number_states(subject, task.preamble, VALUES)[:-1]
+    prompts = encoded(subject, task, [Question(a, 0, 0) for a in VALUES])
+    return last_states(subject, [prompt[: operand + 1] for prompt, operand in prompts])[:-1]
 
 
 def _patch(
-    subject: Subject, tables: list[dict[str, Tensor]], pairs: Sequence[Pair], on_progress: Progress
+    subject: Subject,
+    tables: list[dict[str, Tensor]],
+    pairs: Sequence[Pair],
+    on_progress: Progress,
+    *,
+    ablating: bool = False,
 ) -> Curves:
+    """`tables` has, for each layer and patch, a state for each value of the operand."""
+
     def measure(batch: Batch) -> dict[str, Tensor]:
         layers = [{name: table[batch.a] for name, table in layer.items()} for layer in tables]
-        return by_layer(batch.corrupted, layers, batch.operand)
+        gains = by_layer(batch.clean if ablating else batch.corrupted, layers, batch.operand)
+        return {name: -gain if ablating else gain for name, gain in gains.items()}
 
     return curves_of(over(subject, pairs, measure, on_progress), "helix")
 
@@ -53,12 +62,7 @@ def ablate(subject: Subject, task: Task, pairs: Sequence[Pair], on_progress: Pro
                 "shuffled": cloud.fit(_HELIX[order]).without(layer),
             }
         )
-
-    def measure(batch: Batch) -> dict[str, Tensor]:
-        layers = [{name: table[batch.a] for name, table in layer.items()} for layer in tables]
-        return {name: -gain for name, gain in by_layer(batch.clean, layers, batch.operand).items()}
-
-    return curves_of(over(subject, pairs, measure, on_progress), "helix")
+    return _patch(subject, tables, pairs, on_progress, ablating=True)
 
 
 def other_task(

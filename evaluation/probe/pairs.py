@@ -31,30 +31,40 @@ class Solved(NamedTuple):
 Pair = tuple[Solved, Solved]  # The clean prompt, and the corrupted one.
 
 
+def encoded(
+    subject: Subject, task: Task, questions: Sequence[Question]
+) -> list[tuple[list[int], int]]:
+    """Each question's prompt, and the column of its first operand's last token."""
+    prompts = subject.encode([*map(task.text, questions)])
+    heads = subject.encode([f"{task.preamble}{question.a}" for question in questions])
+    # Where a token joins the operand's end to what follows, that token is its last.
+    return [
+        (prompt, min(len(head) - 1, shared_length(np.array(head), np.array(prompt))))
+        for prompt, head in zip(prompts, heads, strict=True)
+    ]
+
+
 def solved(subject: Subject, task: Task, written: Written) -> list[Solved]:
-    right = [
-        (question, ids)
+    right = {
+        question: ids
         for question, ids in zip(task.questions, written, strict=True)
         if number_in(subject.codec, ids) == question.answer
+    }
+    prompts = encoded(subject, task, [*right])
+    return [
+        Solved(question, prompt, ids, operand)
+        for (question, ids), (prompt, operand) in zip(right.items(), prompts, strict=True)
     ]
-    prompts = subject.encode([task.text(question) for question, _ in right])
-    heads = subject.encode([f"{task.preamble}{question.a}" for question, _ in right])
-    found = []
-    for (question, ids), prompt, head in zip(right, prompts, heads, strict=True):
-        # Where a token joins the operand's end to what follows, that token is its last.
-        operand = min(len(head) - 1, shared_length(np.array(head), np.array(prompt)))
-        found.append(Solved(question, prompt, ids, operand))
-    return found
 
 
 def draw_pairs(pool: Sequence[Solved], count: int, seed: int) -> list[Pair]:
-    """No two have the same clean prompt, and the tokens of a pair line up."""
+    """No two have the same clean prompt, and a pair's tokens are the same after the operand."""
     rng, alike = Random(seed), defaultdict(list)
     for item in pool:
-        alike[item.question.b, item.layout].append(item)
+        alike[item.operand, *item.prompt[item.operand + 1 :]].append(item)
     pairs: list[Pair] = []
     for clean in rng.sample(pool, len(pool)):
-        group = alike[clean.question.b, clean.layout]
+        group = alike[clean.operand, *clean.prompt[clean.operand + 1 :]]
         if others := [item for item in group if item.question.answer != clean.question.answer]:
             pairs.append((clean, rng.choice(others)))
         if len(pairs) == count:

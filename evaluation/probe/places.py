@@ -137,7 +137,7 @@ def read_places(numbers: Sequence[Number], models: Mapping[str, Mapping[Digit, T
         ours, *theirs = right.values()
         return PlaceScores(
             n=int(chosen.sum()),
-            commonest=float(labels[chosen, 0].bincount().max() / chosen.sum()),
+            commonest=int(labels[chosen, 0].bincount().max()) / int(chosen.sum()),
             models={
                 name: Readout(accuracy=means(table[..., 0]), shuffled=means(table[..., 1]))
                 for name, table in right.items()

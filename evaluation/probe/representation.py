@@ -20,9 +20,8 @@ _SHUFFLES = 39
 _LEAST_HEIGHT = 1.5
 
 
-def number_states(subject: Subject, preamble: str, numbers: Sequence[int]) -> Tensor:
-    """By layer and number."""
-    rows = subject.encode([f"{preamble}{number}" for number in numbers])
+def last_states(subject: Subject, rows: Sequence[list[int]]) -> Tensor:
+    """By layer and row."""
     size = subject.batch // 8
     parts = (rows[start : start + size] for start in range(0, len(rows), size))
     return torch.cat(
@@ -74,9 +73,7 @@ def describe_states(states: Tensor) -> Representation:
     for layer in layers:
         for name, predicted in fits.predictions(layer).items():
             r2.setdefault(name, []).append(fits.r_squared(layer, predicted))
-        features = {name: basis(numbers) for name, basis in fits.BASES.items()}
-        features["shuffled"] = fits.helix(fits.fixed_order(len(layer)))
-        for name, table in features.items():
+        for name, table in fits.feature_tables(len(layer)).items():
             held.setdefault(name, []).append(fits.r_squared(layer, fits.held_out(layer, table)))
 
     cloud, line = fits.Cloud(layers[SPECTRUM_LAYER]), numbers.double()[:, None]
@@ -95,4 +92,5 @@ def describe_states(states: Tensor) -> Representation:
 
 
 def represent(subject: Subject, preamble: str, _on_progress: Progress) -> Representation:
-    return describe_states(number_states(subject, preamble, SPECTRUM))
+    rows = subject.encode([f"{preamble}{number}" for number in SPECTRUM])
+    return describe_states(last_states(subject, rows))

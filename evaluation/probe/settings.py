@@ -48,6 +48,8 @@ class ProbeSettings(Settings):
         for prompt in prompts:
             if len(prompt) > _LONGEST_PROMPT:
                 raise UsageError(f"A prompt has at most {_LONGEST_PROMPT} characters.")
+            if re.search("[\ud800-\udfff]", prompt):
+                raise UsageError("The prompt is not valid UTF-8. Check the terminal's encoding.")
             once = prompt.count("{a}") == prompt.count("{b}") == 1
             if not (once and _PROMPT.fullmatch(prompt)):
                 raise UsageError(

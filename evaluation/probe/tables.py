@@ -5,7 +5,6 @@ from pathlib import Path
 
 from evaluation.probe import clock
 from evaluation.probe.results import (
-    Accuracy,
     Behaviour,
     Component,
     Curves,
@@ -18,7 +17,7 @@ from evaluation.probe.results import (
 )
 from evaluation.report.figures import MISSING, ROUGH_POINTS, Figure, Unit, count
 from evaluation.report.tables import Section, Table
-from evaluation.statistics import wilson
+from numerologic.console import printable
 
 PLAIN = Unit(1, 2)
 LABELS = {
@@ -47,13 +46,8 @@ def cell(mean: Mean | None, unit: Unit = PLAIN, *, signed: bool = False) -> Figu
     return Figure(show(mean.value) + interval, mean.value)
 
 
-def share_right(found: Accuracy) -> Mean:
-    low, high = wilson(found.right, found.n)
-    return Mean(value=found.right / found.n, low=low, high=high)
-
-
 def shown(prompt: str) -> str:
-    return prompt.replace("\n", "\\n")
+    return printable(prompt.replace("\n", "\\n"))
 
 
 def behaviour_table(found: Behaviour) -> Table:
@@ -92,10 +86,13 @@ def curves_table(key: str, title: str, found: Curves, note: str) -> Table:
     ]
     if key == "operand":
         header.append("Paper")
-        note += " Paper: GPT-J, second-hand and not measured here."
+        note += " Paper: GPT-J's raw logits, second-hand and not measured here."
         for row, name in zip(rows, found.best, strict=True):
             row.append(PLAIN.plain(_PAPER.get(name)))
-    return Table(key, title, header, rows, f"{found.n:,} pairs, with 95% intervals. {note}")
+    chosen = "The same pairs chose each layer, which flatters a weak patch most."
+    return Table(
+        key, title, header, rows, f"{found.n:,} pairs, with 95% intervals. {chosen} {note}"
+    )
 
 
 def _component_table(key: str, title: str, components: list[Component], note: str) -> Table:
@@ -199,7 +196,7 @@ def sections(results: Results) -> list[Section]:
     if results.representation:
         found.append(Section("helix", "Representation", [_fit_table(results.representation)]))
     if causes := results.causes:
-        gain = "The score is the gain in the clean answer's logit."
+        gain = "The score is the gain in the clean answer's logit over the mean logit."
         loss = "The score is the logit that the answer loses when this is set to its mean."
         fits = "The helix columns are total effects with that fit in place of the output."
         heads = sorted((h for h in causes.components.heads if h.fits), key=lambda h: -h.total.value)

@@ -9,7 +9,13 @@ from numerologic.goat.solver import CHAINS, Chain, solve, steps
 UNFINISHED, SURPLUS = "unfinished", "surplus"
 _TOKEN = re.compile(r"[0-9]+|[A-Za-z]+|\S")
 _RESTATED = re.compile(r"^ ?(?:Therefore, )?([0-9]+) ([-+*/]) ([0-9]+) (?:=|is) .*\Z", re.M)
-_ANSWER = re.compile(r"(-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?)(?:\s*R\s*([0-9]+))?")
+_ANSWER = re.compile(
+    r"(-?[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?)"
+    r"(?:[\s,]*(?:R|(?:with a )?remainder(?: of)?)\s*([0-9]+))?",
+    re.IGNORECASE,
+)
+_LEFT_OPERAND = re.compile(r"[0-9]\s*[-+*/x×÷]?\s*$")
+_RIGHT_OPERAND = re.compile(r"\s*[-+*/x×÷]\s*(?:[0-9(]|$)")
 
 
 class Fault(NamedTuple):
@@ -52,13 +58,20 @@ def first_fault(expression: Expression, written: str, chain: Chain = "full") -> 
 
 
 def final_answer(written: str) -> str:
-    """The number after the last `=` of the `Therefore` line, or else of the first line."""
-    lines = written.strip().splitlines() or [""]
+    """On the `Therefore` line, or else the first: the number after the last `=`, or else the last.
+
+    A number inside an expression is no answer, so neither is an echo of the question.
+    """
+    lines = written.replace("−", "-").strip().splitlines() or [""]
     line = next((line for line in lines if line.lstrip().startswith("Therefore")), lines[0])
     if "undefined" in line:
         return "undefined"
-    match = _ANSWER.search(line.rpartition("=")[2])
-    if not match:
+    _, equals, text = line.rpartition("=")
+    matches = list(_ANSWER.finditer(text))
+    if not matches:
+        return ""
+    match = matches[0 if equals else -1]
+    if _LEFT_OPERAND.search(text[: match.start()]) or _RIGHT_OPERAND.match(text, match.end()):
         return ""
     return match[1].replace(",", "") + (f" R {match[2]}" if (match[2] or "").strip("0") else "")
 

@@ -16,7 +16,7 @@ from numerologic.goat.checker import source_of
 from numerologic.goat.expression import Expression
 from numerologic.goat.instructions import instruction
 from numerologic.goat.shapes import Exercise, Mix, Question, Shape
-from numerologic.goat.solver import Chain, solve
+from numerologic.goat.solver import CHAINS, Chain, solve
 from numerologic.settings import Count, Settings
 
 # The space after it opens the target, since most tokenizers join a space to what follows.
@@ -50,17 +50,32 @@ class Test(NamedTuple):
         return problem._replace(seen=self.seen)
 
 
-def with_shots(problem: Problem, shots: int) -> Problem:
-    """The problem after worked examples of its operation, in its chain."""
+def with_shots(problems: Sequence[Problem], shots: int) -> list[Problem]:
+    """Each problem after worked examples of its kind, in the chain that they are all solved in."""
     if not shots:
-        return problem
-    source = source_of(problem.target)
-    if not source:
-        raise UsageError(f"There are worked examples for + - * and /, and none for {problem.task}.")
-    (asked, chain), question = source, problem.prompt.removeprefix(OPENING)
+        return list(problems)
+    questions = []
+    for problem in problems:
+        if not (source := source_of(problem.target)):
+            raise UsageError(
+                f"There are worked examples for + - * and /, and none for {problem.task}."
+            )
+        questions.append((problem, source[0]))
+    chain = next(
+        chain
+        for chain in CHAINS
+        if all(solve(asked, chain) == problem.target.strip() for problem, asked in questions)
+    )
+    return [_after_shots(problem, asked, shots, chain) for problem, asked in questions]
+
+
+def _after_shots(problem: Problem, asked: Expression, shots: int, chain: Chain) -> Problem:
+    question = problem.prompt.removeprefix(OPENING)
     before = problem.prompt.removesuffix(question)
+    # A model follows its examples, and a direct answer leaves it no room for a chain.
+    direct = asked.operator in "*/" and solve(asked) == solve(asked, "none")
     for a, b in _SHOTS[:shots]:
-        shot = Expression(a, asked.operator, b)
+        shot = Expression(a, asked.operator, b % 10 if direct else b)
         shot = shot._replace(a=a + 1) if asked in (shot, shot.swapped()) else shot
         before += f"{shot}{CUE} {solve(shot, chain)}\n\n"
     return problem._replace(prompt=before + question)
@@ -79,17 +94,18 @@ def _problem(task: str, question: Question, wording: str, chain: Chain) -> Probl
 def draw_tests(names: Sequence[str], settings: ExampleSettings) -> list[Test]:
     """The tests of some shapes, of the paper's `grid`, or of BIG-bench files."""
     tests: dict[str, list[Test]] = {}
-    for name in names:
+    for name in dict.fromkeys(names):
         if "/" in name or "." in name:
             for task, questions in bigbench.read_tasks(name).items():
                 small = all(max(asked.a, asked.b) < 100 for asked, _ in questions)
-                tests[task] = [Test(task, *question, seen=small) for question in questions]
+                found = (Test(task, *question, seen=small) for question in questions)
+                tests.setdefault(task, []).extend(found)
         else:
             for shape in map(Shape.named, GRID if name.lower() == "grid" else [name]):
                 tests[str(shape)] = _of_shape(shape, settings)
     if not tests:
         raise UsageError("Name at least one shape to test, or `grid`.")
-    return [test for found in tests.values() for test in found]
+    return [test for group in tests.values() for test in group]
 
 
 def _of_shape(shape: Shape, settings: ExampleSettings) -> list[Test]:

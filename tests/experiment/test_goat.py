@@ -92,6 +92,12 @@ def test_pretrained_models_before_and_after_tuning_in_two_formats(cli, tmp_path,
     assert json.loads(adapter.read_text())["lora_dropout"] == 0.05
 
 
+def test_a_kept_recipe_names_a_shape_and_not_the_folder_beside_it(tmp_path):
+    (tmp_path / "add-4x4").mkdir()
+    (tmp_path / "recipe.yaml").write_text("model: a\ntasks: {add-4x4: 8}\ntest_on: [add-4x4]")
+    assert load_goat_recipe(str(tmp_path / "recipe.yaml")).test_on == ("add-4x4",)
+
+
 def test_tokenizers_shows_the_cuts_and_their_consistency(cli):
     printed = cli("goat", "tokenizers", "HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2").out
     rows = [line.split() for line in printed.splitlines() if "/" in line]

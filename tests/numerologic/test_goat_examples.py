@@ -87,9 +87,17 @@ def test_the_simplified_environment_asks_bare_questions_of_each_shape(name, line
 def test_shots_are_worked_in_the_problems_own_chain_and_never_give_it_away():
     (test,) = draw_tests(["mul-4x2"], ExampleSettings(tests=1))
     test = test._replace(question=Expression(64, "*", 8914), wording="64 x 8914")
-    *shots, last = with_shots(test.problem("no-split"), 3).prompt.split("\n\n")
+    *shots, last = with_shots([test.problem("no-split")], 3)[0].prompt.split("\n\n")
     assert len(shots) == 3 and last == "64 x 8914\nAnswer:"
     assert all("8914" not in shot and "(" not in shot and " + " in shot for shot in shots)
+
+
+def test_a_problem_that_is_answered_directly_gets_shots_that_are():
+    (test,) = draw_tests(["mul-2x2"], ExampleSettings(tests=1))
+    tests = [test._replace(question=Expression(37, "*", b)) for b in (40, 41)]
+    for chain, steps in (("full", [1, 4]), ("none", [1, 1])):
+        prompted = with_shots([test.problem(chain) for test in tests], 1)
+        assert [problem.prompt.count("=") for problem in prompted] == steps
 
 
 def write_task(path, examples, encoding="utf-8"):

@@ -116,6 +116,11 @@ def test_check_names_the_first_wrong_step_and_its_kind(cli, target, old, new, st
         ("14 / 7 = 2 R 0", "2"),
         ("7 / 2 = 3.5", "3.5"),
         (QUOTIENT, "139 R 18"),
+        ("The sum of 12 and 34 is 46.", "46"),
+        ("8 with a remainder of 3", "8 R 3"),
+        ("34 - 56 = −22 (negative)", "-22"),
+        ("12 + 34 = 46 + 7", ""),
+        ("1 * 4429", ""),
         ("", ""),
     ],
 )

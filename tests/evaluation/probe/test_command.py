@@ -49,7 +49,7 @@ def test_a_run_is_probed_in_its_format_against_a_baseline(cli, tmp_path, tiny_so
     options = ["--dataset", data, "--analyses", "representation", "--out", out, "--baseline"]
     other = save_model(tmp_path / "other", "gpt2")
     assert "different base models" in cli("probe", run, *options, other, code=2).err
-    assert "difference" in cli("probe", run, *options, tiny_model).out
+    assert "minus" in cli("probe", run, *options, tiny_model).out
     found = json.loads((out / "probe.json").read_text())
     assert [*found["places"]["digits"]["all"]["models"]] == ["numerologic", "plain"]
     # Every number ends in the same marker, whose embedding says nothing of it.
@@ -73,6 +73,7 @@ def test_a_recipe_probes_each_model_in_a_folder_of_its_own(cli, tmp_path, tiny_m
         (["--prompt", "1{a}+{b}="], "must hold {a} and then {b}"),
         (["--prompt", "{a}+{b}"], "must hold {a} and then {b}"),
         (["--prompt", "東" * 400 + "{a}+{b}=" + "é" * 90], "Give a shorter --prompt"),
+        (["--prompt", "\udce9{a}+{b}="], "not valid UTF-8"),
         (["--analyses", "cause"], "Did you mean 'causes'"),
         (["--analyses", "none"], "Add --dataset"),
         (["--baseline", "other"], "Add --dataset"),

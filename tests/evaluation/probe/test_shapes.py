@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from evaluation.probe import behaviour, components
-from evaluation.probe.pairs import Batch
-from evaluation.probe.prompts import Question, Task
+from evaluation.probe.pairs import Batch, draw_pairs, solved
+from evaluation.probe.prompts import Question, Task, sums
 from evaluation.probe.subject import SHAPES, Subject
 from evaluation.probe.trace import Trace
+from numerologic.formats import FORMATS
 from numerologic.models import load_model
+from numerologic.tokenizer import add_markers, make_codec
 from tests.support import save_model
 
 ANSWERS = [[40, 41, 42], [43]]
@@ -82,6 +84,20 @@ def test_a_components_effects_equal_those_of_a_plain_run(subject, runs):
     # Nothing follows the last MLP, so all its effect is direct. So is that of a parallel head.
     direct = 0 if subject.model.config.model_type in ("gptj", "gpt_neox") else -1
     close(found["direct"][-1, direct:], found["total"][-1, direct:])
+
+
+@pytest.mark.parametrize("name", ["plain", "numerologic", "random-whitespace"])
+def test_a_pairs_tokens_differ_in_the_first_operand_alone(name, tiny_model):
+    loaded = load_model(tiny_model)
+    add_markers(loaded.tokenizer, FORMATS[name])
+    codec, task = make_codec(loaded.tokenizer, FORMATS[name]), sums("A:{a}+{b}=")
+    written = codec.encode_batch([str(question.answer) for question in task.questions])
+    pairs = draw_pairs(solved(Subject(loaded.model, codec, 8), task, written), 100, seed=0)
+    assert len(pairs) == 100
+    for clean, corrupted in pairs:
+        end = clean.operand + 1
+        assert clean.prompt[end:] == corrupted.prompt[end:] and clean.answer != corrupted.answer
+        assert codec.decode(corrupted.prompt[:end]) == f"A:{corrupted.question.a}"
 
 
 def test_answers_are_those_of_greedy_generation(subject):
