@@ -14,11 +14,12 @@ import pyarrow.parquet as pq
 from evaluation import mmlu, scores, tasks
 from evaluation.questions import Questions, all_subjects, load_questions
 from evaluation.settings import EvaluateSettings
-from evaluation.work import UNITS, Journal, Team, Unit, digest, is_first_process, join_team
+from evaluation.work import UNITS, Journal, Team, Unit, digest, join_team
 from numerologic import folders, heldout
 from numerologic.console import note
 from numerologic.dataset import Dataset
 from numerologic.errors import UsageError
+from numerologic.launcher import is_first_process
 from numerologic.models import Loaded, ModelInfo, describe, load_model
 from numerologic.storage import PARTIAL, Folder
 

@@ -19,6 +19,12 @@ class EvaluateSettings(Settings):
     tasks: tuple[str, ...] = ()  # lm-eval's names, or YAML files.
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
 
+    @field_validator("dtype", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        """`train`'s name for the default."""
+        return None if value == "auto" else value
+
     @field_validator("tasks", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:

@@ -3,22 +3,17 @@
 import atexit
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from numerologic.console import note, progress
+from numerologic.launcher import process_count
 from numerologic.storage import Folder
 
 UNITS = "units"
 T = TypeVar("T")
-
-
-def is_first_process() -> bool:
-    """Whether this is the process that writes and speaks."""
-    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or int(os.environ.get("RANK", 0)) == 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Team:
 
 @contextmanager
 def join_team() -> Iterator[Team]:
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if process_count() == 1:
         yield Team()
         return
     import torch

@@ -19,6 +19,7 @@ from experiment.commands import (
     text,
     train,
 )
+from experiment.commands.options import TAKES_TEXT
 from numerologic.errors import RunError, UsageError, first_line
 
 app = typer.Typer(
@@ -29,9 +30,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-# A text such as "-12" is an argument, not an unknown option.
 for command in (text.encode, text.decode):
-    app.command(context_settings={"ignore_unknown_options": True})(command)
+    app.command(context_settings=TAKES_TEXT)(command)
 app.command()(text.formats)
 app.command()(run.run)
 app.command()(dataset.build)

@@ -1,6 +1,5 @@
 """The folder of an experiment, whose stages run in order in one process."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -12,6 +11,7 @@ import yaml
 from numerologic import folders
 from numerologic.console import note
 from numerologic.errors import UsageError
+from numerologic.launcher import process_count
 from numerologic.storage import Folder
 
 _KIND = "experiment"
@@ -21,7 +21,7 @@ class Experiment:
     """Its plan names only the command: each stage keeps its own, so seeds can be added later."""
 
     def __init__(self, out: str | Path, command: str):
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        if process_count() > 1:
             raise UsageError(
                 f"`{command}` is one process. For several GPUs, launch `train` and `evaluate`."
             )

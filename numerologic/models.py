@@ -237,8 +237,10 @@ def load_model(
     from numerologic.precision import widen_logits
     from numerologic.tokenizer import load_tokenizer, make_codec
 
+    if dtype == "auto":
+        dtype = None
     if isinstance(dtype, str) and dtype not in DTYPES:
-        raise unknown("dtype", dtype, DTYPES)
+        raise unknown("dtype", dtype, ["auto", *DTYPES])
     info = describe(name_or_path)
     place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     dtype = dtype or ("bfloat16" if has_bfloat16(place) else "float32")

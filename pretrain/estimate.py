@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 from numerologic.console import note
 from numerologic.dataset import Dataset
 from numerologic.formats import get_format
+from numerologic.launcher import process_count
 from numerologic.models import context_of, has_bfloat16, load_config, locate
 from numerologic.tokenizer import load_tokenizer, make_codec
 from pretrain.adapter import add_adapter
@@ -89,7 +90,7 @@ def estimate(dataset: str | Path, arm: str, model: str | Path, settings: TrainSe
         gpu = torch.cuda.is_available() and has_bfloat16(torch.device("cuda"))
         dtype = "bfloat16" if gpu else "float32"
     width = getattr(torch, dtype).itemsize
-    processes = int(os.environ.get("WORLD_SIZE", "1"))
+    processes = process_count()
     parts, part_rows = accumulation(schedule, processes, settings.micro_batch_tokens)
     tokens = part_rows * schedule.seq_len
     text = config.get_text_config()

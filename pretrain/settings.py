@@ -49,7 +49,7 @@ class TrainSettings(Settings):
 
     # These decide what is kept and reported.
     milestone_tokens: Count = 2_000_000  # 0: none.
-    heldout_docs: int = Field(default=16, ge=0)
+    heldout_docs: Count = 16
     checkpoint_seconds: float = Field(default=120, ge=0)
     report_to: tuple[Literal["tensorboard", "wandb"], ...] = ()
 

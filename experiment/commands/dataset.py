@@ -2,38 +2,52 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
-
-DatasetPath = Annotated[
-    str, Argument(help="A folder, or a gs:// or s3:// URL, that `build` wrote.")
-]
+from experiment.commands.options import (
+    Dataset,
+    Formats,
+    OutOrUrl,
+    argument,
+    count,
+    flag,
+    given,
+    option,
+)
 
 
 def build(
-    tokenizer: Annotated[str, Option(help="A model's name on the Hub, or a folder.")],
-    tokens: Annotated[str, Option(help="The budget of each arm, such as 22M; or `all`.")],
-    out: Annotated[str, Option(help="A folder, or a gs:// or s3:// URL.")],
+    tokenizer: Annotated[str, option("NAME|DIR", "The model whose tokenizer is used.")],
+    tokens: Annotated[str, option("N|all", "The budget of each arm, such as 22M.")],
+    out: OutOrUrl,
     source: Annotated[
         str | None,
-        Option(help="A file, folder, glob, or hf://, gs:// or s3:// URL. [default: RefinedWeb]"),
+        option(
+            "PATH|GLOB|URL",
+            "The text: local, or at an hf://, gs:// or s3:// URL.",
+            "tiiuae/falcon-refinedweb",
+        ),
     ] = None,
-    text_column: Annotated[str | None, Option(help="[default: `content` or `text`]")] = None,
-    formats: Annotated[str, Option(help="The arms, with commas between.")] = "plain,numerologic",
-    seq_len: Annotated[str, Option(help="Tokens a row.")] = "2048",
-    match: Annotated[str, Option(help="What the arms share: `tokens` or `documents`.")] = "tokens",
-    validation_docs: Annotated[str, Option(help="How many documents to hold out.")] = "256",
-    seed: Annotated[int, Option(help="Orders the files and draws the held-out documents.")] = 0,
+    text_column: Annotated[
+        str | None, option("NAME", "The column that holds the text.", "content, else text")
+    ] = None,
+    formats: Formats = "plain,numerologic",
+    seq_len: Annotated[str, option("N", "Tokens a row.")] = "2048",
+    match: Annotated[str, option("tokens|documents", "What the arms share.")] = "tokens",
+    validation_docs: Annotated[str, option("N", "Documents to hold out.")] = "256",
+    seed: Annotated[int, option("N", "Orders the files and draws the held-out documents.")] = 0,
     skip_bad: Annotated[
-        bool, Option("--skip-bad", help="Count and list damaged files and lines, and go on.")
+        bool, flag("--skip-bad", "Count and list damaged files and lines, and go on.")
     ] = False,
-    runner: Annotated[str, Option(help="`local`, `dask` or `dataflow`.")] = "local",
+    runner: Annotated[str, option("local|dask|dataflow", "Where the job runs.")] = "local",
     workers: Annotated[
-        int | None, Option(help="Local threads [default: every core], or most Dataflow machines.")
+        int | None,
+        option("N", "Local threads, or the most Dataflow machines.", "locally, every core"),
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the plan and its cost, and write nothing.")
+        bool, flag("--dry-run", "Print the plan and its cost, and write nothing.")
     ] = False,
-    beam_options: Annotated[list[str] | None, Argument(metavar="[-- BEAM OPTIONS]")] = None,
+    beam_options: Annotated[
+        list[str] | None, argument("-- BEAM OPTIONS", "Passed to Beam, as --name=value.")
+    ] = None,
 ) -> None:
     """Build token-matched datasets, one for each number format."""
     from pipeline.tuning import tune_process
@@ -45,25 +59,20 @@ def build(
     from pipeline.settings import BuildSettings, Execution
 
     settings = BuildSettings.parse(
-        {
-            "text_column": text_column,
-            "tokenizer": tokenizer,
-            "tokens": tokens,
-            "formats": formats,
-            "seq_len": seq_len,
-            "match": match,
-            "validation_docs": validation_docs,
-            "seed": seed,
-        }
-        | ({} if source is None else {"source": source})
+        given(
+            source=source,
+            text_column=text_column,
+            tokenizer=tokenizer,
+            tokens=tokens,
+            formats=formats,
+            seq_len=seq_len,
+            match=match,
+            validation_docs=validation_docs,
+            seed=seed,
+        )
     )
     execution = Execution.parse(
-        {
-            "runner": runner,
-            "workers": workers,
-            "skip_bad": skip_bad,
-            "beam_options": beam_options or (),
-        }
+        given(runner=runner, workers=workers, skip_bad=skip_bad, beam_options=beam_options)
     )
     if dry_run:
         from pipeline.estimate import print_estimate
@@ -73,7 +82,7 @@ def build(
         card.print_summary(build(settings, out, execution))
 
 
-def verify(dataset: DatasetPath) -> None:
+def verify(dataset: Dataset) -> None:
     """Recheck a dataset's checksums and invariants."""
     from pipeline.verify import verify
 
@@ -81,12 +90,12 @@ def verify(dataset: DatasetPath) -> None:
 
 
 def inspect(
-    dataset: DatasetPath,
+    dataset: Dataset,
     document: Annotated[
-        int | None, Option(help="Which to show, from 0. [default: a short one with a number]")
+        str | None, option("N", "The document to show, from 0.", "a short one with a number")
     ] = None,
 ) -> None:
     """Show one document in every arm, and the corpus's statistics."""
     from pipeline.inspection import print_inspection
 
-    print_inspection(dataset, document)
+    print_inspection(dataset, count("--document", document))

@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-import typer
+from experiment.commands.options import argument, option
 
 
 def export(
-    run: Annotated[str, typer.Argument(help="A run, or one of its milestones.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="The model folder to write.")],
+    run: Annotated[str, argument("RUN", "A run, or one of its milestones.")],
+    out: Annotated[str, option("DIR", "The model folder to write.")],
     dtype: Annotated[
-        str, typer.Option(metavar="float32|bfloat16|float16", help="The weights' precision.")
+        str, option("float32|bfloat16|float16", "The weights' precision.")
     ] = "float32",
 ) -> None:
     """Merge a run into one model that stock transformers loads."""

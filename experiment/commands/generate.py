@@ -4,43 +4,42 @@ import itertools
 import sys
 from typing import Annotated
 
-import typer
+from experiment.commands.options import Dtype, Model, argument, count, flag, option
 
 
 def generate(
-    run: Annotated[str, typer.Argument(help="A run, milestone, export or untouched model.")],
-    prompt: Annotated[str, typer.Argument(help="Ordinary text. Put -- before one like -12.")],
+    run: Model,
+    prompt: Annotated[str, argument("PROMPT", "Ordinary text. Put -- before one like -12.")],
     max_new_tokens: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Markers and counts too. [default: 64, or what fits]"),
+        str | None,
+        option("N", "The most tokens to write, markers and counts too.", "64, or what fits"),
     ] = None,
-    temperature: Annotated[float, typer.Option(metavar="T", help="0 is greedy.")] = 0,
-    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the sampling.")] = 0,
+    temperature: Annotated[float, option("T", "Of the sampling; 0 is greedy.")] = 0,
+    seed: Annotated[int, option("N", "Seeds the sampling.")] = 0,
     constrain: Annotated[
-        bool, typer.Option("--constrain", help="Permit only well-formed, rightly counted numbers.")
+        bool, flag("--constrain", "Permit only well-formed, rightly counted numbers.")
     ] = False,
     raw: Annotated[
-        bool, typer.Option("--raw", help="Show what the model wrote, with markers and counts.")
+        bool, flag("--raw", "Show what the model wrote, with markers and counts.")
     ] = False,
-    dtype: Annotated[
-        str | None, typer.Option(help="float32, bfloat16 or float16. [default: as in evaluate]")
-    ] = None,
+    dtype: Dtype = None,
 ) -> None:
-    """Continue a prompt, in ordinary text, with a model of any number format."""
+    """Continue a prompt in ordinary text, whatever the format."""
     import numerologic
     from numerologic.console import note, printable
     from numerologic.formats import get_format
     from numerologic.formats.counted import OneSide
     from numerologic.generation import check_options, readable_pieces
 
-    check_options(prompt, max_new_tokens, temperature, seed)
+    limit = count("--max-new-tokens", max_new_tokens)
+    check_options(prompt, limit, temperature, seed)
     model = numerologic.load(run, dtype=dtype)
     format = get_format(model.format)
 
     written, kept = itertools.tee(
         model.stream(
             prompt,
-            max_new_tokens=max_new_tokens,
+            max_new_tokens=limit,
             temperature=temperature,
             seed=seed,
             constrain=constrain,
@@ -52,9 +51,8 @@ def generate(
     print()
     tally = format.audit("".join(kept))
     if tally["malformed"] or tally["miscounted"]:
+        remedy = "" if isinstance(format, OneSide) else " --constrain prevents both."
         note(
             f"Numbers written: {tally.total()}, of which {tally['malformed']} malformed and "
-            f"{tally['miscounted']} miscounted."
-            + " --constrain prevents both."
-            * (not isinstance(format, OneSide))
+            f"{tally['miscounted']} miscounted.{remedy}"
         )

@@ -2,32 +2,39 @@
 
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+import typer
 
-app = Typer(
-    help="Arithmetic instruction tuning with chains of thought, after Goat.",
+from experiment.commands.options import (
+    TAKES_TEXT,
+    Formats,
+    Model,
+    Out,
+    OutOrUrl,
+    RecipeFormats,
+    RecipeSeeds,
+    argument,
+    flag,
+    given,
+    option,
+)
+
+app = typer.Typer(
+    help="Tune on arithmetic with chains of thought, after Goat.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-# An expression such as "-3 + 4" gets our message, and is not taken for an option.
-_TEXT = {"ignore_unknown_options": True}
-
+_EXPRESSION = argument("EXPRESSION", "Such as '397 * 4429', in quotes.")
 ChainName = Annotated[
-    str, Option(help="`full`, `no-split`, `no-expansion`, `no-adding`, `no-middle` or `none`.")
+    str,
+    option("full|no-split|no-expansion|no-adding|no-middle|none", "The chain of thought's steps."),
 ]
-TestOn = Annotated[
-    str | None,
-    Option(help="Shapes such as mul-4x8, `grid`, or BIG-bench files, with commas between."),
-]
-Tests = Annotated[str, Option(metavar="N", help="Tests of each shape.")]
-Seed = Annotated[int, Option(help="Draws the problems.")]
+_TEST_ON_HELP = "Shapes such as mul-4x8, `grid`, or BIG-bench files."
+_TESTS_HELP = "Tests of each shape."
+Seed = Annotated[int, option("N", "Draws the problems.")]
 
 
-@app.command(context_settings=_TEXT)
-def solve(
-    expression: Annotated[list[str], Argument(help="Such as '397 * 4429', in quotes.")],
-    chain: ChainName = "full",
-) -> None:
+@app.command(context_settings=TAKES_TEXT)
+def solve(expression: Annotated[list[str], _EXPRESSION], chain: ChainName = "full") -> None:
     """Print the training target of an expression."""
     from numerologic.goat import solver
     from numerologic.goat.expression import Expression
@@ -35,15 +42,13 @@ def solve(
     print(solver.solve(Expression.read(" ".join(expression)), solver.chain_named(chain)))
 
 
-@app.command(context_settings=_TEXT)
+@app.command(context_settings=TAKES_TEXT)
 def check(
-    expression: Annotated[str, Argument(help="Such as '397 * 4429'.")],
-    solution: Annotated[str, Argument(help="What a model wrote for it.")],
+    expression: Annotated[str, _EXPRESSION],
+    solution: Annotated[str, argument("SOLUTION", "What a model wrote for it.")],
     chain: ChainName = "full",
 ) -> None:
     """Name the first wrong step of a solution. Exits 1 if there is one."""
-    from typer import Exit
-
     from numerologic.console import printable
     from numerologic.goat.checker import first_fault
     from numerologic.goat.expression import Expression
@@ -51,48 +56,67 @@ def check(
 
     fault = first_fault(Expression.read(expression), solution, chain_named(chain))
     print(printable(str(fault)) if fault else "Every step is right.")
-    raise Exit(bool(fault))
+    raise typer.Exit(bool(fault))
 
 
 @app.command()
 def data(
-    out: Annotated[str, Option(help="A folder, or a gs:// or s3:// URL.")],
-    tokenizer: Annotated[str | None, Option(help="Write a dataset folder for this model.")] = None,
-    jsonl: Annotated[bool, Option("--jsonl", help="Write JSON Lines for other trainers.")] = False,
-    examples: Annotated[str, Option(metavar="N", help="Training examples.")] = "1M",
-    task: Annotated[str, Option(help="The paper's `mix`, or one shape.")] = "mix",
-    formats: Annotated[str, Option(help="The arms, with commas between.")] = "plain",
+    out: OutOrUrl,
+    tokenizer: Annotated[
+        str | None, option("NAME|DIR", "Write a dataset folder with this model's tokenizer.")
+    ] = None,
+    jsonl: Annotated[bool, flag("--jsonl", "Write JSON Lines for other trainers.")] = False,
+    examples: Annotated[str, option("N", "Training examples.")] = "1M",
+    task: Annotated[
+        str, option("mix|SHAPE", "The paper's mix, or one shape such as mul-4x8.")
+    ] = "mix",
+    formats: Formats = "plain",
     chain: ChainName = "full",
     simplified: Annotated[
-        bool, Option("--simplified", help="The bare expression is the whole instruction.")
+        bool, flag("--simplified", "The bare expression is the whole instruction.")
     ] = False,
-    test_on: TestOn = None,
-    tests: Tests = "200",
+    test_on: Annotated[
+        str | None, option("A,B", _TEST_ON_HELP, "grid, or the task's shape")
+    ] = None,
+    tests: Annotated[str, option("N", _TESTS_HELP)] = "200",
     seed: Seed = 0,
 ) -> None:
     """Generate training examples, and tests that they avoid."""
     from experiment.goat_data import DataSettings, write_data
 
-    names = ("tokenizer", "jsonl", "examples", "task", "formats", "chain", "simplified", "test_on")
-    given = {name: value for name, value in locals().items() if name in (*names, "tests", "seed")}
-    write_data(DataSettings.parse({k: v for k, v in given.items() if v is not None}), out)
+    values = given(
+        tokenizer=tokenizer,
+        jsonl=jsonl,
+        examples=examples,
+        task=task,
+        formats=formats,
+        chain=chain,
+        simplified=simplified,
+        test_on=test_on,
+        tests=tests,
+        seed=seed,
+    )
+    write_data(DataSettings.parse(values), out)
 
 
 @app.command()
 def run(
     recipe: Annotated[
         str,
-        Argument(
-            help="`goat`, `learnability`, `ablations`, `extrapolation` or `tokenizers`, each also "
-            "with `-small`; or a YAML file."
+        argument(
+            "RECIPE|FILE",
+            "`goat`, `learnability`, `ablations`, `extrapolation` or `tokenizers`, each also with "
+            "`-small`; or a YAML file.",
         ),
     ],
-    out: Annotated[str, Option(help="The folder for the datasets, runs, answers and report.")],
-    model: Annotated[str | None, Option(help="Models in place of the recipe's.")] = None,
-    formats: Annotated[str | None, Option(help="Formats in place of the recipe's.")] = None,
-    seeds: Annotated[str | None, Option(help="Seeds in place of the recipe's, as 0,1,2.")] = None,
+    out: Out,
+    model: Annotated[
+        str | None, option("NAME|DIR", "Models in place of the recipe's, with commas between.")
+    ] = None,
+    formats: RecipeFormats = None,
+    seeds: RecipeSeeds = None,
 ) -> None:
-    """Train and score as a recipe says, and report with a table and a plot."""
+    """Train, score and report as a recipe says."""
     from experiment.goat import run_goat
     from experiment.goat_recipe import load_goat_recipe
 
@@ -101,18 +125,20 @@ def run(
 
 @app.command()
 def score(
-    model: Annotated[str, Argument(help="A run, a milestone, an export or an untouched model.")],
-    out: Annotated[str, Option(help="The folder for the answers and the report.")],
+    model: Model,
+    out: Out,
     dataset: Annotated[
-        str | None, Option(help="Ask the tests that this dataset of `goat data` keeps out.")
+        str | None, option("DATASET", "Ask the tests that this dataset of `goat data` keeps out.")
     ] = None,
-    test_on: TestOn = None,
-    tests: Annotated[str | None, Option(metavar="N", help="Of each shape. [default: 200]")] = None,
-    shots: Annotated[int, Option(min=0, max=3, help="Worked examples before each problem.")] = 0,
+    test_on: Annotated[str | None, option("A,B", _TEST_ON_HELP, "grid")] = None,
+    tests: Annotated[str | None, option("N", _TESTS_HELP, 200)] = None,
+    shots: Annotated[
+        int, typer.Option(metavar="N", min=0, max=3, help="Solved examples before each problem.")
+    ] = 0,
     chain: ChainName = "full",
     seed: Seed = 0,
 ) -> None:
-    """Score a model on the paper's grid, on other shapes, or on BIG-bench's files."""
+    """Score a model on the paper's grid, other shapes or BIG-bench."""
     from experiment.goat import score_goat
     from experiment.goat_data import problems_to_score
 
@@ -121,7 +147,9 @@ def score(
 
 
 @app.command()
-def tokenizers(names: Annotated[list[str], Argument(help="Hub names or folders.")]) -> None:
+def tokenizers(
+    names: Annotated[list[str], argument("NAME|DIR", "The models whose tokenizers to show.")],
+) -> None:
     """Show how each tokenizer cuts numbers, and how consistently."""
     from evaluation.goat.cuts import cut_tables
     from evaluation.report.terminal import show_table

@@ -2,23 +2,24 @@
 
 from typing import Annotated
 
-import typer
+from experiment.commands.options import argument, flag, option
 
 
 def report(
     scores: Annotated[
         list[str],
-        typer.Argument(
-            help="Folders written by `evaluate`, or lm-eval's output folders or results files. "
-            "Roles come from their manifests; without those, the first is the baseline."
+        argument(
+            "SCORES",
+            "Folders written by `evaluate`, or lm-eval's output folders or results files. "
+            "Roles come from their manifests; without those, the first is the baseline.",
         ),
     ],
-    out: Annotated[str, typer.Option(help="The folder for the report's files.")],
+    out: Annotated[str, option("DIR", "The folder to write.")],
     categories: Annotated[
-        str, typer.Option(help="How subjects are grouped: lm-eval or hendrycks.")
+        str, option("lm-eval|hendrycks", "How subjects are grouped.")
     ] = "lm-eval",
     replace: Annotated[
-        bool, typer.Option("--replace", help="Replace a report of other scores in --out.")
+        bool, flag("--replace", "Replace a report of other scores in --out.")
     ] = False,
 ) -> None:
     """Compare scores, and say how sure one can be of the difference."""

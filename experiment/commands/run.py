@@ -2,17 +2,21 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from experiment.commands.options import Out, RecipeModel, argument, option
 
 
 def run(
-    recipe: Annotated[str, Argument(help="`demo`, `laptop`, `paper`, or a YAML file.")],
-    out: Annotated[str, Option(help="The folder for the dataset, runs, scores and report.")],
-    source: Annotated[str | None, Option(help="Text in place of the recipe's.")] = None,
-    mmlu: Annotated[str | None, Option(help="A local copy of MMLU.")] = None,
-    model: Annotated[str | None, Option(help="A model in place of the recipe's.")] = None,
+    recipe: Annotated[
+        str, argument("RECIPE|FILE", "`demo`, `laptop`, `study`, `paper`, or a YAML file.")
+    ],
+    out: Out,
+    source: Annotated[str | None, option("PATH|GLOB|URL", "Text in place of the recipe's.")] = None,
+    mmlu: Annotated[
+        str | None, option("PATH", "MMLU's files, or a Hub name, in place of the recipe's.")
+    ] = None,
+    model: RecipeModel = None,
 ) -> None:
-    """Run a whole experiment from a recipe, skipping the stages that are finished."""
+    """Run a whole experiment from a recipe. Finished stages are skipped."""
     from experiment.recipe import load_recipe
 
     loaded = load_recipe(recipe, model=model, source=source, mmlu=mmlu)

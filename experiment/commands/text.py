@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
-import typer
-
+from experiment.commands.options import argument, option
 from numerologic.errors import UsageError
 from numerologic.formats import FORMATS, Cut, get_format
 
-Text = Annotated[str | None, typer.Argument(help="Without it, standard input is filtered.")]
-FormatName = Annotated[str, typer.Option(help="`numerologic formats` lists them.")]
+Text = Annotated[str | None, argument("TEXT", "Without it, standard input is filtered.")]
+FormatName = Annotated[
+    str, option("FORMAT", "The number format. `numerologic formats` lists them.")
+]
 _EXAMPLE = "1,234+5678=0.5"
 
 
