@@ -12,9 +12,9 @@ from numerologic.storage import Folder
 from pipeline import validation
 from pipeline.encoder import Encoder
 from pipeline.inputs import resolve
-from pipeline.runners import make_runner, usable_cores
 from pipeline.schedule import Schedule
 from pipeline.settings import BuildSettings, Execution
+from pipeline.tuning import beam_importing
 
 
 def print_estimate(settings: BuildSettings, out: str | Path, execution: Execution) -> None:
@@ -23,6 +23,9 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
     inputs = resolve(settings, folder)
     settings, listing = inputs.settings, inputs.listing
     finished = inputs.check(folder)
+    with beam_importing():
+        from pipeline.runners import make_runner, usable_cores
+
     make_runner(execution, folder, settings.source)
     schedule = Schedule(listing.files, settings)
     validation.check_headers(schedule.streams, settings, skip_bad=execution.skip_bad)

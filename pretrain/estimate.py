@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from numerologic.console import note
 from numerologic.dataset import Dataset
+from numerologic.folders import MANIFEST
 from numerologic.formats import get_format
 from numerologic.launcher import process_count
 from numerologic.models import context_of, has_bfloat16, load_config, locate
@@ -20,7 +21,7 @@ from pretrain.loop import accumulation
 from pretrain.objective import CHUNK
 from pretrain.schedule import Schedule, make_schedule
 from pretrain.settings import TrainSettings
-from pretrain.train import check_settings, check_tokenizer
+from pretrain.train import check_model, check_settings, check_tokenizer
 
 _NF4_BYTES = 0.5 + 4 / 64  # Half a byte a weight, and a float32 scale for every 64.
 _LIBRARY_BYTES = 1e9  # torch and transformers on a CPU; the CUDA context on a GPU.
@@ -68,6 +69,8 @@ def estimate(dataset: str | Path, arm: str, model: str | Path, settings: TrainSe
     format = get_format(arm)
     schedule = make_schedule(Dataset(dataset), arm, settings)
     name = locate(model)
+    if Path(name, MANIFEST).exists():  # A run or an export, which training refuses.
+        check_model(name, settings, schedule.seq_len)
     config = load_config(name)
     check_settings(name, context_of(config), settings, schedule.seq_len)
     if os.path.isdir(name) and not any(Path(name).glob("tokenizer*")):

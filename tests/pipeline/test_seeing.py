@@ -4,12 +4,15 @@ import hashlib
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from numerologic.dataset import Dataset
+from pipeline.prepared import prepare
 from tests.support import write_parquet
 
 
@@ -21,6 +24,17 @@ def test_a_dry_run_estimates_and_writes_nothing(cli, tiny_source, tiny_model, tm
     assert re.search(r"To read +about [\d.]+ kB", plan) and re.search(r"Time +about 0:00:", plan)
     assert re.search(r"Disk +about 79\.\d kB", plan)  # Two arms of 19,968 two-byte ids.
     assert re.search(r"numerologic +312 +19,968", cli(*command).out)
+
+
+def test_a_dry_run_is_quiet_without_the_gcp_extra(tiny_source, tiny_model, tmp_path):
+    clients = ["apitools", "google.api_core", "google.auth", "google.cloud", "pymongo"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({clients}))\n"
+    script += "from experiment.cli import main; main()"
+    command = ["build", "--source", tiny_source, "--tokenizer", tiny_model, "--tokens=20k"]
+    command += ["--validation-docs=8", "--out", tmp_path, "--dry-run"]
+    prepare(str(tiny_model), ("plain", "numerologic"))
+    done = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.fixture

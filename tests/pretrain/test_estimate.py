@@ -16,6 +16,14 @@ def test_a_dry_run_writes_nothing_and_counts_what_a_run_trains(
     assert not (tmp_path / "run").exists()
 
 
+def test_a_dry_run_refuses_a_trained_model_as_training_does(cli, quick_run, tiny_dataset, tmp_path):
+    cli("export", quick_run, "--out", tmp_path / "merged")
+    for model in (quick_run, tmp_path / "merged"):
+        command = ["train", tiny_dataset, "--arm=plain", "--model", model, "--out", tmp_path / "r"]
+        refusal = cli(*command, "--dry-run", code=2).err
+        assert "already trained" in refusal and refusal == cli(*command, code=2).err
+
+
 def test_llama_2_7b_from_its_config_alone(tiny_source, tiny_model, tmp_path, monkeypatch):
     dataset = quick_build(tiny_source, tiny_model, tmp_path / "data", seq_len=2048, tokens=8192)
     transformers.LlamaConfig(max_position_embeddings=4096).save_pretrained(tmp_path / "7b")
