@@ -1,4 +1,4 @@
-"""The life of a dataset, run or scores folder: `plan.json` first, `manifest.json` last.
+"""The life of every folder that a command writes: `plan.json` first, `manifest.json` last.
 
 The plan holds the settings that decide the content, so the same command can continue a folder
 and any other is refused. The manifest is written atomically and means that the folder is whole.
@@ -31,6 +31,10 @@ def versions(*libraries: str) -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             found[library] = metadata.version(library)
     return found
+
+
+def _named(kind: object) -> str:
+    return f"{'an' if str(kind).startswith(tuple('aeiou')) else 'a'} {kind} folder"
 
 
 def read_record(folder: Folder, name: str) -> dict[str, Any] | None:
@@ -66,11 +70,9 @@ class Manifest(BaseModel):
         record = manifest or read_record(folder, PLAN)
         if record is None:
             problem = f"has no {MANIFEST} of ours" if folder.exists() else "does not exist"
-            raise UsageError(f"Expected a {kind} folder, but {folder} {problem}.")
+            raise UsageError(f"Expected {_named(kind)}, but {folder} {problem}.")
         if record["kind"] != kind:
-            raise UsageError(
-                f"Expected a {kind} folder, but {folder} is a {record['kind']} folder."
-            )
+            raise UsageError(f"Expected {_named(kind)}, but {folder} is {_named(record['kind'])}.")
         if manifest is None:
             raise UsageError(f"{folder} is unfinished. Repeat the command that began it.")
         try:
@@ -110,7 +112,7 @@ def check(folder: Folder, kind: str, settings: Mapping[str, Any]) -> bool:
             )
         return False
     if plan["kind"] != kind:
-        raise UsageError(f"{folder} is a {plan['kind']} folder. Give --out a new or empty folder.")
+        raise UsageError(f"{folder} is {_named(plan['kind'])}. Give --out a new or empty folder.")
     changed = differences(plan.get("settings", {}), json.loads(json.dumps(settings)))
     if changed:
         raise UsageError(

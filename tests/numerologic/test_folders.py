@@ -40,6 +40,14 @@ def test_other_settings_are_refused_by_name(tmp_path):
         folders.check(folder, "dataset", {})
 
 
+def test_a_folder_of_another_kind_is_named(tmp_path):
+    folders.write_plan(folder := Folder.at(tmp_path), "experiment", {})
+    with pytest.raises(UsageError, match=r"Expected a dataset folder, .* is an experiment folder"):
+        DatasetManifest.read(folder)
+    with pytest.raises(UsageError, match="is an experiment folder"):
+        folders.check(folder, "run", {})
+
+
 def test_somebody_elses_plan_is_not_ours(tmp_path):
     (tmp_path / "plan.json").write_text('{"holiday": true}')
     with pytest.raises(UsageError, match="holds something else"):
