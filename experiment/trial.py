@@ -1,4 +1,4 @@
-"""What the experiments on generated problems share: their common settings, and one arm's stages."""
+"""The settings that the experiments on generated problems share."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,6 +1,5 @@
 """The report folder, which gives way to a report of other scores only on request."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -32,7 +31,7 @@ def _make_room(out: Folder, plan: dict[str, Any], *, replace: bool) -> None:
     with folders.claim(out, KIND, settings) as finished:
         listed = ReportManifest.read(out).files if finished else []
         out.remove(folders.MANIFEST, *(out.sizes().keys() & listed))
-        out.write(folders.PLAN, json.dumps({**old, "settings": plan}, indent=1) + "\n")
+        folders.write_plan(out, KIND, plan)
 
 
 def write_report(

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from evaluation.report import wording
 from evaluation.report.figures import MISSING, Figure
-from evaluation.report.plots import Plot
 from evaluation.report.results import Results
 from evaluation.report.tables import Section, Table
+
+if TYPE_CHECKING:
+    from evaluation.report.plots import Plot
 
 TITLE = "NumeroLogic report"
 
@@ -31,7 +34,7 @@ def markdown_table(table: Table) -> Iterator[str]:
     yield f"\n{markdown_text(table.note)}\n" if table.note else ""
 
 
-def markdown(results: Results, sections: Sequence[Section], plots: Sequence[Plot]) -> str:
+def markdown(results: Results, sections: Sequence[Section], plots: Sequence["Plot"]) -> str:
     lines = [f"# {TITLE}\n", f"{markdown_text(wording.setting(results))}.\n"]
     lines += [f"**Verdict.** {markdown_text(results.verdict)}\n"]
     lines += [f"{markdown_text(finding)}\n" for finding in results.findings]

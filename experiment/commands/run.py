@@ -21,6 +21,6 @@ def run(
 
     loaded = load_recipe(recipe, model=model, source=source, mmlu=mmlu)
 
-    from experiment.chain import run_recipe
+    from experiment.run import run_recipe
 
     run_recipe(loaded, out)
