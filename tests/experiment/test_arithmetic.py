@@ -75,6 +75,9 @@ def test_a_lora_trains_and_answers_in_every_format(cli, tmp_path, tiny_model):
 @pytest.mark.parametrize("name", sorted(path.stem for path in PACKAGED.glob("*.yaml")))
 def test_a_packaged_recipe_compares_what_its_table_does(name):
     loaded = load_arithmetic_recipe(name)
+    if name == "sums":  # It makes a model for the probe, and compares nothing.
+        assert loaded.paper is None and loaded.formats == ("plain",)
+        return
     table = TABLES[loaded.paper]
     assert set(loaded.formats) <= set(table.formats)
     if name.startswith("table"):
