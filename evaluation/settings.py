@@ -2,12 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from numerologic.errors import UsageError
 from numerologic.settings import Count, Settings
 
 HUB_MMLU = "cais/mmlu"
+Dtype = Annotated[
+    Literal["float32", "bfloat16", "float16"] | None,
+    BeforeValidator(lambda name: None if name == "auto" else name),  # `train`'s name for None.
+]
 
 
 class EvaluateSettings(Settings):
@@ -17,13 +21,7 @@ class EvaluateSettings(Settings):
     style: Literal["letters", "cloze"] = "letters"
     shots: Annotated[Count, Field(ge=0)] | None = None  # Unset: 0, or a further task's own.
     tasks: tuple[str, ...] = ()  # lm-eval's names, or YAML files.
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-
-    @field_validator("dtype", mode="before")
-    @classmethod
-    def _auto(cls, value: Any) -> Any:
-        """`train`'s name for the default."""
-        return None if value == "auto" else value
+    dtype: Dtype = None
 
     @field_validator("tasks", mode="before")
     @classmethod

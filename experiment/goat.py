@@ -70,10 +70,13 @@ def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path) -> R
     return Run(answer(model, prompted, out, partial(grade, taught=taught)), [])
 
 
-def score_goat(model: str, problems: Sequence[Problem], shots: int, out: str | Path) -> None:
+def score_goat(
+    model: str, problems: Sequence[Problem], shots: int, out: str | Path, *, maybe_seen: bool
+) -> None:
     experiment, info = Experiment(out, "goat score"), describe(model)
     with experiment.running(stages=2) as begin:
         begin("Answering")
         run = _answer(model, problems, shots, experiment.root / "answers")
         begin("Reporting")
-        report(Path(info.name).name, [{f"{shots}-shot": [run]}], experiment.root / "report")
+        name = Path(info.name).name + ", which may have trained on these tests" * maybe_seen
+        report(name, [{f"{shots}-shot": [run]}], experiment.root / "report")

@@ -62,7 +62,8 @@ def write_data(settings: DataSettings, out: str) -> None:
 
 def problems_to_score(
     model: str, dataset: str | None, test_on: str | None, tests: str | None, chain: str, seed: int
-) -> list[Problem]:
+) -> tuple[list[Problem], bool]:
+    """And whether the model may have trained on them."""
     info = describe(model)
     if dataset is None:
         settings = ExampleSettings.parse(
@@ -80,6 +81,6 @@ def problems_to_score(
         problems, identity = tests_of(data), data.manifest.identity
         if not problems[0].prompt.endswith(CUE):
             raise UsageError(f"{dataset} is not a dataset of `goat data` or `goat run`.")
-    if info.trained and info.dataset != identity:
+    if maybe_seen := info.trained and info.dataset != identity:
         note("This model may have trained on these tests. --dataset gives those that it has not.")
-    return problems
+    return problems, maybe_seen

@@ -39,7 +39,7 @@ class Analyses:
 
     def _subject_of(self, loaded: Loaded) -> Subject:
         prepack(loaded.model)
-        return Subject(loaded.model, loaded.codec, self._settings.batch)
+        return Subject(loaded.model, loaded.codec, self._settings.micro_batch_rows)
 
     def _saved(self, label: str, compute: Callable[[Progress], Any]) -> Any:
         def work(show: Callable[[int], None]) -> Any:

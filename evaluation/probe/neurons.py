@@ -96,7 +96,8 @@ def measure_neurons(
     sites = clock.sites_of("neurons", len(subject.blocks))
     found = over(subject, pairs, partial(_attribute, sites), lambda _: None)
     attribution, means = (found[key].sum(-1) / len(pairs) for key in ("attribution", "activation"))
-    ranking = attribution.flatten().argsort(descending=True, stable=True)
+    # By size: keeping those that raise a logit, without those that hold it back, overshoots.
+    ranking = attribution.flatten().abs().argsort(descending=True, stable=True)
 
     used = {item.question for pair in pairs for item in pair}
     unused = [item for item in pool if item.question not in used] or list(pool)

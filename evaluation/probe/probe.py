@@ -82,7 +82,7 @@ def probe(
     data = None if dataset is None else Dataset(dataset)
     numbers = places.find_numbers(data.validation_texts()) if data else []
     prompts = settings.prompt or usual_prompts(info)
-    plan = settings.model_dump(exclude={"batch"}) | {
+    plan = settings.model_dump(exclude={"micro_batch_rows"}) | {
         "model": info.identity,
         "prompt": prompts,
         "baseline": other and other.identity,

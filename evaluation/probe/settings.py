@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
+from evaluation.settings import Dtype
 from numerologic.errors import UsageError, unknown
 from numerologic.settings import Count, Settings, comma_separated
 
@@ -20,8 +21,8 @@ class ProbeSettings(Settings):
     prompt: tuple[str, ...] = Field(default=(), max_length=16)  # Empty: the usual ones.
     pairs: Annotated[Count, Field(ge=2, le=2000)] = 100
     seed: int = Field(default=0, ge=0, lt=2**32)
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    batch: Annotated[Count, Field(ge=8, le=16_384)] = 256  # Rows in a pass.
+    dtype: Dtype = None
+    micro_batch_rows: Annotated[Count, Field(ge=8, le=16_384)] = 256
 
     @field_validator("analyses", mode="before")
     @classmethod

@@ -142,8 +142,8 @@ def score(
     from experiment.goat import score_goat
     from experiment.goat_data import problems_to_score
 
-    problems = problems_to_score(model, dataset, test_on, tests, chain, seed)
-    score_goat(model, problems, shots, out)
+    problems, maybe_seen = problems_to_score(model, dataset, test_on, tests, chain, seed)
+    score_goat(model, problems, shots, out, maybe_seen=maybe_seen)
 
 
 @app.command()

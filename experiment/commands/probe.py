@@ -33,7 +33,7 @@ def probe(
         str | None, option("RUN|MODEL", "Compare the place values with this one's.")
     ] = None,
     seed: Annotated[int | None, option("N", "Draws the pairs and the samples of sums.", 0)] = None,
-    batch: Annotated[
+    micro_batch_rows: Annotated[
         str | None, option("N", "Rows in a pass; fewer need less memory.", 256)
     ] = None,
     dtype: Dtype = None,
@@ -41,9 +41,8 @@ def probe(
     """Find how a model represents numbers and adds them."""
     from experiment.probe_recipe import targets
 
-    chosen = given(analyses=analyses, prompt=prompt, pairs=pairs, seed=seed, batch=batch)
-    if dtype is not None:
-        chosen["dtype"] = None if dtype == "auto" else dtype
+    chosen = given(analyses=analyses, prompt=prompt, pairs=pairs, seed=seed, dtype=dtype)
+    chosen |= given(micro_batch_rows=micro_batch_rows)
     folders, settings = targets(model, recipe, out, chosen)
 
     from evaluation.probe import probe as stage

@@ -35,7 +35,16 @@ def test_a_killed_probe_resumes_and_a_prompt_stays_text(cli, tmp_path, monkeypat
 
 def test_a_model_of_another_shape_is_still_asked_and_fitted(cli, tmp_path):
     model = save_model(tmp_path / "model", "opt")
-    cli("probe", model, "--out", tmp_path / "out", "--prompt", planted.PROMPT, "--batch", 1000)
+    cli(
+        "probe",
+        model,
+        "--out",
+        tmp_path / "out",
+        "--prompt",
+        planted.PROMPT,
+        "--micro-batch-rows",
+        1000,
+    )
     found = json.loads((tmp_path / "out" / "probe.json").read_text())
     assert found["behaviour"]["prompts"][0]["n"] == 10_000 and not found["behaviour"]["one_token"]
     assert len(found["representation"]["r2"]["helix"]) == 3
