@@ -97,7 +97,8 @@ def notes(results: Results) -> list[str]:
     if results.behaviour and not results.behaviour.one_token:
         found.append(
             "Some numbers take several tokens, which the paper does not cover. A state is read and "
-            "patched at a number's last token only, and a score sums over the answer's tokens."
+            "patched at a number's last token only, and a score sums over the answer's tokens. "
+            "Where that token is a digit, the periods that divide 10 follow from the tokenizer."
         )
     if results.causes and get_format(results.model.format).markers:
         found.append(
