@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
@@ -104,6 +105,16 @@ def add_adapter(
     return adapted
 
 
+def _stop_conversions(model: Any) -> None:
+    for layer in model.modules():
+        if isinstance(layer, LoraLayer):
+            # peft would widen each input to float32, only for autocast to narrow it again.
+            layer.cast_input_dtype_enabled = False
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # On such a CPU, one pass in eval mode would repack 4-bit weights for inference only.
+            layer.support_avx512bf16_for_cpu = False
+
+
 def prepare_model(
     info: ModelInfo, codec: Codec, tokenizer: Any, settings: TrainSettings, machine: Machine
 ) -> Any:
@@ -116,6 +127,7 @@ def prepare_model(
         base.activation_checkpointing_enable()
         base.disable_input_require_grads()  # Only the older, reentrant kind needs those.
     model = add_adapter(base, codec, tokenizer, settings, info.base_revision)
+    _stop_conversions(model)
     if machine.fsdp:
         machine.shard(base.base_model)
     return model.to(machine.device)
