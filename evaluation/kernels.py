@@ -1,4 +1,4 @@
-"""Faster float32 matrix products on a CPU, for a model whose weights will not change again."""
+"""Faster matrix products on a CPU, for a model whose weights will not change again."""
 
 from functools import partial
 from typing import Any
@@ -19,14 +19,21 @@ def prepack(model: Any) -> None:
     """
     layers = [layer for layer in model.base_model.modules() if type(layer) is torch.nn.Linear]
     if (
-        (model.device.type, model.dtype) == ("cpu", torch.float32)
+        model.device.type == "cpu"
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+        and _can_pack(model.dtype)
         and sum(layer.weight.nbytes for layer in layers) <= _LARGEST_BYTES
     ):
         for layer in layers:
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _USUAL_ROWS)
             vars(layer)["forward"] = partial(_product, layer.weight, packed, layer.bias)
+
+
+def _can_pack(dtype: torch.dtype) -> bool:
+    if dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == torch.float32
 
 
 def _product(weight: Any, packed: Any, bias: Any, inputs: torch.Tensor) -> Any:

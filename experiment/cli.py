@@ -1,6 +1,7 @@
 """The `numerologic` command: its subcommands, and how failures become messages and exit codes."""
 
 import io
+import logging
 import os
 import sys
 
@@ -59,6 +60,8 @@ def main() -> None:
     os.environ["PYTHONSAFEPATH"] = "1"
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # peft imports bitsandbytes, which on some CPUs warns of a 4-bit kernel, whatever the run uses.
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

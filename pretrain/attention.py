@@ -59,7 +59,8 @@ class _Blocks:
 
     def weights(self) -> Iterator[tuple[int, int, Tensor]]:
         """Each block's first and last position, and its attention to the keys up to there."""
-        future = torch.full((BLOCK, BLOCK), -torch.inf).triu(1).repeat_interleave(self.group, dim=0)
+        future = self.query.new_full((BLOCK, BLOCK), -torch.inf).triu(1)
+        future = future.repeat_interleave(self.group, dim=0)
         scratch = self.scratch()
         for start in range(0, self.length, BLOCK):
             end = min(start + BLOCK, self.length)
@@ -108,10 +109,9 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) ->
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    """The blocks for a plain causal pass in float32, and torch's kernel for any other."""
+    """The blocks for a plain causal pass, and torch's kernel for any other."""
     if (
         attention_mask is not None
-        or query.dtype != torch.float32
         or query.shape[2] != key.shape[2]
         or options.get("dropout")
         or options.get("is_causal") is False
@@ -120,7 +120,8 @@ def _attend(
     ):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    return causal_attention(query, key, value, scale), None
+    # Under autocast, a rotary embedding may leave the queries and keys wider than the values.
+    return causal_attention(query.to(value.dtype), key.to(value.dtype), value, scale), None
 
 
 def use_blocks(model: Any) -> None:

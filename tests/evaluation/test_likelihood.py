@@ -67,6 +67,14 @@ def test_scores_equal_those_of_each_sequence_alone(monkeypatch, kind, options, a
     assert score_spans(model, spans) == expected
 
 
+def test_packed_bfloat16_weights_give_the_same_products():
+    model = tiny("llama").bfloat16().requires_grad_(False)
+    layer, inputs = model.model.layers[0].mlp.up_proj, torch.randn(1, 100, 16).bfloat16()
+    expected = layer(inputs)
+    prepack(model)
+    torch.testing.assert_close(layer(inputs), expected)
+
+
 def test_each_prefix_goes_through_the_model_once_and_only_scored_positions_get_logits(monkeypatch):
     monkeypatch.setitem(likelihood.PASS_TOKENS, "cpu", 16)
     model, spans = tiny("llama"), branching_spans()

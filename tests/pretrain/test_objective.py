@@ -76,3 +76,16 @@ def test_blocked_attention_equals_torchs(threads, batch, heads, shared, length, 
     torch.testing.assert_close(found, expected)
     gradients = [torch.autograd.grad(out, inputs, upstream) for out in (found, expected)]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_blocked_attention_in_bfloat16_is_close_to_float32():
+    torch.manual_seed(0)
+    narrow = [torch.randn(1, n, 264, 8).bfloat16().requires_grad_() for n in (9, 3, 3)]
+    wide = [tensor.detach().float().requires_grad_() for tensor in narrow]
+    found, expected = (attention.causal_attention(*inputs, 0.5) for inputs in (narrow, wide))
+    upstream = torch.randn_like(found)
+    found = [found, *torch.autograd.grad(found, narrow, upstream)]
+    expected = [expected, *torch.autograd.grad(expected, wide, upstream.float())]
+    for ours, exact in zip(found, expected, strict=True):
+        assert ours.dtype == torch.bfloat16
+        assert (ours - exact).norm() < 0.02 * exact.norm()
