@@ -30,7 +30,7 @@ def draw(results: Results) -> dict[str, bytes]:
                     (handles[name],) = axes.plot(
                         x, y.mean(axis=1), ".-", color=colours[name], clip_on=False
                     )
-                axes.set(xlabel=f"Training {axis}", xlim=(0, None), ylim=(0, None))
+                axes.set(xlabel=f"Training {axis}", xlim=(0, None), ylim=(0, 100))
                 axes.locator_params("x", nbins=5)
                 axes.xaxis.set_major_formatter(EngFormatter(sep=""))
                 if axis == "steps":

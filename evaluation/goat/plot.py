@@ -1,5 +1,6 @@
 """Exact match by shape."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from evaluation.drawing import colours_of, legend, saved, styled
 
 
 def by_shape(results: Results) -> dict[str, bytes]:
-    """A point and its interval for each arm. Shapes of one operation are joined by a line."""
+    """A point and its interval for each arm. A line joins neighbours of one operation."""
     shapes, arms = results.tasks, results.arms
     with styled():
         figure = Figure(figsize=(max(6.5, 1 + 0.32 * len(shapes)), 3.8), layout="constrained")
@@ -18,11 +19,11 @@ def by_shape(results: Results) -> dict[str, bytes]:
         handles: dict[str, Any] = {}
         for order, (arm, colour) in enumerate(colours_of(arms).items()):
             shift = 0.4 * ((order + 0.5) / len(arms) - 0.5)
-            for kind in dict.fromkeys(row.task.partition("-")[0] for row in shapes):
+            for _, run in groupby(enumerate(shapes), lambda pair: pair[1].task.partition("-")[0]):
                 points = [
                     (place + shift, score.accuracy, score.low, score.high)
-                    for place, row in enumerate(shapes)
-                    if row.task.partition("-")[0] == kind and (score := row.scores.get(arm))
+                    for place, row in run
+                    if (score := row.scores.get(arm))
                 ]
                 if points:
                     x, y, low, high = np.array(points).T * [[1], [100], [100], [100]]

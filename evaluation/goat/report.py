@@ -74,7 +74,9 @@ def _grid(results: Results, measure: str) -> Table:
     paper = [_published(row.task) for row in results.tasks]
     if any(paper):
         header.append("Paper")
-        note += "Paper: Goat-7B, trained on a million examples of the whole mix; not measured here."
+        note += (
+            "Paper: Goat-7B, after a million mixed examples with full chains; not measured here."
+        )
         for cells, value in zip(rows, paper, strict=True):
             cells.append(ROUGH_POINTS.plain(value))
     if any(row.task == "div-12x6" for row in results.tasks):

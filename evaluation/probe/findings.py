@@ -55,8 +55,8 @@ def _causes(found: Causes) -> Iterator[str]:
     r2 = [neuron.r2 for neuron in found.neurons.top if neuron.r2 is not None]
     yield (
         f"With only the top {plural(kept.neurons, 'neuron')} at the last token, "
-        f"{kept.top.value:.0%} of sums stay right; with as many random ones "
-        f"{kept.random.value:.0%}, and with none {found.neurons.kept[0].top.value:.0%}. Their "
+        f"{kept.top.value:.1%} of sums stay right; with as many random ones "
+        f"{kept.random.value:.1%}, and with none {found.neurons.kept[0].top.value:.1%}. Their "
         f"periodic fits have a median R² of {PLAIN.plain(median(r2) if r2 else None)}."
     )
 

@@ -27,9 +27,9 @@ class Unit:
     decimals: int
 
     def plain(self, value: float | None) -> Figure:
-        return (
-            MISSING if value is None else Figure(f"{value * self.scale:.{self.decimals}f}", value)
-        )
+        if value is None:
+            return MISSING
+        return Figure(f"{value * self.scale:z.{self.decimals}f}", value)
 
     def signed(self, value: float | None) -> Figure:
         if value is None or abs(value) < 1e-12:
