@@ -17,6 +17,8 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
+from evaluation.attention import visible_keys_only
+
 Ids = NDArray[np.int32]
 Score = tuple[float, bool]  # The log-likelihood, and whether greedy decoding would write it.
 
@@ -138,7 +140,7 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
         mask.masked_fill_(~visible, torch.finfo(model.dtype).min)
         scored = [node for node in range(start, done) if node in tree.targets]
         rows = every[scored] - start
-        with _only_at(last_mlp, rows, len(nodes)):
+        with _only_at(last_mlp, rows, len(nodes)), visible_keys_only(model):
             logits = model(
                 input_ids=tokens[None, nodes],
                 position_ids=depths[None, nodes],

@@ -1,5 +1,6 @@
 """What must stay in float32 when a model's weights have 16 bits."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,9 +31,9 @@ def widen_logits(model: Any) -> None:
     """Compute the output layer in float32. Logits near 16 in bfloat16 tie, 0.125 apart."""
     head = model.get_output_embeddings()
     head.register_buffer("wide_weight", head.weight.data.float(), persistent=False)
-    head.register_forward_hook(_wide_logits)
+    vars(head)["forward"] = partial(_wide_logits, head)
 
 
-def _wide_logits(head: Any, inputs: Any, _output: torch.Tensor) -> torch.Tensor:
+def _wide_logits(head: Any, states: torch.Tensor) -> torch.Tensor:
     bias = None if head.bias is None else head.bias.float()
-    return linear(inputs[0].float(), head.wide_weight, bias)
+    return linear(states.float(), head.wide_weight, bias)

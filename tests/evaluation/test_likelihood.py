@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from evaluation import likelihood
+from evaluation import attention, likelihood
 from evaluation.kernels import prepack
 from evaluation.likelihood import TREE_MODELS, Span, in_groups, score_spans, takes_trees
 
@@ -59,6 +59,7 @@ def test_scores_equal_those_of_each_sequence_alone(monkeypatch, kind, options, a
     assert takes_trees(model) == as_tree
     assert {greedy for _, greedy in expected} == {True, False}
     ((order, _),) = in_groups(spans, 10**6)
+    monkeypatch.setattr(attention, "BLOCK", 5)
     for size in (7, 1000):
         monkeypatch.setitem(likelihood.PASS_TOKENS, "cpu", size)
         assert score_spans(model, [spans[i] for i in order]) == [expected[i] for i in order]
