@@ -16,6 +16,13 @@ def mean_of(scores: ArrayLike, sizes: ArrayLike | None = None) -> Mean:
     return Mean(value=found.difference, low=found.low, high=found.high)
 
 
+def as_share(mean: Mean) -> Mean:
+    """A t interval knows no bounds, and a share has them."""
+    if mean.low is None or mean.high is None:
+        return mean
+    return Mean(value=mean.value, low=max(mean.low, 0), high=min(mean.high, 1))
+
+
 def curves_of(scores: Mapping[str, Tensor], reference: str) -> Curves:
     """From each patch's scores by layer and pair."""
     layers = {name: int(table.mean(1).argmax()) for name, table in scores.items()}

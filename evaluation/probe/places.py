@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from evaluation.probe import fits
-from evaluation.probe.means import mean_of
+from evaluation.probe.means import as_share, mean_of
 from evaluation.probe.results import Mean, Places, PlaceScores, Readout
 from evaluation.probe.subject import Progress, Subject
 from numerologic.codec import Codec
@@ -139,7 +139,10 @@ def read_places(numbers: Sequence[Number], models: Mapping[str, Mapping[Digit, T
             n=int(chosen.sum()),
             commonest=int(labels[chosen, 0].bincount().max()) / int(chosen.sum()),
             models={
-                name: Readout(accuracy=means(table[..., 0]), shuffled=means(table[..., 1]))
+                name: Readout(
+                    accuracy=[*map(as_share, means(table[..., 0]))],
+                    shuffled=[*map(as_share, means(table[..., 1]))],
+                )
                 for name, table in right.items()
             },
             difference=means((ours - theirs[0])[..., 0]) if theirs else None,

@@ -47,3 +47,11 @@ def test_a_planted_place_is_read_and_noise_and_shuffled_labels_are_not():
     assert scores.models["marked"].accuracy[1].value > 0.99 and scores.difference[1].low > 0.5
     unread = [*scores.models["marked"].shuffled, *scores.models["noise"].accuracy]
     assert scores.commonest == 0.4 and max(mean.value for mean in unread) < 0.45
+
+
+def test_the_interval_of_a_nearly_perfect_reading_ends_at_one():
+    numbers = [Number(place // 10, "", "11") for place in range(200)]
+    states = {(place, power): torch.eye(2)[[power]] for place in range(200) for power in (0, 1)}
+    states[0, 0] = states[0, 1]
+    [read] = read_places(numbers, {"model": states}).digits["all"].models["model"].accuracy
+    assert read.low < read.value == pytest.approx(399 / 400) and read.high == 1
