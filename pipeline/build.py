@@ -6,11 +6,10 @@ from pathlib import Path
 
 from numerologic import console, folders
 from numerologic.dataset import DatasetManifest
-from numerologic.errors import UsageError
 from numerologic.storage import Folder
 from pipeline import commit, validation
 from pipeline.encoder import SPEC
-from pipeline.inputs import KIND, Inputs, resolve
+from pipeline.inputs import KIND, Inputs, check_unchanged, finished_manifest, resolve
 from pipeline.schedule import Schedule
 from pipeline.settings import BuildSettings, Execution
 from pipeline.tuning import beam_importing
@@ -24,19 +23,17 @@ def build(
     execution = execution or Execution()
     folder = Folder.at(out)
     folder.check_reachable()
-    inputs = resolve(settings, folder)
-    if not inputs.check(folder):
-        try:
-            _build(inputs, folder, execution)
-        finally:
-            ENCODERS.release()
-    manifest = DatasetManifest.read(folder)
-    if manifest.source.listing_sha256 != inputs.listing.sha256:
-        raise UsageError(
-            f"The files of {inputs.listing.location} have changed since {folder} was built from "
-            "them. Give --out a new folder."
-        )
-    commit.sweep(folder, inputs.settings, manifest)
+    manifest = finished_manifest(settings, folder)
+    if manifest is None:
+        inputs = resolve(settings, folder)
+        if not inputs.check(folder):
+            try:
+                _build(inputs, folder, execution)
+            finally:
+                ENCODERS.release()
+        manifest = DatasetManifest.read(folder)
+        check_unchanged(inputs.listing, manifest, folder)  # Another build may have finished it.
+    commit.sweep(folder, settings, manifest)
     return manifest
 
 

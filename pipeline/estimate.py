@@ -9,10 +9,10 @@ from rich.filesize import decimal
 
 from numerologic import console
 from numerologic.storage import Folder
-from pipeline import validation
+from pipeline import sources, validation
 from pipeline.encoder import Encoder
-from pipeline.inputs import resolve
-from pipeline.schedule import Schedule
+from pipeline.inputs import finished_manifest, resolve
+from pipeline.schedule import Schedule, Survey
 from pipeline.settings import BuildSettings, Execution
 from pipeline.tuning import beam_importing
 
@@ -20,9 +20,12 @@ from pipeline.tuning import beam_importing
 def print_estimate(settings: BuildSettings, out: str | Path, execution: Execution) -> None:
     folder = Folder.at(out)
     folder.check_reachable()
+    if finished_manifest(settings, folder):
+        print("That dataset is already finished.")
+        return
     inputs = resolve(settings, folder)
     settings, listing = inputs.settings, inputs.listing
-    finished = inputs.check(folder)
+    inputs.check(folder)
     with beam_importing():
         from pipeline.runners import make_runner, usable_cores
 
@@ -67,8 +70,19 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
         f"on {cores} core{'s' * (cores > 1)} "
         f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one unit here)",
     }
+    if sources.on_hub(listing.location):
+        lines["Requests"] = f"about {_hub_requests(schedule, survey):,} that the Hub rate-limits"
     for name, value in lines.items():
         print(console.printable(f"{name:<10} {value}"))
     if settings.budget and settings.budget > available:
         print("The budget is probably more than the source holds.")
-    print("That dataset is already finished." if finished else "Nothing was written.")
+    print("Nothing was written.")
+
+
+def _hub_requests(schedule: Schedule, survey: Survey) -> int:
+    """Count the times that a file is opened, each of which is one rate-limited request."""
+    opened = sum(len(task.parts) for task in survey.tasks)
+    opened += len(schedule.streams[0].parts)  # For the held-out documents.
+    if schedule.budget is not None:
+        opened += len(survey.tasks[-1].parts)  # The last shard is rebuilt to end on the budget.
+    return opened

@@ -1,23 +1,24 @@
 """Everything that a build checks and settles before it writes a byte."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numerologic import console, folders
+from numerologic.dataset import DatasetManifest
 from numerologic.errors import UsageError
 from numerologic.storage import Folder
 from pipeline import prepared, sources
 from pipeline.backends import REFERENCE
 from pipeline.encoder import SPEC, EncoderSpec
-from pipeline.settings import BuildSettings
+from pipeline.settings import TRAIN, BuildSettings
 
 KIND = "dataset"
 
 
 @dataclass(frozen=True)
 class Inputs:
-    settings: BuildSettings  # With local paths made absolute.
+    settings: BuildSettings  # With local paths made absolute, and a repository's split named.
     listing: sources.Listing
     prepared: Folder
     spec: EncoderSpec
@@ -26,10 +27,7 @@ class Inputs:
     @property
     def plan(self) -> dict[str, Any]:
         """What decides the dataset. A tokenizer is known by its content, wherever it lies."""
-        return self.settings.model_dump(exclude={"tokenizer"}) | {
-            "tokenizer_sha256": self.spec.fingerprint,
-            "source_revision": self.listing.revision,
-        }
+        return _plan(self.settings, self.spec.fingerprint, self.listing.revision)
 
     @property
     def plan_without_budget(self) -> dict[str, Any]:
@@ -42,19 +40,87 @@ class Inputs:
         )
 
 
-def resolve(settings: BuildSettings, folder: Folder) -> Inputs:
-    """List the source and prepare the tokenizer. An unfinished build keeps its Hub revision."""
+def _plan(settings: BuildSettings, tokenizer_sha256: str, revision: str | None) -> dict[str, Any]:
+    # Receipts hold a checksum of the plan, so a plan that has no config or split must not gain one.
+    unset = {key for key in ("config", "split") if getattr(settings, key) is None}
+    return settings.model_dump(exclude={"tokenizer", *unset}) | {
+        "tokenizer_sha256": tokenizer_sha256,
+        "source_revision": revision,
+    }
+
+
+def _normalize(settings: BuildSettings, begun: dict[str, Any]) -> BuildSettings:
+    """Spell the settings in one way, so that they compare with `begun`, those of the folder."""
     tokenizer = os.path.expanduser(settings.tokenizer)
-    source = sources.locate(settings.source)
-    settings = settings.model_copy(
+    source, split = sources.locate(settings.source), settings.split
+    # Version 0.1.0 read every file of a repository, and its plans have no split.
+    begun_whole = begun.get("source") == source and "split" not in begun
+    if sources.is_repository(source) and not begun_whole:
+        split = split or TRAIN
+    return settings.model_copy(
         update={
             "source": source,
+            "split": split,
             "tokenizer": os.path.abspath(tokenizer) if os.path.exists(tokenizer) else tokenizer,
         }
     )
+
+
+def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifest | None:
+    """Return the manifest if the dataset in `folder` is finished, and refuse one of other work.
+
+    The Hub is not asked again: a source there is pinned to its commit, and a tokenizer there is
+    known by the name that the manifest records.
+    """
+    plan = folders.read_record(folder, folders.PLAN)
+    if plan is None or plan["kind"] != KIND or not folder.exists(folders.MANIFEST):
+        return None
+    manifest = DatasetManifest.read(folder)
+    settings = _normalize(settings, plan.get("settings", {}))
+    if settings.tokenizer == manifest.tokenizer and not os.path.exists(settings.tokenizer):
+        tokenizer_sha256 = manifest.tokenizer_sha256
+    else:
+        ready = prepared.prepare(settings.tokenizer, settings.formats)
+        tokenizer_sha256 = EncoderSpec.model_validate_json(ready.read(SPEC)).fingerprint
+    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, manifest.source.revision))
+    if not sources.on_hub(settings.source):
+        check_unchanged(sources.list_source(settings.source), manifest, folder)
+    return manifest
+
+
+def check_unchanged(listing: sources.Listing, manifest: DatasetManifest, folder: Folder) -> None:
+    """Refuse a finished dataset that was built from other files than those of `listing`."""
+    if manifest.source.listing_sha256 != listing.sha256:
+        raise UsageError(
+            f"The files of {listing.location} have changed since {folder} was built from "
+            "them. Give --out a new folder."
+        )
+
+
+def _list(settings: BuildSettings, revision: str | None, folder: Folder) -> sources.Listing:
+    """List the source, and say which files of a repository that gives."""
+    source = settings.source
+    if sources.is_repository(source) and not (settings.config or settings.split):
+        console.note(
+            f"{folder} was begun on every data file of {source}, and goes on with them all. "
+            "A new folder would get only the default config's train split."
+        )
+        return replace(sources.list_source(f"{source}/**", revision), location=source)
+    listing = sources.list_source(source, revision, config=settings.config, split=settings.split)
+    if listing.config:
+        console.note(
+            f"Reading the split {settings.split!r} of the config {listing.config!r} of {source}. "
+            f"Files: {len(listing.files):,}, such as {listing.files[0].name}."
+        )
+    return listing
+
+
+def resolve(settings: BuildSettings, folder: Folder) -> Inputs:
+    """List the source and prepare the tokenizer. An unfinished build keeps its Hub revision."""
     begun = (folders.read_record(folder, folders.PLAN) or {}).get("settings", {})
-    pinned = begun.get("source_revision") if begun.get("source") == source else None
-    listing = sources.list_source(source, pinned)
+    settings = _normalize(settings, begun)
+    pinned = begun.get("source_revision") if begun.get("source") == settings.source else None
+    listing = _list(settings, pinned, folder)
     if any(file.url.startswith(f"{folder}/") for file in listing.files):
         raise UsageError(f"{folder} holds files of the source. Give --out a new or empty folder.")
     if listing.passed_over:

@@ -9,6 +9,7 @@ from numerologic.formats import get_format
 from numerologic.settings import Count, Settings, comma_separated, parse_count
 
 REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
+TRAIN = "train"  # The split that is read where none is named.
 
 
 def _budget(value: object) -> int | str:
@@ -30,6 +31,8 @@ Formats = Annotated[
 
 class BuildSettings(Settings):
     source: str = REFINEDWEB
+    config: Annotated[str, Field(min_length=1)] | None = None
+    split: Annotated[str, Field(min_length=1)] | None = None
     text_column: str | None = None
     tokenizer: str
     tokens: Annotated[int | Literal["all"], BeforeValidator(_budget)]

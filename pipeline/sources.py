@@ -18,7 +18,7 @@ from numerologic.errors import UsageError, first_line
 from numerologic.folders import PLAN, read_record
 from numerologic.storage import Folder, filesystem, is_url
 from pipeline.ranged_file import RangedFile
-from pipeline.settings import REFINEDWEB
+from pipeline.settings import REFINEDWEB, TRAIN
 
 _KINDS = {
     "parquet": "parquet", "pq": "parquet",
@@ -62,9 +62,9 @@ class SourceFile(BaseModel, frozen=True):
         if not is_url(self.url):
             return open(self.url, "rb")
         if match := _HUB.fullmatch(self.url):
-            from pipeline.hub_files import range_reader
+            from pipeline.hub_files import HubFile
 
-            fetch = range_reader(match[1], match[2], match[3], self.size)
+            fetch = HubFile(match[1], match[2], match[3], self.size).fetch
         else:
             fs, path = filesystem(self.url)
             fetch = partial(fs.cat_file, path)
@@ -79,6 +79,7 @@ class Listing:
     revision: str | None = None
     licence: str | None = None
     passed_over: tuple[str, ...] = ()  # Files that look like data and are not read.
+    config: str | None = None  # The config that was chosen from a Hub repository.
 
     @property
     def sha256(self) -> str:
@@ -98,11 +99,36 @@ def locate(source: str) -> str:
     return source.rstrip("/") if is_url(source) else filesystem(source)[1]
 
 
-def list_source(location: str, revision: str | None = None) -> Listing:
-    """The data files of a file, folder or glob. `revision` pins a Hub repository."""
-    listing = (
-        _list_hub(location, revision) if location.startswith("hf://") else _list_files(location)
-    )
+def on_hub(location: str) -> bool:
+    return location.startswith("hf://")
+
+
+def is_repository(location: str) -> bool:
+    """Return whether `location` is a Hub repository with no path after its name."""
+    match = _HUB.fullmatch(location)
+    return match is not None and not match[3]
+
+
+def list_source(
+    location: str,
+    revision: str | None = None,
+    *,
+    config: str | None = None,
+    split: str | None = None,
+) -> Listing:
+    """List the data files of a file, a folder, a glob, or one split of a Hub repository.
+
+    `revision` pins a Hub repository. Its default config and its train split are the defaults.
+    """
+    if (config or split) and not is_repository(location):
+        raise UsageError(
+            "--config and --split choose among the files of hf://datasets/OWNER/NAME, but the "
+            f"source {location} names its files itself. Give only one or the other."
+        )
+    if on_hub(location):
+        listing = _list_hub(location, revision, config, split or TRAIN)
+    else:
+        listing = _list_files(location)
     if not listing.files:
         raise UsageError(f"The source {location} has no data file. Accepted: {_ACCEPTED}.")
     return listing
@@ -117,7 +143,7 @@ def _passed_over(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in alike if not _is_data(name) and not _BESIDE.search(name))
 
 
-def _list_hub(location: str, revision: str | None) -> Listing:
+def _list_hub(location: str, revision: str | None, config: str | None, split: str) -> Listing:
     from pipeline.hub_files import list_repository
 
     match = _HUB.fullmatch(location)
@@ -125,20 +151,39 @@ def _list_hub(location: str, revision: str | None) -> Listing:
         raise UsageError(
             f"Write a Hub source as hf://datasets/OWNER/NAME[@REVISION][/PATH], not {location}."
         )
-    repository, pattern = match[1], match[3]
-    commit, licence, entries = list_repository(repository, revision or match[2])
+    name, pattern = match[1], match[3]
+    repository = list_repository(name, revision or match[2])
+    unread = _passed_over(sorted(repository.files))
+    candidates = sorted([*filter(_is_data, repository.files), *unread])
+    if pattern:
+        paths = _under_pattern(pattern, candidates)
+    else:
+        from pipeline.hub_splits import choose_files
+
+        config, paths = choose_files(name, repository.card, candidates, config, split)
+    files = []
+    for path in paths:
+        if path not in repository.files:
+            raise UsageError(
+                f"The card of {name} lists {path}, which is not in the repository. "
+                f"Name the files instead, as hf://datasets/{name}/PATH."
+            )
+        if _is_data(path):
+            entry = repository.files[path]
+            url = f"hf://datasets/{name}@{repository.commit}/{path}"
+            version = entry.lfs.sha256 if entry.lfs else entry.blob_id
+            files.append(SourceFile(name=path, url=url, size=entry.size, version=version))
+    passed_over = _passed_over(paths)
+    return Listing(location, files, repository.commit, repository.licence, passed_over, config)
+
+
+def _under_pattern(pattern: str, paths: Iterable[str]) -> list[str]:
+    """Return the paths that match a glob, or that lie in the folder of that name."""
     try:
-        wanted = re.compile(f"{glob_translate(pattern or '**')}|{re.escape(pattern)}/")
+        wanted = re.compile(f"{glob_translate(pattern)}|{re.escape(pattern)}/")
     except ValueError as error:
         raise UsageError(f"Cannot use the pattern {pattern}: {first_line(error)}.") from error
-    files = [
-        SourceFile(
-            name=path, url=f"hf://datasets/{repository}@{commit}/{path}", size=size, version=oid
-        )
-        for path, size, oid in sorted(entries)
-        if wanted.match(path) and _is_data(path)
-    ]
-    return Listing(location, files, commit, licence)
+    return list(filter(wanted.match, paths))
 
 
 def _list_files(location: str) -> Listing:

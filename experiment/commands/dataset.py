@@ -26,6 +26,12 @@ def build(
             "tiiuae/falcon-refinedweb",
         ),
     ] = None,
+    config: Annotated[
+        str | None, option("NAME", "The config of a data set on the Hub.", "its default one")
+    ] = None,
+    split: Annotated[
+        str | None, option("NAME", "The split of a data set on the Hub.", "train")
+    ] = None,
     text_column: Annotated[
         str | None, option("NAME", "The column that holds the text.", "content, else text")
     ] = None,
@@ -40,7 +46,11 @@ def build(
     runner: Annotated[str, option("local|dask|dataflow", "Where the job runs.")] = "local",
     workers: Annotated[
         int | None,
-        option("N", "Local threads, or the most Dataflow machines.", "locally, every core"),
+        option(
+            "N",
+            "Local threads, local Dask processes, or the most Dataflow machines.",
+            "locally, every core",
+        ),
     ] = None,
     dry_run: Annotated[
         bool, flag("--dry-run", "Print the plan and its cost, and write nothing.")
@@ -61,6 +71,8 @@ def build(
     settings = BuildSettings.parse(
         given(
             source=source,
+            config=config,
+            split=split,
             text_column=text_column,
             tokenizer=tokenizer,
             tokens=tokens,

@@ -55,6 +55,7 @@ def test_a_budget_lists_once_and_fetches_little_from_few_files(make, hub, shard)
     assert sum("/tree/" in path for path in hub.requests) == 6
     assert all("a" * 40 in path for path in hub.requests[1:])
     drawn = {entry["file"] for entry in entries(out, "plain")}
+    assert sum("/resolve/" in path for path in hub.requests) < 3 * len(hub.served)
     assert 4 < len(drawn) <= len(hub.served) <= STRIPE
     assert max(hub.served.values()) < shard.stat().st_size / 4
     assert sum(hub.served.values()) / len(hub.served) < pq.read_table(shard)["content"].nbytes / 2
@@ -63,16 +64,16 @@ def test_a_budget_lists_once_and_fetches_little_from_few_files(make, hub, shard)
 def test_rate_limits_and_dropped_connections_change_nothing(make, hub):
     expected = checksums(make("calm", source=REFINEDWEB, tokens=9000))
     faults = itertools.cycle([429, "drop", None, 503, None, None])
-    hub.fault = lambda path: None if "/tree/" in path else next(faults)
+    hub.fault = hub.cdn.fault = lambda path: None if "/tree/" in path else next(faults)
     assert checksums(make("stormy", source=REFINEDWEB, tokens=9000)) == expected
 
 
 def test_an_outage_is_never_skipped_as_damage_and_the_revision_stays_pinned(make, hub):
     calls = itertools.count()
-    hub.fault = lambda path: 500 if "/resolve/" in path and next(calls) > 12 else None
+    hub.cdn.fault = lambda path: 500 if next(calls) > 12 else None
     with pytest.raises(RunError, match="Cannot read"):
         make("out", {"skip_bad": True}, source=REFINEDWEB, tokens=30_000)
-    hub.fault, hub.requests = lambda path: None, []
+    hub.cdn.fault, hub.requests = lambda path: None, []
     assert not Dataset(make(source=REFINEDWEB, tokens=30_000)).manifest.corpus.damaged
     assert all("a" * 40 in path for path in hub.requests)
 
