@@ -1,36 +1,42 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+# The lock only fixes versions, so each target installs no more than it needs. Python compiles the
+# modules that are used on their first import; pip would spend minutes on all of them.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable
 
-.PHONY: install demo test lint lock
+.PHONY: install install-dev demo test lint lock
 
-install: $(INSTALLED)
+install: .venv/.installed
+install-dev: .venv/.installed-dev
 
-# pip compiles on one core and compileall on all; some packages ship files that do not compile.
-$(INSTALLED): requirements.lock pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --editable .
-	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: requirements.lock pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
+
+.venv/.installed-dev: requirements.lock pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/.installed
 
 demo: install
 	$(BIN)/numerologic run demo --out out/demo
 
 # The models are tiny, so two processes of one thread each beat one of many.
-test: install
+test: install-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: install
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The newest versions that pyproject.toml allows, but for torch, which stays at the locked one.
+# One resolution for every Python and platform. It keeps the versions that still fit; for newer
+# ones, give UPGRADE='--upgrade-package NAME'. Each build of torch pins its own CUDA libraries.
 lock:
-	$(PYTHON) -m venv --clear .venv-lock
-	.venv-lock/bin/pip install --quiet '.[dev]' "$$(grep '^torch==' requirements.lock)"
-	.venv-lock/bin/pip freeze --all --exclude numerologic --exclude pip | sed 's/+cpu$$//' > requirements.lock
-	rm -r .venv-lock
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+		--no-header --no-annotate $(UPGRADE) --output-file requirements.lock
+	sed -i -E '/^(nvidia|cuda)-/d' requirements.lock

@@ -25,7 +25,8 @@ from evaluation.evaluate import evaluate
 from evaluation.questions import load_questions
 from evaluation.scores import QUESTIONS
 from evaluation.settings import EvaluateSettings
-from numerologic.models import load_model
+from numerologic.devices import choose_placement
+from numerologic.loading import load_model
 
 TARGET, TOLERANCE = 1.3, 1e-3
 Scores = dict[tuple[str, int], list[float]]
@@ -88,7 +89,7 @@ def main() -> int:
         write_sample(EvaluateSettings(mmlu=args.mmlu, **common), args.every, Path(sample))
         settings = EvaluateSettings(mmlu=sample, label="a sample of MMLU", **common)
         # Neither side should pay for the download, lazy imports or a cold page cache.
-        warm = load_model(args.model, dtype="float32").model
+        warm = load_model(args.model, choose_placement(dtype="float32")).model
         warm(torch.zeros((1, 64), dtype=torch.long, device=warm.device))
         del warm
         mmlu.load_tasks(load_questions(settings))

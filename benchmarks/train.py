@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from numerologic.console import note, print_table
@@ -64,16 +63,19 @@ def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connecti
     """Train, ours if `stock_rows` is None. After each step, report and wait for a turn."""
     import torch
 
+    from numerologic.devices import choose_placement
     from numerologic.formats import get_format
-    from numerologic.models import describe, load_weights
+    from numerologic.loading import load_weights
+    from numerologic.models import describe
+    from numerologic.processes import ProcessGroup
     from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
     from pretrain.adapter import add_adapter, make_optimizer, prepare_model
-    from pretrain.loop import Step, fit
-    from pretrain.machine import Machine
+    from pretrain.kernels import reusing_memory
+    from pretrain.loop import fit
     from pretrain.objective import Objective
 
     settings, schedule = _plan(options)
-    machine, info = Machine.start(settings), describe(options.model)
+    placement, info = choose_placement(), describe(options.model)
     tokenizer = load_tokenizer(info.name)
     add_markers(tokenizer, get_format(options.arm))
     codec = make_codec(tokenizer, get_format(options.arm))
@@ -82,32 +84,28 @@ def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connecti
     def turn(loss: float) -> None:
         nonlocal began
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        if machine.device.type == "cuda":
+        if placement.device.type == "cuda":
             peak = torch.cuda.max_memory_allocated()
         pipe.send((time.perf_counter() - began, loss, peak))
         pipe.recv()
         began = time.perf_counter()
 
-    def on_step(step: Step) -> bool:
-        turn(step.loss)
-        return True
-
     if stock_rows:
-        base = load_weights(info.name, info.base_revision, machine.dtype)
-        model = add_adapter(base, codec, tokenizer, settings).to(machine.device)
+        base = load_weights(info.name, info.base_revision, placement)
+        model = add_adapter(base, codec, tokenizer, settings)
         _stock(model, make_optimizer(model, codec, settings), schedule, stock_rows, turn)
         return
-    model = prepare_model(info, codec, tokenizer, settings, machine)
-    with tempfile.TemporaryDirectory() as folder:
-        fit(
-            Objective(model, machine),
+    model = prepare_model(info, codec, tokenizer, settings, placement, ProcessGroup())
+    with reusing_memory(placement.device):
+        for step in fit(
+            Objective(model, placement),
             make_optimizer(model, codec, settings),
             schedule,
+            ProcessGroup(),
             done=0,
             micro_batch_tokens=settings.micro_batch_tokens,
-            folder=Path(folder),
-            on_step=on_step,
-        )
+        ):
+            turn(step.loss)
 
 
 def _plan(options: argparse.Namespace) -> tuple[TrainSettings, Schedule]:

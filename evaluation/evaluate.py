@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,14 +14,18 @@ import pyarrow.parquet as pq
 from evaluation import mmlu, scores, tasks
 from evaluation.questions import Questions, all_subjects, load_questions
 from evaluation.settings import EvaluateSettings
-from evaluation.work import UNITS, Journal, Team, Unit, digest, join_team
+from evaluation.work import UNITS, Journal, Unit, digest
 from numerologic import folders, heldout
 from numerologic.console import note
 from numerologic.dataset import Dataset
 from numerologic.errors import UsageError
-from numerologic.launcher import is_first_process
-from numerologic.models import Loaded, ModelInfo, describe, load_model
+from numerologic.models import ModelInfo, describe
+from numerologic.output import Output
+from numerologic.processes import ProcessGroup
 from numerologic.storage import PARTIAL, Folder
+
+if TYPE_CHECKING:
+    from numerologic.loading import Loaded
 
 _DOCUMENTS_A_UNIT = 8
 
@@ -39,6 +43,7 @@ class _Inputs:
             "model": info.identity,
             "format": info.format,
             "dtype": settings.dtype,
+            "four_bit": settings.four_bit or None,  # A plan of version 1 lacks the key.
             "questions": self.questions
             and self.questions.record.model_dump(exclude={"n", "revision"}),
             "tasks": {
@@ -85,32 +90,46 @@ def evaluate(
     tasks.check_window(inputs.tasks, info.context)
     plan = inputs.plan(info, settings)
 
-    with join_team() as team:
-        if team.gather(team.rank == 0 and folders.check(folder, "scores", plan))[0]:
-            _say(f"{folder} is already finished.")
+    output = Output(folder, "scores", plan, changeable=("dtype", "four_bit"))
+    group = ProcessGroup.launched()
+    if group.size == 1 and output.is_finished():  # Known without waiting for torch.
+        note(f"{folder} is already finished.")
+        return
+
+    from numerologic.devices import choose_placement, scoring_remedy
+    from numerologic.loading import load_model
+
+    placement = choose_placement(settings.device, settings.dtype, four_bit=settings.four_bit)
+    with placement.scoring(scoring_remedy(placement)):
+        group.connect(placement.device)
+        if group.any_rank(group.is_main_process and output.is_finished()):
+            group.note(f"{folder} is already finished.")
             return
         if questions and settings.label == "MMLU" and len(questions.test) < len(all_subjects()):
-            _say(f"Only {len(questions.test)} of MMLU's {len(all_subjects())} subjects are there.")
+            group.note(
+                f"Only {len(questions.test)} of MMLU's {len(all_subjects())} subjects are there."
+            )
         if data and info.trained and info.dataset != data.manifest.identity:
-            _say(f"{info.name} was trained on another dataset, which may hold these documents.")
+            group.note(
+                f"{info.name} was trained on another dataset, which may hold these documents."
+            )
+        group.note(f"Scoring on {placement}.")
         # Before the claim: a model that does not load leaves no folder behind.
-        loaded = load_model(model, device=team.device, dtype=settings.dtype)
-        with folders.claim(folder, "scores", plan) if team.rank == 0 else nullcontext():
-            _score(loaded, inputs, folder, team)
+        loaded = load_model(model, placement)
+        with output.claim() if group.is_main_process else nullcontext():
+            _score(loaded, inputs, folder, group, placement.precision)
+        del loaded  # So that leaving the block frees the model.
+        group.wait()
 
 
-def _say(message: str) -> None:
-    if is_first_process():
-        note(message)
-
-
-def _score(loaded: Loaded, inputs: _Inputs, folder: Folder, team: Team) -> None:
+def _score(
+    loaded: "Loaded", inputs: _Inputs, folder: Folder, group: ProcessGroup, precision: str
+) -> None:
     from evaluation.kernels import prepack
     from evaluation.lm import CodecLM
 
     prepack(loaded.model)
-    dtype = str(loaded.model.dtype).removeprefix("torch.")
-    journal = Journal(folder, team, dtype)
+    journal = Journal(folder, group, precision)
     lm = CodecLM(loaded, journal)
     files: dict[str, pa.Table | str] = {}
     results = []
@@ -126,13 +145,13 @@ def _score(loaded: Loaded, inputs: _Inputs, folder: Folder, team: Team) -> None:
         results.append(found)
     if inputs.heldout:
         files[scores.HELDOUT] = _score_heldout(loaded, inputs.texts, journal)
-    if team.rank:
+    if not group.is_main_process:
         return
 
     manifest = scores.ScoresManifest(
         versions=folders.versions("torch", "transformers", "tokenizers", "peft", "lm-eval"),
         model=scores.Scored.model_validate(asdict(loaded.info)),
-        dtype=dtype,
+        dtype=precision,
         questions=inputs.questions.record if inputs.questions else None,
         heldout=inputs.heldout,
         tasks={task.name: task.record for task in inputs.tasks},
@@ -149,7 +168,7 @@ def _score(loaded: Loaded, inputs: _Inputs, folder: Folder, team: Team) -> None:
     _tell_counts(manifest, loaded.info.context)
 
 
-def _score_heldout(loaded: Loaded, texts: list[str], journal: Journal) -> pa.Table:
+def _score_heldout(loaded: "Loaded", texts: list[str], journal: Journal) -> pa.Table:
     def compute(part: list[str], on_progress: Callable[[int], None]) -> list[dict[str, Any]]:
         found = heldout.score_documents(loaded.model, loaded.codec, part, on_progress=on_progress)
         return [asdict(score) for score in found]

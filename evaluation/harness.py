@@ -1,7 +1,6 @@
 """Calling lm-eval on tasks that are already loaded."""
 
 import logging
-import os
 import random
 import sys
 from collections.abc import Iterator
@@ -10,6 +9,9 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+
+from numerologic.console import is_verbose
+from numerologic.environment import environment
 
 SEED = 1234  # lm-eval's own default, for NumPy and for drawing solved examples.
 _BOOTSTRAP_ROUNDS = 1000  # Only for lm-eval's own errors of metrics that are not means.
@@ -22,13 +24,15 @@ def quietly() -> Iterator[None]:
 
     logger = logging.getLogger("lm_eval")
     level, had_bars = logger.level, is_progress_bar_enabled()
-    logger.setLevel(logging.ERROR)
+    if not is_verbose():
+        logger.setLevel(logging.ERROR)
     disable_progress_bars()
     try:
         with (
             mock.patch("lm_eval.api.task.tqdm", lambda items, **_: items),
-            # Forking a pool of workers is not safe once torch has started its threads.
-            mock.patch.dict(os.environ, DISABLE_MULTIPROC="1"),
+            # Forking a pool of workers is not safe once torch has started its threads. And for a
+            # metric that it lacks, lm-eval would have `evaluate` fetch code from the Hub.
+            environment(DISABLE_MULTIPROC="1", HF_EVALUATE_OFFLINE="1"),
             redirect_stdout(sys.stderr),
         ):
             yield

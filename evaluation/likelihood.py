@@ -107,12 +107,14 @@ def takes_trees(model: Any) -> bool:
 
 
 @contextmanager
-def _only_at(module: Any, rows: torch.Tensor, length: int) -> Iterator[None]:
+def _only_at(module: Any, rows: list[int], length: int) -> Iterator[None]:
     """Run a module that treats each position alone on `rows` only. The others get zeros."""
-    rows = rows if len(rows) else rows.new_zeros(1)  # GPT-2's layers cannot take an empty input.
+    rows = rows or [0]  # GPT-2's layers cannot take an empty input.
 
     def spread(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
-        return output.new_zeros(1, length, output.shape[-1]).index_copy_(1, rows, output)
+        whole = output.new_zeros(1, length, output.shape[-1])
+        whole[:, rows] = output
+        return whole
 
     with (
         module.register_forward_pre_hook(lambda _module, inputs: inputs[0][:, rows]),
@@ -139,7 +141,7 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
         mask = torch.zeros(visible.shape, dtype=model.dtype, device=model.device)
         mask.masked_fill_(~visible, torch.finfo(model.dtype).min)
         scored = [node for node in range(start, done) if node in tree.targets]
-        rows = every[scored] - start
+        rows = [node - start for node in scored]  # A list indexes a tensor on any GPU.
         with _only_at(last_mlp, rows, len(nodes)), visible_keys_only(model):
             logits = model(
                 input_ids=tokens[None, nodes],
@@ -153,7 +155,8 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
         cached = keys[needed]
         layer: Any
         for layer in cache.layers:
-            layer.keys, layer.values = layer.keys[:, :, needed], layer.values[:, :, needed]
+            kept = needed.to(layer.keys.device)
+            layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]
         yield scored, logits, done
 
 

@@ -16,7 +16,8 @@ from evaluation.likelihood import Score, Span, in_groups, score_spans
 from evaluation.prompts import Notes, Prompts
 from evaluation.work import Journal, Unit, digest
 from numerologic.errors import RunError
-from numerologic.models import Loaded
+from numerologic.loading import Loaded
+from numerologic.options import option
 
 UNIT_TOKENS = 8192
 UNIT_PROMPTS = 8
@@ -76,7 +77,7 @@ class CodecLM(LM):
             if any(math.isnan(logprob) for logprob, _ in scores):
                 raise RunError(
                     "The model gives log-likelihoods that are not numbers. Its training may have "
-                    "diverged; if it ran in float16, try --dtype float32."
+                    f"diverged; if it is scored in float16, try {option('dtype', 'float32')}."
                 )
             return scores
 

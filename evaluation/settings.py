@@ -22,6 +22,8 @@ class EvaluateSettings(Settings):
     shots: Annotated[Count, Field(ge=0)] | None = None  # Unset: 0, or a further task's own.
     tasks: tuple[str, ...] = ()  # lm-eval's names, or YAML files.
     dtype: Dtype = None
+    four_bit: bool = False
+    device: str = "auto"
 
     @field_validator("tasks", mode="before")
     @classmethod

@@ -138,9 +138,24 @@ def _check(task: Any) -> None:
         )
     if getattr(task, "MULTIMODAL", False):
         raise UsageError(f"The task {task.task_name} needs images or sound. Drop it from --tasks.")
+    if not task.get_config("process_results"):
+        _check_metrics(task)
     if shots := task.get_config("num_fewshot"):
         task.fewshot_context(task.eval_docs[0], shots)
         task.set_fewshot_seed(seed=harness.SEED)  # That drew from it.
+
+
+def _check_metrics(task: Any) -> None:
+    from lm_eval.api.registry import get_metric
+
+    for entry in task.get_config("metric_list") or []:
+        name = entry["metric"]
+        if isinstance(name, str) and not get_metric(name, entry.get("hf_evaluate") is True):
+            raise UsageError(
+                f"The task {task.task_name} uses the metric {name!r}, which lm-eval does not have, "
+                "and `evaluate` fetches no code. Check its spelling. If it is on the Hub and you "
+                f"trust it, fetch it once with `evaluate.load({name!r})` in Python."
+            )
 
 
 def check_window(tasks: list[LoadedTask], window: int) -> None:

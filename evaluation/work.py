@@ -1,53 +1,17 @@
 """Work in units that are saved as they finish, and dealt out among the launcher's processes."""
 
-import atexit
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from numerologic.console import note, progress
-from numerologic.launcher import process_count
+from numerologic.console import no_progress, note, progress
+from numerologic.processes import ProcessGroup
 from numerologic.storage import Folder
 
 UNITS = "units"
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Team:
-    """This process among those that `accelerate launch` or `torchrun` started."""
-
-    rank: int = 0
-    size: int = 1
-    device: str | None = None  # None leaves the choice to `load_model`.
-
-    def gather(self, value: T) -> list[T]:
-        """Every process's value, in order of rank."""
-        if self.size == 1:
-            return [value]
-        from accelerate.utils import gather_object
-
-        return list(gather_object([value]))
-
-
-@contextmanager
-def join_team() -> Iterator[Team]:
-    if process_count() == 1:
-        yield Team()
-        return
-    import torch
-    from accelerate import PartialState
-
-    ours = not torch.distributed.is_initialized()
-    state = PartialState(cpu=not torch.cuda.is_available())
-    yield Team(state.process_index, state.num_processes, str(state.device))
-    state.wait_for_everyone()
-    if ours:
-        # Not now: a later stage in this process may need the group.
-        atexit.register(state.destroy_process_group)
 
 
 def digest(*parts: bytes) -> str:
@@ -70,28 +34,28 @@ class Journal:
     scores. Only the first process touches the folder, so the others need not share its disk.
     """
 
-    def __init__(self, folder: Folder, team: Team, dtype: str):
-        self._folder, self._team, self._dtype = folder, team, dtype
+    def __init__(self, folder: Folder, group: ProcessGroup, precision: str):
+        self._folder, self._group, self._precision = folder, group, precision
 
     def run(self, label: str, units: Sequence[Unit]) -> list[Any]:
-        team, first = self._team, self._team.rank == 0
+        group, first = self._group, self._group.is_main_process
         names = [self._name(unit) for unit in units]
-        results = team.gather(self._saved(names) if first else {})[0]
+        results = group.gather(self._saved(names) if first else {})[0]
         missing = [place for place in range(len(units)) if place not in results]
         done = sum(units[place].cost for place in results)
         total = sum(unit.cost for unit in units)
         if results and first:
             note(f"{label}: {len(results)} of {len(units)} parts were done before.")
-        quiet = nullcontext(lambda done: None)
+        quiet = nullcontext(no_progress)
         with progress(label, total, done=done) if first and missing else quiet as show:
-            for start in range(0, len(missing), team.size):
-                dealt = missing[start : start + team.size]
+            for start in range(0, len(missing), group.size):
+                dealt = missing[start : start + group.size]
                 cost = sum(units[place].cost for place in dealt)
                 result = None
-                if team.rank < len(dealt):
-                    unit = units[dealt[team.rank]]
+                if group.rank < len(dealt):
+                    unit = units[dealt[group.rank]]
                     result = unit.compute(_scaled(show, done, cost / max(1, unit.cost)))
-                for place, each in zip(dealt, team.gather(json.dumps(result)), strict=False):
+                for place, each in zip(dealt, group.gather(json.dumps(result)), strict=False):
                     results[place] = json.loads(each)
                     if first:
                         self._folder.write(names[place], each)
@@ -100,8 +64,8 @@ class Journal:
         return [results[place] for place in range(len(units))]
 
     def _name(self, unit: Unit) -> str:
-        # The default dtype differs between machines; work in another is done again, never mixed.
-        return f"{UNITS}/{self._dtype}-{unit.key}.json"
+        # Work in another precision is done again, never mixed in.
+        return f"{UNITS}/{self._precision}-{unit.key}.json"
 
     def _saved(self, names: list[str]) -> dict[int, Any]:
         present = set((self._folder / UNITS).names())

@@ -16,9 +16,10 @@ from numerologic.arithmetic.tasks import Task
 from pipeline.problems import Layout, build_problems
 
 
-def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path) -> None:
+def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path, device: str | None = None) -> None:
     """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
     experiment = Experiment(out, "arithmetic")
+    placed = recipe.on_device(device)
     root, problems = experiment.root, recipe.problems
     tokenizer, context = recipe.reader(recipe.model)
     layout = Layout(tokenizer, recipe.formats, context, problems.loss == "target")
@@ -32,7 +33,7 @@ def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path) -> None:
             arms: dict[str, list[Run]] = {arm: [] for arm in recipe.formats}
             for seed, arm in product(recipe.seeds, recipe.formats):
                 begin(f"{name}: {arm}, seed {seed}")
-                arms[arm].append(train_and_answer(recipe, recipe.model, root / name, arm, seed))
+                arms[arm].append(train_and_answer(placed, recipe.model, root / name, arm, seed))
             results.append(arms)
         begin("Reporting")
         experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))

@@ -1,5 +1,6 @@
 """One arm of an experiment on generated problems: train it, and have it answer the tests."""
 
+from functools import partial
 from pathlib import Path
 
 from evaluation.arithmetic.analysis import Run
@@ -7,6 +8,7 @@ from evaluation.arithmetic.answers import Grade, answer, exact
 from experiment.trial import Trial
 from numerologic.arithmetic.problem import tests_of
 from numerologic.dataset import Dataset
+from numerologic.options import recipe_section
 from numerologic.run import milestones
 from pretrain.train import train
 
@@ -18,10 +20,11 @@ def train_and_answer(
     dataset, name = Dataset(folder / "dataset"), f"{format}-seed{seed}"
     run, answers = folder / "runs" / name, folder / "answers"
     settings = trial.train_settings(dataset, seed)
-    train(folder / "dataset", format, trial.scratch or str(model), run, settings)
-    tests = tests_of(dataset)
+    with recipe_section("train"):
+        train(folder / "dataset", format, trial.scratch or str(model), run, settings)
+    ask = partial(answer, tests=tests_of(dataset), grade=grade, device=settings.device)
     earlier = [
-        answer(kept, tests, answers / f"{name}-at{kept.name}", grade, limit=trial.curve.tests)
+        ask(kept, out=answers / f"{name}-at{kept.name}", limit=trial.curve.tests)
         for kept in milestones(run)
     ]
-    return Run(answer(run, tests, answers / name, grade), earlier)
+    return Run(ask(run, out=answers / name), earlier)

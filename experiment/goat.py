@@ -19,9 +19,10 @@ from numerologic.models import describe
 from pipeline.problems import Layout, build_problems
 
 
-def run_goat(recipe: GoatRecipe, out: str | Path) -> None:
+def run_goat(recipe: GoatRecipe, out: str | Path, device: str | None = None) -> None:
     """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
     experiment = Experiment(out, "goat run")
+    placed = recipe.on_device(device)
     models: Sequence[str | None] = recipe.model or [None]
     readers = {model: recipe.reader(model) for model in models}
     tests = {
@@ -52,11 +53,11 @@ def run_goat(recipe: GoatRecipe, out: str | Path) -> None:
             begin(f"{task}: {(arm := name(model, f'{shots}-shot'))}")
             problems = [test.problem(recipe.chains[0], OPENING) for test in tests[task]]
             folder = experiment.root / task / f"{folder_name(model)}-{shots}-shot"
-            results[task][arm] = [_answer(model, problems, shots, folder)]
+            results[task][arm] = [_answer(model, problems, shots, folder, placed.train.device)]
         for (task, model, chain), seed, format in trained:
             arm = name(model, chain * (len(recipe.chains) > 1), format * (len(recipe.formats) > 1))
             begin(f"{task}: {arm}, seed {seed}")
-            run = train_and_answer(recipe, model, folders[task, model, chain], format, seed, grade)
+            run = train_and_answer(placed, model, folders[task, model, chain], format, seed, grade)
             results[task].setdefault(arm, []).append(run)
         begin("Reporting")
         experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))
@@ -64,19 +65,25 @@ def run_goat(recipe: GoatRecipe, out: str | Path) -> None:
         report(description, [*results.values()], experiment.root / "report")
 
 
-def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path) -> Run:
+def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path, device: str) -> Run:
     taught = bool(shots) or describe(model).trained
     prompted = with_shots(problems, shots)
-    return Run(answer(model, prompted, out, partial(grade, taught=taught)), [])
+    return Run(answer(model, prompted, out, partial(grade, taught=taught), device=device), [])
 
 
 def score_goat(
-    model: str, problems: Sequence[Problem], shots: int, out: str | Path, *, maybe_seen: bool
+    model: str,
+    problems: Sequence[Problem],
+    shots: int,
+    out: str | Path,
+    *,
+    maybe_seen: bool,
+    device: str,
 ) -> None:
     experiment, info = Experiment(out, "goat score"), describe(model)
     with experiment.running(stages=2) as begin:
         begin("Answering")
-        run = _answer(model, problems, shots, experiment.root / "answers")
+        run = _answer(model, problems, shots, experiment.root / "answers", device)
         begin("Reporting")
         name = Path(info.name).name + ", which may have trained on these tests" * maybe_seen
         report(name, [{f"{shots}-shot": [run]}], experiment.root / "report")

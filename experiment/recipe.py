@@ -30,7 +30,8 @@ class Recipe(Settings):
     def at_milestones(self) -> EvaluateSettings | None:
         """What the adapters kept on the way are scored on, beside the held-out documents."""
         if self.score_milestones == "heldout":
-            return EvaluateSettings(tasks=("none",), dtype=self.evaluate.dtype)
+            shared = self.evaluate.model_dump(include={"dtype", "four_bit", "device"})
+            return EvaluateSettings(tasks=("none",), **shared)
         return self.evaluate if self.score_milestones == "all" else None
 
 

@@ -5,47 +5,77 @@ from pathlib import Path
 from evaluation.evaluate import check_inputs, evaluate
 from evaluation.report import report
 from evaluation.settings import EvaluateSettings
+from experiment.disk import check_free_space
 from experiment.recipe import Recipe
 from experiment.stages import Experiment
 from numerologic.dataset import Dataset
+from numerologic.devices import choose_placement
+from numerologic.options import recipe_section
 from numerologic.run import milestones
 from pipeline import card, sources
 from pipeline.build import build
+from pipeline.settings import Execution
 from pretrain.schedule import make_schedule
+from pretrain.settings import TrainSettings
 from pretrain.train import check_model, train
 
 
-def run_recipe(recipe: Recipe, out: str | Path) -> None:
+def _check(recipe: Recipe, training: TrainSettings, scoring: EvaluateSettings) -> None:
+    """Refuse a wrong source, model, device or question set before any long work."""
+    with recipe_section("build"):
+        source = sources.locate(recipe.build.source)
+        if not source.startswith("hf://"):  # `build` comes first and lists the Hub, once.
+            sources.list_source(source)
+    with recipe_section("train"):
+        check_model(recipe.model, training, recipe.build.seq_len)
+        choose_placement(training.device)
+    with recipe_section("evaluate"):
+        check_inputs(scoring)
+        choose_placement(scoring.device, four_bit=scoring.four_bit)
+
+
+def run_recipe(
+    recipe: Recipe, out: str | Path, *, device: str | None = None, skip_bad: bool = False
+) -> None:
     """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
     experiment = Experiment(out, "run")
-    root = experiment.root
-    source = sources.locate(recipe.build.source)
-    if not source.startswith("hf://"):  # `build` comes first and lists the Hub, once.
-        sources.list_source(source)
-    check_model(recipe.model, recipe.train, recipe.build.seq_len)
-    check_inputs(recipe.evaluate)
+    root, dataset = experiment.root, experiment.root / "dataset"
+    training = recipe.train.changed(device=device)
+    _check(recipe, training, recipe.evaluate.changed(device=device))
+    runs = {
+        root / "runs" / f"{arm}-seed{seed}": (arm, seed)
+        for seed in recipe.seeds
+        for arm in recipe.build.formats
+    }
+    check_free_space(recipe, dataset, runs)
 
-    arms = [(arm, seed) for seed in recipe.seeds for arm in recipe.build.formats]
-    with experiment.running(stages=3 + 2 * len(arms)) as begin:
+    with experiment.running(stages=3 + 2 * len(runs)) as begin:
         begin("Building the dataset")
-        dataset = root / "dataset"
-        manifest = build(recipe.build, dataset)
+        with recipe_section("build"):
+            manifest = build(recipe.build, dataset, Execution(skip_bad=skip_bad))
         card.print_summary(manifest)
         print()
-        _check_schedules(recipe, dataset)
+        with recipe_section("train"):
+            # Refuse to train on more than the dataset holds now, and not after an hour of scoring.
+            for arm in recipe.build.formats:
+                make_schedule(Dataset(dataset), arm, training)
+        if recipe.build.tokens == "all":  # Only now is the size known.
+            check_free_space(recipe, dataset, runs)
         scores = []
 
         def score(model: str | Path, name: str, settings: EvaluateSettings) -> None:
             scores.append(root / "scores" / name)
             held_out = dataset if manifest.validation_documents else None
-            evaluate(model, scores[-1], settings, held_out)
+            with recipe_section("evaluate"):
+                evaluate(model, scores[-1], settings.changed(device=device), held_out)
 
         begin("Scoring the untouched model")
         score(recipe.model, "untouched", recipe.evaluate)
-        for arm, seed in arms:
-            run = root / "runs" / f"{arm}-seed{seed}"
+        check_free_space(recipe, dataset, runs)  # The model's download may have taken some.
+        for run, (arm, seed) in runs.items():
             begin(f"Training on {arm}, seed {seed}")
-            train(dataset, arm, recipe.model, run, recipe.train.model_copy(update={"seed": seed}))
+            with recipe_section("train"):
+                train(dataset, arm, recipe.model, run, training.changed(seed=seed))
             begin(f"Scoring {arm}, seed {seed}")
             score(run, run.name, recipe.evaluate)
             if earlier := recipe.at_milestones:
@@ -57,9 +87,3 @@ def run_recipe(recipe: Recipe, out: str | Path) -> None:
         )
         experiment.keep_recipe(resolved)
         report(scores, root / "report", replace=True)
-
-
-def _check_schedules(recipe: Recipe, dataset: Path) -> None:
-    """Refuse to train on more than the dataset holds now, and not after an hour of scoring."""
-    for arm in recipe.build.formats:
-        make_schedule(Dataset(dataset), arm, recipe.train)

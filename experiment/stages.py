@@ -11,7 +11,7 @@ import yaml
 from numerologic import folders
 from numerologic.console import note
 from numerologic.errors import UsageError
-from numerologic.launcher import process_count
+from numerologic.processes import ProcessGroup
 from numerologic.storage import Folder
 
 _KIND = "experiment"
@@ -21,7 +21,7 @@ class Experiment:
     """Its plan names only the command: each stage keeps its own, so seeds can be added later."""
 
     def __init__(self, out: str | Path, command: str):
-        if process_count() > 1:
+        if ProcessGroup.launched().size > 1:
             raise UsageError(
                 f"`{command}` is one process. For several GPUs, launch `train` and `evaluate`."
             )

@@ -65,6 +65,14 @@ class Trial(Settings):
         info = check_model(str(model), self.train, seq_len=1)
         return info.name, info.context
 
+    def on_device(self, device: str | None) -> Self:
+        """Return this recipe with another device, if one is given, and check the device."""
+        from numerologic.devices import choose_placement
+
+        train = self.train.changed(device=device)
+        choose_placement(train.device)
+        return self.model_copy(update={"train": train})
+
     def description(self, models: str) -> str:
         if shape := self.scratch:
             return f"A character GPT of {shape.layers} layers and width {shape.width} from scratch"

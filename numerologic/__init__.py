@@ -13,10 +13,22 @@ if TYPE_CHECKING:
 __all__ = ["Cut", "Format", "Marker", "UsageError", "decode", "encode", "load"]
 
 
-def load(run: "str | Path", *, device: str | None = None, dtype: str | None = None) -> "Model":
-    """Open a run, a milestone, an export or an untouched model, to talk to it in ordinary text."""
+def load(
+    run: "str | Path",
+    *,
+    device: str | None = None,
+    dtype: str | None = None,
+    four_bit: bool = False,
+) -> "Model":
+    """Open a run, a milestone, an export or a base model, to talk to it in ordinary text."""
     # Imported late, so that `encode` does not wait for torch.
+    from numerologic.console import note
+    from numerologic.devices import choose_placement, scoring_remedy
     from numerologic.generation import Model
-    from numerologic.models import load_model
+    from numerologic.loading import load_model
 
-    return Model(load_model(run, device=device, dtype=dtype))
+    placement = choose_placement(device, dtype, four_bit=four_bit)
+    with placement.in_use(scoring_remedy(placement)):
+        model = Model(load_model(run, placement), placement)
+    note(f"Loaded {run} on {placement}.")
+    return model

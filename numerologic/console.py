@@ -1,11 +1,13 @@
 """Results go to standard output; notes and progress go to standard error. Text stays text."""
 
+import logging
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Protocol
 
 from rich import box
 from rich import progress as bars
@@ -33,6 +35,11 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def is_verbose() -> bool:
+    """Say whether the user wants the libraries' logs: `--verbose` sets the root logger to INFO."""
+    return logging.getLogger().isEnabledFor(logging.INFO)
+
+
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Print a result table: the first column to the left, the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
@@ -45,9 +52,19 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     print()
 
 
+class Progress(Protocol):
+    """Takes how much is done in all, and a few words to show beside that."""
+
+    def __call__(self, done: float, status: str = "", /) -> None: ...
+
+
+def no_progress(done: float, status: str = "", /) -> None:
+    """The `Progress` of a process that shows none."""
+
+
 @contextmanager
-def progress(label: str, total: float, *, done: float = 0) -> Iterator[Callable[[float], None]]:
-    """Show a bar with the time left. Yields a function that takes how much is done in all.
+def progress(label: str, total: float, *, done: float = 0) -> Iterator[Progress]:
+    """Show a bar with the time left.
 
     Where standard error is not a terminal, a line is printed now and then instead.
     """
@@ -57,23 +74,24 @@ def progress(label: str, total: float, *, done: float = 0) -> Iterator[Callable[
             bars.BarColumn(),
             bars.TaskProgressColumn(),
             bars.TimeRemainingColumn(elapsed_when_finished=True),
+            bars.TextColumn("{task.fields[status]}", markup=False),
         )
         console = make_console(stderr=True)
         with bars.Progress(
             *columns, console=console, speed_estimate_period=600, redirect_stdout=False
         ) as bar:
-            task = bar.add_task(printable(label), total=total, completed=int(done))
-            yield lambda now: bar.update(task, completed=now)
+            task = bar.add_task(printable(label), total=total, completed=int(done), status="")
+            yield lambda now, status="": bar.update(task, completed=now, status=status)
         return
 
     began = shown = time.monotonic()
 
-    def update(now: float) -> None:
+    def update(now: float, status: str = "") -> None:
         nonlocal shown
         if done < now < total and time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
             shown = time.monotonic()
             left = timedelta(seconds=round((shown - began) * (total - now) / (now - done)))
-            note(f"{label}: {now / total:.0%}, {left} left")
+            note(", ".join(filter(None, [f"{label}: {now / total:.0%}", f"{left} left", status])))
 
     note(label)
     yield update

@@ -24,3 +24,11 @@ def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def missing_extra(feature: str, library: str, extra: str) -> UsageError:
+    """Return the error for a feature whose optional library is not installed."""
+    return UsageError(
+        f"{feature} needs {library}. In a clone of the project, run "
+        f"pip install --constraint requirements.lock '.[{extra}]'."
+    )

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from numerologic.codec import Codec
 from numerologic.errors import UsageError
 from numerologic.formats import Format
-from numerologic.models import Loaded
 
 if TYPE_CHECKING:
     from numerologic.constrained import WellFormedNumbers
+    from numerologic.devices import Placement
+    from numerologic.loading import Loaded
 
 _HALF_A_CHARACTER = "\ufffd"
 _USUAL_TOKENS = 64
@@ -86,7 +87,8 @@ def check_options(prompt: str, max_new_tokens: int | None, temperature: float, s
 class Model:
     """A model behind its codec. `model` and `tokenizer` are transformers' own objects."""
 
-    def __init__(self, loaded: Loaded):
+    def __init__(self, loaded: "Loaded", placement: "Placement"):
+        self._placement = placement
         self.model, self.tokenizer, self._codec, self._info = loaded
         self.format: str = loaded.info.format
 
@@ -161,6 +163,8 @@ class Model:
         """Ids as transformers' `generate` chooses them, which it does in a thread of its own."""
         import torch
 
+        from numerologic.devices import scoring_remedy
+
         chosen: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         abandoned = threading.Event()
 
@@ -174,7 +178,7 @@ class Model:
             torch.manual_seed(seed)
         with ThreadPoolExecutor(1) as pool:
             job = pool.submit(
-                self.model.generate,
+                self._placement.scoring(scoring_remedy(self._placement))(self.model.generate),
                 row,
                 attention_mask=torch.ones_like(row),
                 max_new_tokens=limit,

@@ -91,5 +91,7 @@ def loading(what: str, name: str) -> Iterator[None]:
     except (UsageError, MemoryError):
         raise
     except Exception as error:  # The loaders raise a dozen unrelated types, bare Exception too.
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which a worker cannot import.
+            raise
         hide_signatures_in_error(error)
         raise explain(error, what, name) from error

@@ -1,34 +1,27 @@
-"""Describing and loading a model together with its number format.
+"""Finding a model and saying what it is, without loading its weights.
 
 A model is a Hub name, a model folder, a run, a milestone or an export. The last three carry their
 format, so no caller ever chooses one.
 """
 
 import hashlib
-import json
 import os
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from numerologic import hub
-from numerologic.codec import Codec
-from numerologic.errors import UsageError, unknown
+from numerologic.errors import UsageError
 from numerologic.folders import MANIFEST, PLAN, read_record
-from numerologic.formats import FORMATS, get_format
+from numerologic.formats import get_format
 from numerologic.run import CONFIG_KEY, RunManifest
 from numerologic.storage import Folder, is_url
-
-if TYPE_CHECKING:
-    import torch
 
 ADAPTER_CONFIG = "adapter_config.json"
 CHARACTERS = "characters"  # Names the built-in tokenizer of models trained from scratch.
 FROM_SCRATCH = "from scratch"  # Stands for their base model.
-DTYPES = ("float32", "bfloat16", "float16")
 _ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
 
 
@@ -51,13 +44,6 @@ class ModelInfo:
     final: bool = True
     dataset: str | None = None
     training: dict[str, Any] = field(default_factory=dict)
-
-
-class Loaded(NamedTuple):
-    model: Any
-    tokenizer: Any
-    codec: Codec
-    info: ModelInfo
 
 
 def locate(name_or_path: str | Path) -> str:
@@ -155,117 +141,3 @@ def _hub_revision(name: str) -> str:
 
     with hub.loading("model", name):
         return Path(hf_hub_download(name, "config.json")).parent.name
-
-
-def has_bfloat16(device: "torch.device") -> bool:
-    """Whether the device computes in bfloat16 natively. A CPU counts as not doing so."""
-    import torch
-
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
-def load_weights(name: str, revision: str | None, dtype: "torch.dtype", **options: Any) -> Any:
-    """`AutoModelForCausalLM`, refusing a checkpoint that would leave some weights random."""
-    from transformers import AutoModelForCausalLM
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    with hub.loading("model", name):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name,
-            revision=revision,
-            dtype=dtype,
-            trust_remote_code=False,
-            output_loading_info=True,
-            **options,
-        )
-    model, found = loaded
-    if found["missing_keys"]:
-        raise UsageError(
-            f"{name} lacks the weights {min(found['missing_keys'])}. "
-            "Give a whole causal language model."
-        )
-    return model
-
-
-def grow_vocabulary(model: Any, size: int) -> None:
-    """Make room for `size` ids. A padded table already has it, and must not shrink."""
-    if size > model.get_input_embeddings().weight.shape[0]:
-        model.resize_token_embeddings(size, mean_resizing=False)
-
-
-def _merge(run: Path, vocabulary: int, dtype: "torch.dtype", *, apart: bool) -> Any:
-    from peft import PeftModel
-
-    from numerologic.precision import keep_lora_apart
-
-    manifest = RunManifest.read(Folder.at(run))
-    with hub.loading("adapter", str(run)):
-        base = json.loads((run / ADAPTER_CONFIG).read_bytes())["base_model_name_or_path"]
-    if manifest.base_revision is None and not (
-        os.path.isdir(base) and weights_sha256(Path(base)) == manifest.base_identity
-    ):
-        raise UsageError(
-            f"The model that {run} was trained from is no longer at {base}. Put it back, or "
-            f"set base_model_name_or_path in the run's {ADAPTER_CONFIG} to where it is now."
-        )
-    model = load_weights(base, manifest.base_revision, dtype)
-    grow_vocabulary(model, vocabulary)
-    with hub.loading("adapter", str(run)), warnings.catch_warnings():
-        # peft loads GPT-2's fully trained, tied table as two equal ones, and warns of it twice.
-        warnings.filterwarnings("ignore", ".*(ensure_weight_tying|no longer tied)")
-        adapted = PeftModel.from_pretrained(model, run, torch_device="cpu")
-        if apart:
-            keep_lora_apart(adapted)
-        return adapted.merge_and_unload()
-
-
-def load_model(
-    name_or_path: str | Path,
-    *,
-    device: "str | torch.device | None" = None,
-    dtype: "str | torch.dtype | None" = None,
-    for_saving: bool = False,
-) -> Loaded:
-    """A model in eval mode, with its adapter merged, and the codec of its format.
-
-    By default it goes to a GPU where there is one, in bfloat16 if that has it; else float32.
-    In 16 bits, LoRA and the logits stay in float32, unless the weights are `for_saving`.
-    """
-    import torch
-
-    from numerologic.precision import widen_logits
-    from numerologic.tokenizer import load_tokenizer, make_codec
-
-    if dtype == "auto":
-        dtype = None
-    if isinstance(dtype, str) and dtype not in DTYPES:
-        raise unknown("dtype", dtype, ["auto", *DTYPES])
-    info = describe(name_or_path)
-    place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    dtype = dtype or ("bfloat16" if has_bfloat16(place) else "float32")
-    precision = getattr(torch, dtype) if isinstance(dtype, str) else dtype
-    revision = None if info.trained else info.base_revision
-    tokenizer = load_tokenizer(info.name, revision=revision)
-    if not info.trained:
-        _refuse_stray_markers(info.name, tokenizer)
-    codec = make_codec(tokenizer, get_format(info.format))
-    narrow = precision != torch.float32 and not for_saving
-    if Path(info.name, ADAPTER_CONFIG).exists():
-        model = _merge(Path(info.name), len(tokenizer), precision, apart=narrow)
-    else:
-        model = load_weights(info.name, revision, precision)
-    if narrow:
-        widen_logits(model)
-    return Loaded(model.to(place).eval().requires_grad_(False), tokenizer, codec, info)
-
-
-def _refuse_stray_markers(name: str, tokenizer: Any) -> None:
-    """A model merged by other tools has our markers and no record of them; it is not plain."""
-    added = tokenizer.get_added_vocab()
-    for format in FORMATS.values():
-        if format.markers and all(marker.text in added for marker in format.markers):
-            raise UsageError(
-                f"{name} has the markers of the {format.name} format, but no record of its "
-                "training. Give its run folder, or what `numerologic export` makes of that."
-            )

@@ -62,6 +62,11 @@ class Settings(BaseModel):
             raise UsageError(": ".join(filter(None, [where, ".".join(path), message])))
         raise UsageError(f"--{path[0].replace('_', '-')}: {message}" if path else message)
 
+    def changed(self, **values: object) -> Self:
+        """Return a validated copy with these values. None leaves a setting as it is."""
+        given = {name: value for name, value in values.items() if value is not None}
+        return self.parse(self.model_dump(exclude_unset=True) | given)
+
     @classmethod
     def _keys_at(cls, path: list[str]) -> list[str]:
         model: Any = cls

@@ -1,5 +1,6 @@
 """Giving a pretrained model its markers and its LoRA adapter, and an optimiser for them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,31 +8,32 @@ import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
-from transformers import BitsAndBytesConfig
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from numerologic.codec import Codec
+from numerologic.devices import Placement
+from numerologic.environment import without_hub_kernels
 from numerologic.errors import UsageError
-from numerologic.models import ModelInfo, grow_vocabulary, load_config, load_weights
-from pretrain.machine import Machine
+from numerologic.loading import grow_vocabulary, load_weights
+from numerologic.models import ModelInfo, load_config
+from numerologic.options import option
+from numerologic.processes import ProcessGroup
+from pretrain import sharding
+from pretrain.kernels import use_fast_kernels
 from pretrain.settings import TrainSettings
 
 BETAS = (0.9, 0.99)
 
 
-def _load_base(info: ModelInfo, settings: TrainSettings, machine: Machine) -> Any:
-    """The base model without dropout, whose draws would depend on how a batch is split."""
+def _load_base(info: ModelInfo, placement: Placement) -> PreTrainedModel:
+    """Load the base model without dropout, whose draws would depend on how a batch is split."""
     config = load_config(info.name, info.base_revision)
-    for name, value in config.to_dict().items():
+    text_config = config.get_text_config()
+    for name, value in text_config.to_dict().items():
         if isinstance(value, float) and name.endswith(("dropout", "pdrop", "layerdrop")):
-            setattr(config, name, 0.0)
-    options: dict[str, Any] = {}
-    if settings.four_bit:
-        options["device_map"] = {"": machine.device}
-        options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=machine.dtype
-        )
-    return load_weights(info.name, info.base_revision, machine.dtype, config=config, **options)
+            setattr(text_config, name, 0.0)
+    return load_weights(info.name, info.base_revision, placement, config=config)
 
 
 def _tables(model: Any) -> list[Any]:
@@ -55,20 +57,30 @@ def initialise_markers(model: Any, codec: Codec, tokenizer: Any) -> None:
             tensor[codec.marker_ids[marker.text]] = tensor[like].float().mean(0)
 
 
-def attention_projections(model: Any) -> list[str]:
-    """What this architecture calls Q, K, V and O, in the shortest form that means only those."""
+def attention_projections(model: PreTrainedModel) -> list[str] | str:
+    """Return peft's `target_modules` for Q, K, V and O of the text decoder.
+
+    These are the shortest names that mean only those layers. Beside a vision tower, whose layers
+    have the same names and never see text, it is a pattern that starts at the decoder.
+    """
     linear = {
         name: type(model.get_submodule(name.rpartition(".")[0])).__name__.endswith("Attention")
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear | Conv1D)
     }
+    decoder = model.base_model.get_decoder()
+    prefix = next(f"{name}." for name, module in model.named_modules() if module is decoder)
+    attention = [name for name, in_attention in linear.items() if in_attention]
     others = {name.rpartition(".")[2] for name, in_attention in linear.items() if not in_attention}
-    paths = [name.split(".") for name, in_attention in linear.items() if in_attention]
+    paths = [name.split(".") for name in attention if name.startswith(prefix)]
     if not paths:
         raise UsageError(
             f"{model.name_or_path} has no attention projections to adapt. Choose a transformer."
         )
-    return sorted({".".join(path[-2:]) if path[-1] in others else path[-1] for path in paths})
+    names = sorted({".".join(path[-2:]) if path[-1] in others else path[-1] for path in paths})
+    if len(paths) == len(attention):
+        return names
+    return rf"{re.escape(prefix)}.*\.({'|'.join(map(re.escape, names))})"
 
 
 def add_adapter(
@@ -98,39 +110,43 @@ def add_adapter(
     )
     # Seeded only now: growing the table draws random numbers in one arm and not in the other.
     torch.manual_seed(settings.seed)
-    adapted = get_peft_model(model, config)
+    with without_hub_kernels():
+        adapted = get_peft_model(model, config)
     for parameter in adapted.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
     return adapted
 
 
-def _stop_conversions(model: Any) -> None:
+def prepare_model(
+    info: ModelInfo,
+    codec: Codec,
+    tokenizer: Any,
+    settings: TrainSettings,
+    placement: Placement,
+    group: ProcessGroup,
+) -> Any:
+    """Load the base model onto its device, with an adapter and ready to train."""
+    fsdp = sharding.uses_fsdp(settings, group)
+    loading = sharding.placement_before_sharding(placement, group) if fsdp else placement
+    base = _load_base(info, loading)
+    if kernels := use_fast_kernels(base, placement.device, liger=settings.liger):
+        group.note(kernels)
+    if settings.gradient_checkpointing:
+        if not base.supports_gradient_checkpointing:
+            raise UsageError(
+                f"{info.name} cannot do {option('gradient_checkpointing')}. Leave it out."
+            )
+        base.activation_checkpointing_enable()
+        base.disable_input_require_grads()  # Only the older, reentrant kind needs those.
+    model = add_adapter(base, codec, tokenizer, settings, info.base_revision)
     for layer in model.modules():
         if isinstance(layer, LoraLayer):
             # peft would widen each input to float32, only for autocast to narrow it again.
             layer.cast_input_dtype_enabled = False
-        if hasattr(layer, "support_avx512bf16_for_cpu"):
-            # On such a CPU, one pass in eval mode would repack 4-bit weights for inference only.
-            layer.support_avx512bf16_for_cpu = False
-
-
-def prepare_model(
-    info: ModelInfo, codec: Codec, tokenizer: Any, settings: TrainSettings, machine: Machine
-) -> Any:
-    """The adapted model on its device, ready to train."""
-    base = _load_base(info, settings, machine)
-    machine.use_fast_kernels(base)
-    if settings.gradient_checkpointing:
-        if not base.supports_gradient_checkpointing:
-            raise UsageError(f"{info.name} cannot do --gradient-checkpointing. Leave it out.")
-        base.activation_checkpointing_enable()
-        base.disable_input_require_grads()  # Only the older, reentrant kind needs those.
-    model = add_adapter(base, codec, tokenizer, settings, info.base_revision)
-    _stop_conversions(model)
-    if machine.fsdp:
-        machine.shard(base.base_model)
-    return model.to(machine.device)
+    if fsdp:
+        sharding.shard(base, placement.device, group)
+    return model
 
 
 def make_optimizer(model: Any, codec: Codec, settings: TrainSettings) -> torch.optim.Optimizer:

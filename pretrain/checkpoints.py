@@ -18,7 +18,7 @@ from numerologic.storage import PARTIAL, Folder
 
 RESUME_STATE = "resume.pt"
 # The last checkpoint before a loss diverges may already hold the step that caused it.
-_KEPT = 2
+KEPT_CHECKPOINTS = 2
 
 
 @contextmanager
@@ -96,7 +96,7 @@ class Saver:
             with (staged / RESUME_STATE).open("wb") as stream:  # So a full disk is an OSError.
                 torch.save(state, stream)
             self._rename(staged, self.run / CHECKPOINTS / str(manifest.steps))
-        for old in self.checkpoints()[:-_KEPT]:
+        for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
             self._discard(old)
 
     def finish(self, manifest: RunManifest) -> None:

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from numerologic import folders
 from numerologic.console import note
-from numerologic.errors import unknown
 from numerologic.formats import Cut, get_format
-from numerologic.models import DTYPES, FROM_SCRATCH, describe, load_model, weights_sha256
+from numerologic.models import FROM_SCRATCH, describe, weights_sha256
+from numerologic.options import option
+from numerologic.output import Output
 from numerologic.run import CONFIG_KEY, RunManifest
 from numerologic.storage import Folder
 
@@ -75,27 +75,33 @@ def model_card(run: RunManifest) -> str:
     return "\n".join(lines) + "\n"
 
 
-def export(run: str | Path, out: str | Path, *, dtype: str = "float32") -> RunManifest:
+def export(
+    run: str | Path, out: str | Path, *, dtype: str = "float32", device: str = "cpu"
+) -> RunManifest:
     """Merge a run, or one of its milestones, into its base model."""
-    if dtype not in DTYPES:
-        raise unknown("dtype", dtype, DTYPES)
+    from numerologic.devices import choose_placement
+    from numerologic.loading import load_model
+    from pretrain.checkpoints import publish, staging
+
+    placement = choose_placement(device, dtype)
     source, folder = Folder.at(run), Folder.at(Folder.at(out).path)
     manifest = RunManifest.read(source)
-    plan = {"run": describe(source.path).identity, "dtype": dtype}
-    if folders.check(folder, "export", plan):
+    plan = {"run": describe(source.path).identity, "dtype": placement.dtype_name}
+    output = Output(folder, "export", plan, changeable=("dtype",))
+    if output.is_finished():
         note(f"{folder} is already exported.")
         return manifest
 
-    from pretrain.checkpoints import publish, staging
-
-    note(f"Exporting {source}")
-    model, tokenizer, _, _ = load_model(source.path, device="cpu", dtype=dtype, for_saving=True)
-    setattr(model.config, CONFIG_KEY, manifest.model_dump(mode="json"))
-    with folders.claim(folder, "export", plan), staging(folder.path) as staged:
-        model.save_pretrained(staged)
-        tokenizer.save_pretrained(staged)
-        (staged / "README.md").write_text(model_card(manifest), encoding="utf-8")
-        changes = {"kind": "export", "weights_sha256": weights_sha256(staged)}
-        manifest.model_copy(update=changes).write(Folder.at(staged))
-        publish(staged, folder.path)
+    note(f"Exporting {source} on {placement}.")
+    with placement.in_use(f"Try again with {option('device', 'cpu')}."):
+        model, tokenizer, _, _ = load_model(source.path, placement, for_saving=True)
+        setattr(model.config, CONFIG_KEY, manifest.model_dump(mode="json"))
+        with output.claim(), staging(folder.path) as staged:
+            model.save_pretrained(staged)
+            tokenizer.save_pretrained(staged)
+            (staged / "README.md").write_text(model_card(manifest), encoding="utf-8")
+            changes = {"kind": "export", "weights_sha256": weights_sha256(staged)}
+            manifest.model_copy(update=changes).write(Folder.at(staged))
+            publish(staged, folder.path)
+        del model  # So that leaving the block frees it.
     return manifest

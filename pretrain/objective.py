@@ -5,11 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
-from pretrain.machine import Machine
+from numerologic.devices import Placement
 
 IGNORE = -100
 CHUNK = 512  # Tokens whose logits exist at one time. Fewer make the products slower.
+_LOGIT_SETTINGS = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier")
 
 
 class _OutputLoss(torch.autograd.Function):
@@ -56,12 +58,19 @@ def _marker_rows(layer: Any) -> tuple[Tensor, list[int]] | None:
     return adapter.trainable_tokens_delta["default"], adapter.token_indices["default"]
 
 
+def needs_full_logits(model: PreTrainedModel) -> bool:
+    """Say whether a model adds a bias to its logits, scales or caps them, and so keeps its head."""
+    config = model.config.get_text_config()
+    changed = any(getattr(config, name, None) not in (None, 1) for name in _LOGIT_SETTINGS)
+    return changed or getattr(model.get_output_embeddings(), "bias", None) is not None
+
+
 class Objective(nn.Module):
     """A causal model, with or without an adapter, as a function from rows to their summed loss."""
 
-    def __init__(self, model: Any, machine: Machine):
+    def __init__(self, model: Any, placement: Placement):
         super().__init__()
-        self.model, self.machine = model, machine
+        self.model, self.placement = model, placement
         self.lean = self._head_is_a_plain_product()
 
     @property
@@ -71,7 +80,7 @@ class Objective(nn.Module):
     def forward(self, input_ids: Tensor, targets: Tensor) -> Tensor:
         """`targets[i, j]` is the id that follows `input_ids[i, j]`, or `IGNORE`."""
         counted = targets != IGNORE
-        with self.machine.autocast():
+        with self.placement.autocast():
             if not self.lean:
                 logits = self.model(input_ids=input_ids, use_cache=False).logits[counted]
                 return functional.cross_entropy(logits.float(), targets[counted], reduction="sum")
@@ -84,7 +93,7 @@ class Objective(nn.Module):
     @torch.no_grad()
     def _table(self) -> Tensor:
         table: Tensor = self._base.get_output_embeddings().weight
-        return table.detach().to(self.machine.dtype)
+        return table.detach().to(self.placement.dtype)
 
     def _hidden(self, input_ids: Tensor) -> Tensor:
         layer = self._base.get_input_embeddings()
@@ -97,24 +106,23 @@ class Objective(nn.Module):
             )
         else:
             embedded = layer(input_ids)
-        dtype = self.machine.dtype
+        dtype = self.placement.dtype
         output = self._base.base_model(inputs_embeds=embedded.to(dtype), use_cache=False)
         hidden: Tensor = output.last_hidden_state
         return hidden.to(dtype)
 
     @torch.no_grad()
     def _head_is_a_plain_product(self) -> bool:
-        """Some models scale or cap their logits, or add a bias. Those keep their own head."""
+        """Check on a few tokens that the logits are the states times the output layer's rows."""
         base = self._base
         head = base.get_output_embeddings()
-        capped = getattr(base.config.get_text_config(), "final_logit_softcapping", None)
-        if capped or getattr(head, "bias", None) is not None:
+        if needs_full_logits(base):
             return False
         _, markers = _marker_rows(head) or (None, [])
-        ids = torch.tensor([[1, 2, *markers[:1], 3]], device=self.machine.device)
+        ids = torch.tensor([[1, 2, *markers[:1], 3]], device=self.placement.device)
         self.model.eval()
-        with self.machine.autocast():
+        with self.placement.autocast():
             theirs = self.model(input_ids=ids, use_cache=False).logits.float()
             ours = functional.linear(self._hidden(ids), self._table()).float()
-        rounding = 1e-4 if self.machine.dtype == torch.float32 else 5e-2
+        rounding = 1e-4 if self.placement.dtype == torch.float32 else 5e-2
         return bool((ours - theirs).abs().max() <= rounding * theirs.abs().max())

@@ -7,18 +7,18 @@ from transformers import GPT2Config, GPT2LMHeadModel
 from transformers.utils import logging
 
 from numerologic.codec import Codec
+from numerologic.devices import Placement
 from numerologic.errors import UsageError
-from numerologic.models import grow_vocabulary
+from numerologic.loading import grow_vocabulary
 from pretrain.adapter import BETAS, initialise_markers
-from pretrain.machine import Machine
 from pretrain.settings import Architecture, TrainSettings
 
 
 def make_gpt(
-    shape: Architecture, codec: Codec, tokenizer: Any, settings: TrainSettings, machine: Machine
+    shape: Architecture, codec: Codec, tokenizer: Any, settings: TrainSettings, placement: Placement
 ) -> tuple[Any, torch.optim.Optimizer]:
     """Every arm of a seed starts from the same weights, but for its markers' rows."""
-    if machine.fsdp or settings.four_bit:
+    if settings.fsdp or settings.four_bit:
         raise UsageError("FSDP and four_bit apply to a frozen base. Train from scratch without.")
     logging.disable_progress_bar()
     config = GPT2Config(
@@ -40,7 +40,7 @@ def make_gpt(
     initialise_markers(model, codec, tokenizer)
     if settings.gradient_checkpointing:
         model.activation_checkpointing_enable()
-    weights = list(model.to(machine.device).parameters())
+    weights = list(model.to(placement.device).parameters())
     groups = [
         {"params": [p for p in weights if p.ndim > 1], "weight_decay": shape.weight_decay},
         {"params": [p for p in weights if p.ndim == 1], "weight_decay": 0},

@@ -16,11 +16,14 @@ import torch
 
 from numerologic import heldout
 from numerologic.codec import Codec
-from numerologic.console import progress
+from numerologic.console import Progress, no_progress, progress
+from numerologic.devices import without_cudnn_attention
 from numerologic.errors import RunError, UsageError
-from numerologic.folders import differences
+from numerologic.options import option
+from numerologic.processes import ProcessGroup
 from numerologic.run import RunManifest
 from pretrain.checkpoints import Saver
+from pretrain.kernels import reusing_memory
 from pretrain.log import Record, open_log
 from pretrain.loop import Step, fit
 from pretrain.objective import Objective
@@ -53,6 +56,7 @@ class Session:
         run: Path,
         objective: Objective,
         optimizer: torch.optim.Optimizer,
+        group: ProcessGroup,
         *,
         tokenizer: Any,
         codec: Codec,
@@ -62,13 +66,13 @@ class Session:
     ):
         self.run, self.objective, self.optimizer = run, objective, optimizer
         self.codec, self.schedule, self.settings = codec, schedule, settings
-        self.manifest, self.machine = manifest, objective.machine
+        self.manifest, self.group, self.placement = manifest, group, objective.placement
         self.saver = Saver(run, objective.model, tokenizer, optimizer)
         texts = schedule.dataset.validation_texts()[: settings.heldout_docs]
         # One window of each, so that a long document cannot hold up the run.
         self._heldout_texts = [next(heldout.windows(text), "") for text in texts]
         self._log: Callable[[Record], None] = lambda record: None
-        self._advance: Callable[[float], None] = lambda steps: None
+        self._advance: Progress = no_progress
         self._saved_at = time.monotonic()
 
     def train(self) -> None:
@@ -77,23 +81,25 @@ class Session:
         done, steps = self.manifest.steps, self.schedule.steps
         with ExitStack() as stack:
             stop = stack.enter_context(_stop_requests())
-            self.machine.wait()
-            if self.machine.leads:
+            self.group.wait()
+            if self.group.is_main_process:
                 self._log = stack.enter_context(open_log(self.run, done, self.settings.report_to))
-                label = f"Training {self.schedule.arm}, {steps:,} steps on {self.machine}"
+                label = f"Training {self.schedule.arm}, {steps:,} steps"
                 self._advance = stack.enter_context(progress(label, steps, done=done))
             if not done:
                 self._record({"step": 0, "tokens": 0, **self._heldout()})
-            fit(
+            stack.enter_context(reusing_memory(self.placement.device))
+            for step in fit(
                 self.objective,
                 self.optimizer,
                 self.schedule,
+                self.group,
                 done=done,
                 micro_batch_tokens=self.settings.micro_batch_tokens,
-                folder=self.run,
-                on_step=lambda step: self._after(step, stop),
-            )
-            self.machine.wait()
+            ):
+                if not self._after(step, stop):
+                    break
+            self.group.wait()
         if not self.manifest.final:
             raise RunError(
                 f"Stopped on request after step {self.manifest.steps:,} of {steps:,}, which is "
@@ -105,17 +111,18 @@ class Session:
         if saved is None:
             return
         # The plan cannot hold what `auto` comes to, or a finished run would be tied to a machine.
-        if changed := differences(saved.training, self.manifest.training):
+        if (begun := saved.training["dtype"]) != self.placement.dtype_name:
             raise UsageError(
-                f"{self.run} was begun with {'; '.join(changed)}. "
-                "Continue it on the same kind of device, or give --out a new folder."
+                f"{self.run} was trained in {begun} so far, and would now go on in "
+                f"{self.placement.dtype_name}. Give {option('dtype', begun)}, or give "
+                f"{option('out')} a new folder."
             )
-        self.machine.note(f"Continuing {self.run} after step {saved.steps:,}.")
+        self.group.note(f"Continuing {self.run} after step {saved.steps:,}.")
         self.manifest = saved
 
     def _heldout(self) -> Record:
         model = self.objective.model.eval()
-        with self.machine.autocast():
+        with self.placement.autocast(), without_cudnn_attention():
             scores = heldout.score_documents(model, self.codec, self._heldout_texts)
         return {f"heldout_{name}": value for name, value in heldout.summarise(scores).items()}
 
@@ -132,8 +139,8 @@ class Session:
         manifest.final = step.number == self.schedule.steps
         milestone = self.schedule.milestones.get(step.number)
         scores = self._heldout() if milestone or manifest.final else {}
-        stopping = self.machine.anyone(stop.is_set())
-        due = self.machine.anyone(
+        stopping = self.group.any_rank(stop.is_set())
+        due = self.group.any_rank(
             time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
         )
         saving = bool(milestone) or manifest.final or stopping or due
@@ -153,10 +160,10 @@ class Session:
             }
         )
         if saving:
-            if self.machine.leads:
+            if self.group.is_main_process:
                 self._save(milestone)
             self._saved_at = time.monotonic()
-        self._advance(step.number)
+        self._advance(step.number, f"loss {step.loss:.3f}")
         return not stopping
 
     def _save(self, milestone: int | None) -> None:
@@ -171,7 +178,10 @@ class Session:
     def _diverged(self, step: Step) -> NoReturn:
         kept = self.saver.checkpoints()
         good = f"The last good checkpoint is {kept[-1]}" if kept else "No checkpoint was due yet"
+        remedy = f"a lower {option('lr')} or {option('marker_lr')}"
+        if self.placement.dtype == torch.float16:
+            remedy += f", or with {option('dtype', 'float32')}, since float16 overflows sooner"
         raise RunError(
             f"The loss is no longer finite at step {step.number:,}. {good}. "
-            "Train again in a new folder, with a lower --lr or --marker-lr."
+            f"Train again in a new folder, with {remedy}."
         )

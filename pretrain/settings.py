@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from numerologic.options import option
 from numerologic.settings import Count, Settings
 
 Positive = Annotated[Count, Field(gt=0)]
@@ -45,7 +46,7 @@ class TrainSettings(Settings):
     lora_dropout: float = Field(default=0, ge=0, lt=1)
     embeddings: Literal["new-rows", "full"] = "new-rows"
     four_bit: bool = False
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
 
     # These decide what is kept and reported.
     milestone_tokens: Count = 2_000_000  # 0: none.
@@ -54,6 +55,8 @@ class TrainSettings(Settings):
     report_to: tuple[Literal["tensorboard", "wandb"], ...] = ()
 
     # These decide only speed and memory.
+    device: str = "auto"
+    liger: bool = True
     micro_batch_tokens: Positive = 2048
     gradient_checkpointing: bool = False
     fsdp: bool = False
@@ -68,7 +71,13 @@ class TrainSettings(Settings):
     @model_validator(mode="after")
     def _compatible(self) -> Self:
         if self.fsdp and self.four_bit:
-            raise ValueError("A 4-bit base cannot be sharded. Choose --fsdp or --four-bit.")
+            raise ValueError(
+                f"A 4-bit base cannot be sharded. Choose {option('fsdp')} or {option('four_bit')}."
+            )
+        if self.device == "all":
+            raise ValueError(
+                "Training takes one GPU in each process. For several, start it with `torchrun`."
+            )
         return self
 
     def optimisation(self) -> dict[str, Any]:

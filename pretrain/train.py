@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numerologic import folders
-from numerologic.console import note
 from numerologic.dataset import Dataset
-from numerologic.errors import RunError, UsageError, first_line
+from numerologic.errors import UsageError, missing_extra
 from numerologic.formats import get_format
 from numerologic.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
-from numerologic.run import RunManifest
+from numerologic.options import option
+from numerologic.output import Output
+from numerologic.processes import ProcessGroup
+from numerologic.run import CHECKPOINTS, RunManifest
 from numerologic.storage import Folder
 from pretrain.schedule import Schedule, batch_rows, check_shards, make_schedule
 from pretrain.settings import Architecture, TrainSettings
 
 if TYPE_CHECKING:
-    from pretrain.machine import Machine
+    from numerologic.devices import Placement
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "tokenizers")
 
@@ -32,15 +34,11 @@ def check_settings(name: str, context: int, settings: TrainSettings, seq_len: in
             f"Build the dataset with --seq-len {context}."
         )
     batch_rows(settings, seq_len, 1)
-    needs = {str(library): str(library) for library in settings.report_to}
-    if settings.four_bit:
-        needs["bitsandbytes"] = "gpu"
-    for library, extra in needs.items():
+    if settings.four_bit and not find_spec("bitsandbytes"):
+        raise missing_extra(option("four_bit"), "bitsandbytes", "gpu")
+    for library in settings.report_to:
         if not find_spec(library):
-            raise UsageError(
-                f"These settings need {library}. In a clone of the project, run "
-                f"pip install '.[{extra}]'."
-            )
+            raise missing_extra(option("report_to"), library, library)
 
 
 def check_model(
@@ -136,37 +134,62 @@ def train(
         "dtype": settings.dtype,
         "milestone_tokens": settings.milestone_tokens,
     }
-    if folders.check(run, "run", plan):
-        note(f"{run} is already trained.")
+    # Until a checkpoint is saved, a run that did not fit in memory may start over in less. After
+    # that, the checkpoint decides whether another spelling of the dtype comes to the same.
+    begun = any((run.path / CHECKPOINTS).glob("*"))
+    output = Output(run, "run", plan, ("dtype",) if begun else ("dtype", "four_bit"))
+    group = ProcessGroup.launched()
+    if output.is_finished():
+        group.note(f"{run} is already trained.")
         return RunManifest.read(run)
     check_shards(schedule)
 
-    import torch
+    from numerologic.devices import choose_placement
+    from pretrain.sharding import uses_fsdp
 
-    from pretrain.machine import Machine, launcher_choices_hidden
-
-    machine = Machine.start(settings)
-    try:
-        with launcher_choices_hidden():
-            _train(run, plan, info, scratch, tokenizer, schedule, settings, machine)
-    except torch.OutOfMemoryError as error:
-        raise RunError(
-            f"{first_line(error)} Repeat the command with --gradient-checkpointing, a smaller "
-            "--micro-batch-tokens, --fsdp or --four-bit; --dry-run estimates the memory."
-        ) from error
-    machine.release()
+    placement = choose_placement(settings.device, settings.dtype, four_bit=settings.four_bit)
+    processes = f", {group.size} processes" if group.size > 1 else ""
+    sharded = " with FSDP" if uses_fsdp(settings, group) else ""
+    group.note(f"Training on {placement}{processes}{sharded}.")
+    with placement.in_use(_memory_remedy(settings, placement, schedule, bool(scratch))):
+        group.connect(placement.device)
+        _train(output, info, scratch, tokenizer, schedule, settings, placement, group)
     return RunManifest.read(run)
 
 
+def _memory_remedy(
+    settings: TrainSettings, placement: "Placement", schedule: Schedule, scratch: bool
+) -> str:
+    """List the settings that would save memory and are not in use yet."""
+    anytime, from_the_start = [], []
+    if not settings.gradient_checkpointing:
+        anytime.append(option("gradient_checkpointing", True))
+    if settings.micro_batch_tokens >= 2 * schedule.seq_len:
+        anytime.append(option("micro_batch_tokens", schedule.seq_len))
+    if ProcessGroup.launched().size > 1 and not (settings.fsdp or settings.four_bit or scratch):
+        anytime.append(option("fsdp", True))
+    if not (settings.four_bit or settings.fsdp or scratch):
+        from_the_start.append(option("four_bit", True))
+    if placement.dtype_name == "float32":
+        from_the_start.append(option("dtype", "bfloat16"))
+    remedies = [f"Try again with {' or '.join(anytime)}."] if anytime else []
+    if from_the_start:
+        remedies.append(
+            f"{' or '.join(from_the_start)} saves more, and needs a new folder only if this run "
+            "already has a checkpoint."
+        )
+    return " ".join(remedies) or "Use a GPU with more memory, or a dataset of shorter rows."
+
+
 def _train(
-    run: Folder,
-    plan: dict[str, Any],
+    output: Output,
     info: ModelInfo,
     scratch: Architecture | None,
     tokenizer: Any,
     schedule: Schedule,
     settings: TrainSettings,
-    machine: "Machine",
+    placement: "Placement",
+    group: ProcessGroup,
 ) -> None:
     from numerologic.tokenizer import add_markers, make_codec
     from pretrain.adapter import make_optimizer, prepare_model
@@ -179,9 +202,9 @@ def _train(
     codec = make_codec(tokenizer, format)
     # Before the folder is made, so that weights that will not load leave nothing behind.
     if scratch:
-        model, optimizer = make_gpt(scratch, codec, tokenizer, settings, machine)
+        model, optimizer = make_gpt(scratch, codec, tokenizer, settings, placement)
     else:
-        model = prepare_model(info, codec, tokenizer, settings, machine)
+        model = prepare_model(info, codec, tokenizer, settings, placement, group)
         optimizer = make_optimizer(model, codec, settings)
     training = _training(schedule, settings, scratch)
     manifest = RunManifest(
@@ -191,9 +214,9 @@ def _train(
         base_identity=info.identity,
         context=info.context,
         format=format.name,
-        dataset=plan["dataset"],
+        dataset=output.plan["dataset"],
         seed=settings.seed,
-        training={**training, "dtype": str(machine.dtype).split(".")[1]},
+        training={**training, "dtype": placement.dtype_name},
         steps=0,
         tokens=0,
         final=False,
@@ -201,9 +224,10 @@ def _train(
         metrics={},
     )
     session = Session(
-        run.path,
-        Objective(model, machine),
+        output.folder.path,
+        Objective(model, placement),
         optimizer,
+        group,
         tokenizer=tokenizer,
         codec=codec,
         schedule=schedule,
@@ -211,7 +235,7 @@ def _train(
         manifest=manifest,
     )
     with ExitStack() as stack:
-        machine.wait()  # No process may still be inspecting the folder when the first one takes it.
-        finished = machine.leads and stack.enter_context(folders.claim(run, "run", plan))
-        if not machine.anyone(finished):
+        group.wait()  # No process may still be inspecting the folder when the main one takes it.
+        finished = group.is_main_process and stack.enter_context(output.claim())
+        if not group.any_rank(finished):
             session.train()

@@ -1,7 +1,9 @@
 import json
+import multiprocessing
 import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +18,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     HF_HUB_DISABLE_TELEMETRY="1",
     PYTHONSAFEPATH="1",
+    CUDA_VISIBLE_DEVICES="",  # The tests compare bits, which only a CPU repeats.
 )
 _cache = tempfile.TemporaryDirectory(prefix="numerologic-cache-")
 os.environ["NUMEROLOGIC_CACHE"] = _cache.name
@@ -39,6 +42,20 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """Call `function(*arguments)` in a process that has pretend GPUs and no network."""
+    from tests import pretend_gpu
+
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, initializer=pretend_gpu.install) as process:
+
+        def call(function, *arguments, **hardware):
+            return process.submit(pretend_gpu.call, function, arguments, hardware).result()
+
+        yield call
 
 
 @pytest.fixture(scope="session")

@@ -114,3 +114,22 @@ def save_model(folder, shape="llama", *, tied=True, padding=0, context=512, spli
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return folder
+
+
+def save_vision_model(folder):
+    """A random Gemma-3 whose vision tower names its projections as the text decoder does."""
+    import torch
+    import transformers
+
+    tokenizer = save_tokenizer(folder)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    sizes["num_attention_heads"] = 4
+    text = {"vocab_size": len(tokenizer), "head_dim": 8, "attention_dropout": 0.1}
+    config = transformers.Gemma3Config(
+        text_config=sizes | text,
+        vision_config=sizes | {"image_size": 28, "patch_size": 14},
+        mm_tokens_per_image=4,
+    )
+    torch.manual_seed(0)
+    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(folder)
+    return folder

@@ -12,13 +12,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evaluation.scores import Scored
-from evaluation.work import UNITS, Journal, Team, Unit, digest
+from evaluation.work import UNITS, Journal, Unit, digest
 from numerologic import folders
 from numerologic.arithmetic.problem import Problem
 from numerologic.codec import Codec
+from numerologic.console import note
+from numerologic.devices import Placement, choose_placement
 from numerologic.errors import UsageError, first_line
 from numerologic.generation import left_padded, written_text
-from numerologic.models import Loaded, describe, load_model
+from numerologic.loading import Loaded, load_model
+from numerologic.models import describe
+from numerologic.options import option
+from numerologic.output import Output
+from numerologic.processes import ProcessGroup
 from numerologic.storage import Folder
 
 KIND = "answers"
@@ -80,19 +86,29 @@ def answer(
     grade: Grade = exact,
     *,
     limit: int | None = None,
+    device: str = "auto",
 ) -> Answers:
     """Have a model answer some tests in its own format, unless `out` holds the answers."""
     folder, info = Folder.at(out), describe(model)
     tests = tests if limit is None else _first(tests, limit)
     plan = {"model": info.identity, "tests": digest(json.dumps(tests).encode()), "limit": limit}
-    if folders.check(folder, KIND, plan):
-        return Answers.read(out)
-    loaded = _load_greedy(model)
-    dtype = str(loaded.model.dtype).removeprefix("torch.")
+    output = Output(folder, KIND, plan)
+    if not output.is_finished():
+        placement = choose_placement(device)
+        note(f"Answering on {placement}.")
+        with placement.scoring(f"Try again with {option('device', 'cpu')}, or on a larger GPU."):
+            _answer(_load_greedy(model, placement), tests, grade, output, placement.precision)
+    return Answers.read(out)
+
+
+def _answer(
+    loaded: Loaded, tests: Sequence[Problem], grade: Grade, output: Output, precision: str
+) -> None:
+    folder, info = output.folder, loaded.info
     places, units = _units(loaded, tests)
-    with folders.claim(folder, KIND, plan):
+    with output.claim():
         label = f"Answering {len(tests):,} problems" + f" after step {info.steps:,}" * info.trained
-        found = Journal(folder, Team(), dtype).run(label, units)
+        found = Journal(folder, ProcessGroup(), precision).run(label, units)
         written = dict(zip(places, (ids for batch in found for ids in batch), strict=True))
         rows = [judge(loaded.codec, test, written[at], grade) for at, test in enumerate(tests)]
         with folder.create(ANSWERS) as stream:
@@ -100,19 +116,18 @@ def answer(
         AnswersManifest(
             versions=folders.versions("torch", "transformers", "tokenizers", "peft"),
             model=Scored.model_validate(asdict(info)),
-            dtype=dtype,
+            dtype=precision,
             n=len(rows),
         ).write(folder)
         folder.remove(UNITS)
-    return Answers.read(out)
 
 
-def _load_greedy(model: str | Path) -> Loaded:
+def _load_greedy(model: str | Path, placement: Placement) -> Loaded:
     from transformers import GenerationConfig
 
     from evaluation.kernels import prepack
 
-    loaded = load_model(model)
+    loaded = load_model(model, placement)
     prepack(loaded.model)
     # A model's own settings, such as a penalty for repeats, would not be greedy.
     end = loaded.codec.eos_id

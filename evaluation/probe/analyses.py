@@ -21,7 +21,9 @@ from evaluation.probe.settings import ProbeSettings
 from evaluation.probe.subject import SHAPES, Progress, Subject
 from evaluation.scores import Scored
 from evaluation.work import Journal, Unit, digest
-from numerologic.models import Loaded, ModelInfo, load_model
+from numerologic.devices import Placement
+from numerologic.loading import Loaded, load_model
+from numerologic.models import ModelInfo
 
 Part = TypeVar("Part", bound=BaseModel)
 _STEPS = 1000  # Of a progress bar.
@@ -124,7 +126,9 @@ class Analyses:
             ],
         )
 
-    def of_places(self, numbers: Sequence[places.Number], baseline: ModelInfo | None) -> None:
+    def of_places(
+        self, numbers: Sequence[places.Number], baseline: ModelInfo | None, placement: Placement
+    ) -> None:
         def compute(subject: Subject, on_progress: Progress) -> found.Places:
             share, names = 0.5 if baseline else 1, _names(self._info, baseline)
             ours = places.digit_states(
@@ -133,7 +137,7 @@ class Analyses:
             states = {names[0]: ours}
             if baseline:
                 subject.model.cpu()  # Nothing needs it again, and a GPU may not hold both.
-                other = self._subject_of(load_model(baseline.name, dtype=self._settings.dtype))
+                other = self._subject_of(load_model(baseline.name, placement))
                 states[names[1]] = places.digit_states(
                     other, numbers, baseline.context, lambda done: on_progress(share * (1 + done))
                 )

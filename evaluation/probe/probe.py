@@ -13,12 +13,17 @@ from evaluation.probe.prompts import usual_prompts
 from evaluation.probe.results import Results
 from evaluation.probe.settings import ProbeSettings
 from evaluation.scores import Scored
-from evaluation.work import UNITS, Journal, Team, digest
+from evaluation.work import UNITS, Journal, digest
 from numerologic import folders
 from numerologic.console import note
 from numerologic.dataset import Dataset
+from numerologic.devices import choose_placement
 from numerologic.errors import UsageError
-from numerologic.models import Loaded, describe, load_model
+from numerologic.loading import Loaded, load_model
+from numerologic.models import describe
+from numerologic.options import option
+from numerologic.output import Output
+from numerologic.processes import ProcessGroup
 from numerologic.storage import Folder
 
 KIND = "probe"
@@ -82,38 +87,53 @@ def probe(
     data = None if dataset is None else Dataset(dataset)
     numbers = places.find_numbers(data.validation_texts()) if data else []
     prompts = settings.prompt or usual_prompts(info)
-    plan = settings.model_dump(exclude={"micro_batch_rows"}) | {
+    plan = settings.model_dump(exclude={"micro_batch_rows", "device"}) | {
         "model": info.identity,
         "prompt": prompts,
         "baseline": other and other.identity,
         "dataset": data and digest(json.dumps(numbers).encode()),
     }
-    if folders.check(folder, KIND, plan):
+    output = Output(folder, KIND, plan, changeable=("dtype",))
+    if output.is_finished():
         note(f"{folder} is already finished.")
         return read_results(out)
 
-    # Before the claim: a model that does not load leaves no folder behind.
-    loaded = load_model(model, dtype=settings.dtype)
-    if settings.analyses:
-        _check_context(loaded, prompts)
-    dtype = str(loaded.model.dtype).removeprefix("torch.")
-    with folders.claim(folder, KIND, plan), torch.no_grad():
-        analyses = Analyses(loaded, settings, Journal(folder, Team(), dtype))
-        analyses.of_sums(prompts)
-        results = analyses.results
-        if data:
-            analyses.of_places(numbers, other)
-            results.notes += [
-                f"{each.name} was trained on another dataset, which may hold these documents."
-                for each in filter(None, [info, other])
-                if each.trained and each.dataset != data.manifest.identity
-            ]
-        files = report.files(results)
-        for name, content in files.items():
-            folder.write(name, content)
-        versions = folders.versions("torch", "transformers", "tokenizers", "peft", "matplotlib")
-        ProbeManifest(versions=versions, model=results.model, dtype=dtype, files=[*files]).write(
-            folder
-        )
-        folder.remove(UNITS)
+    placement = choose_placement(settings.device, settings.dtype)
+    if placement.spread:
+        raise UsageError(f"The probe runs on one device. Leave out {option('device', 'all')}.")
+    note(f"Probing on {placement}.")
+    remedy = f"Try again with a smaller {option('micro_batch_rows')}"
+    if placement.dtype == torch.float32:
+        remedy += f" or with {option('dtype', 'bfloat16')}"
+    with placement.scoring(f"{remedy}."), torch.no_grad():
+        # Before the claim: a model that does not load leaves no folder behind.
+        loaded = load_model(model, placement)
+        if settings.analyses:
+            _check_context(loaded, prompts)
+        with output.claim():
+            journal = Journal(folder, ProcessGroup(), placement.precision)
+            analyses = Analyses(loaded, settings, journal)
+            analyses.of_sums(prompts)
+            results = analyses.results
+            if data:
+                analyses.of_places(numbers, other, placement)
+                results.notes += [
+                    f"{each.name} was trained on another dataset, which may hold these documents."
+                    for each in filter(None, [info, other])
+                    if each.trained and each.dataset != data.manifest.identity
+                ]
+            _write(folder, results, placement.precision)
+        del loaded, analyses  # So that leaving the block frees the model.
     return results
+
+
+def _write(folder: Folder, results: Results, precision: str) -> None:
+    files = report.files(results)
+    for name, content in files.items():
+        folder.write(name, content)
+    versions = folders.versions("torch", "transformers", "tokenizers", "peft", "matplotlib")
+    manifest = ProbeManifest(
+        versions=versions, model=results.model, dtype=precision, files=[*files]
+    )
+    manifest.write(folder)
+    folder.remove(UNITS)

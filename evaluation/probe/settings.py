@@ -22,6 +22,7 @@ class ProbeSettings(Settings):
     pairs: Annotated[Count, Field(ge=2, le=2000)] = 100
     seed: int = Field(default=0, ge=0, lt=2**32)
     dtype: Dtype = None
+    device: str = "auto"
     micro_batch_rows: Annotated[Count, Field(ge=8, le=16_384)] = 256
 
     @field_validator("analyses", mode="before")

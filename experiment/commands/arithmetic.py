@@ -2,7 +2,14 @@
 
 from typing import Annotated
 
-from experiment.commands.options import Out, RecipeFormats, RecipeModel, RecipeSeeds, argument
+from experiment.commands.options import (
+    Device,
+    Out,
+    RecipeFormats,
+    RecipeModel,
+    RecipeSeeds,
+    argument,
+)
 
 
 def arithmetic(
@@ -18,6 +25,7 @@ def arithmetic(
     model: RecipeModel = None,
     formats: RecipeFormats = None,
     seeds: RecipeSeeds = None,
+    device: Device = None,
 ) -> None:
     """Compare number formats on generated arithmetic."""
     from experiment.arithmetic_recipe import load_arithmetic_recipe
@@ -26,4 +34,4 @@ def arithmetic(
 
     from experiment.arithmetic import run_arithmetic
 
-    run_arithmetic(loaded, out)
+    run_arithmetic(loaded, out, device)

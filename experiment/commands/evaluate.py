@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from experiment.commands.options import OUT_HELP, Dtype, Model, given, option
+from experiment.commands.options import OUT_HELP, DeviceOrAll, Dtype, FourBit, Model, given, option
 
 
 def evaluate(
@@ -33,18 +33,28 @@ def evaluate(
     ] = None,
     label: Annotated[str, option("TEXT", "What tables call the questions of --mmlu.")] = "MMLU",
     dtype: Dtype = None,
+    four_bit: FourBit = False,
+    device: DeviceOrAll = None,
 ) -> None:
     """Score a model on MMLU and other tasks, in its own format."""
     from evaluation import evaluate as stage
     from evaluation.settings import EvaluateSettings
     from evaluation.summary import print_summary
-    from numerologic.launcher import is_first_process
+    from numerologic.processes import ProcessGroup
 
     settings = EvaluateSettings.parse(
         given(
-            mmlu=mmlu, limit=limit, style=style, shots=shots, tasks=tasks, label=label, dtype=dtype
+            mmlu=mmlu,
+            limit=limit,
+            style=style,
+            shots=shots,
+            tasks=tasks,
+            label=label,
+            dtype=dtype,
+            four_bit=four_bit,
+            device=device,
         )
     )
     stage.evaluate(model, out, settings, dataset)
-    if is_first_process():
+    if ProcessGroup.launched().is_main_process:
         print_summary(out)

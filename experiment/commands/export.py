@@ -11,10 +11,11 @@ def export(
     dtype: Annotated[
         str, option("float32|bfloat16|float16", "The weights' precision.")
     ] = "float32",
+    device: Annotated[str, option("cpu|auto|cuda:N", "Where to merge.")] = "cpu",
 ) -> None:
     """Merge a run into one model that stock transformers loads."""
     from numerologic.console import printable
     from pretrain.export import export
 
-    manifest = export(run, out, dtype=dtype)
+    manifest = export(run, out, dtype=dtype, device=device)
     print(printable(f"{out} holds a merged model for the {manifest.format} format."))

@@ -4,7 +4,16 @@ import itertools
 import sys
 from typing import Annotated
 
-from experiment.commands.options import Dtype, Model, argument, count, flag, option
+from experiment.commands.options import (
+    DeviceOrAll,
+    Dtype,
+    FourBit,
+    Model,
+    argument,
+    count,
+    flag,
+    option,
+)
 
 
 def generate(
@@ -23,6 +32,8 @@ def generate(
         bool, flag("--raw", "Show what the model wrote, with markers and counts.")
     ] = False,
     dtype: Dtype = None,
+    four_bit: FourBit = False,
+    device: DeviceOrAll = None,
 ) -> None:
     """Continue a prompt in ordinary text, whatever the format."""
     import numerologic
@@ -33,7 +44,7 @@ def generate(
 
     limit = count("--max-new-tokens", max_new_tokens)
     check_options(prompt, limit, temperature, seed)
-    model = numerologic.load(run, dtype=dtype)
+    model = numerologic.load(run, device=device, dtype=dtype, four_bit=four_bit)
     format = get_format(model.format)
 
     written, kept = itertools.tee(

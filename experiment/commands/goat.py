@@ -6,6 +6,8 @@ import typer
 
 from experiment.commands.options import (
     TAKES_TEXT,
+    Device,
+    DeviceOrAll,
     Formats,
     Model,
     Out,
@@ -115,12 +117,13 @@ def run(
     ] = None,
     formats: RecipeFormats = None,
     seeds: RecipeSeeds = None,
+    device: Device = None,
 ) -> None:
     """Train, score and report as a recipe says."""
     from experiment.goat import run_goat
     from experiment.goat_recipe import load_goat_recipe
 
-    run_goat(load_goat_recipe(recipe, model=model, formats=formats, seeds=seeds), out)
+    run_goat(load_goat_recipe(recipe, model=model, formats=formats, seeds=seeds), out, device)
 
 
 @app.command()
@@ -137,13 +140,14 @@ def score(
     ] = 0,
     chain: ChainName = "full",
     seed: Seed = 0,
+    device: DeviceOrAll = None,
 ) -> None:
     """Score a model on the paper's grid, other shapes or BIG-bench."""
     from experiment.goat import score_goat
     from experiment.goat_data import problems_to_score
 
     problems, maybe_seen = problems_to_score(model, dataset, test_on, tests, chain, seed)
-    score_goat(model, problems, shots, out, maybe_seen=maybe_seen)
+    score_goat(model, problems, shots, out, maybe_seen=maybe_seen, device=device or "auto")
 
 
 @app.command()

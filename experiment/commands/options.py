@@ -51,7 +51,20 @@ OutOrUrl = Annotated[
 ]
 
 Formats = Annotated[str, option("A,B", "The arms' number formats.")]
-DTYPE_HELP = "The weights' precision. auto is bfloat16 on a GPU that has it, else float32."
+DTYPE_HELP = "The weights' precision. auto is float32 on a CPU, and bfloat16 or float16 on a GPU."
+Device = Annotated[
+    str | None,
+    option("auto|cpu|cuda:N", "Where to compute. auto is a GPU if there is one.", "auto"),
+]
+DeviceOrAll = Annotated[
+    str | None,
+    option(
+        "auto|cpu|cuda:N|all",
+        "Where to compute. auto is a GPU if there is one; all spreads the model over every GPU.",
+        "auto",
+    ),
+]
+FourBit = Annotated[bool, flag("--four-bit", "Hold the base model's layers in NF4.")]
 Dtype = Annotated[str | None, option("auto|float32|bfloat16|float16", DTYPE_HELP, "auto")]
 
 RecipeModel = Annotated[str | None, option("NAME|DIR", "A model in place of the recipe's.")]

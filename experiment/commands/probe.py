@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from experiment.commands.options import MODEL, Dtype, Out, given, option
+from experiment.commands.options import MODEL, Device, Dtype, Out, given, option
 
 
 def probe(
@@ -37,12 +37,13 @@ def probe(
         str | None, option("N", "Rows in a pass; fewer need less memory.", 256)
     ] = None,
     dtype: Dtype = None,
+    device: Device = None,
 ) -> None:
     """Find how a model represents numbers and adds them."""
     from experiment.probe_recipe import targets
 
     chosen = given(analyses=analyses, prompt=prompt, pairs=pairs, seed=seed, dtype=dtype)
-    chosen |= given(micro_batch_rows=micro_batch_rows)
+    chosen |= given(micro_batch_rows=micro_batch_rows, device=device)
     folders, settings = targets(model, recipe, out, chosen)
 
     from evaluation.probe import probe as stage

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from experiment.commands.options import Out, RecipeModel, argument, option
+from experiment.commands.options import Device, Out, RecipeModel, argument, flag, option
 
 
 def run(
@@ -15,6 +15,10 @@ def run(
         str | None, option("PATH", "MMLU's files, or a Hub name, in place of the recipe's.")
     ] = None,
     model: RecipeModel = None,
+    device: Device = None,
+    skip_bad: Annotated[
+        bool, flag("--skip-bad", "Count and list the source's damaged files and lines, and go on.")
+    ] = False,
 ) -> None:
     """Run a whole experiment from a recipe. Finished stages are skipped."""
     from experiment.recipe import load_recipe
@@ -23,4 +27,4 @@ def run(
 
     from experiment.run import run_recipe
 
-    run_recipe(loaded, out)
+    run_recipe(loaded, out, device=device, skip_bad=skip_bad)

@@ -2,7 +2,16 @@
 
 from typing import Annotated
 
-from experiment.commands.options import DTYPE_HELP, OUT_HELP, Dataset, flag, given, option
+from experiment.commands.options import (
+    OUT_HELP,
+    Dataset,
+    Device,
+    Dtype,
+    FourBit,
+    flag,
+    given,
+    option,
+)
 
 
 def train(
@@ -28,8 +37,12 @@ def train(
     embeddings: Annotated[
         str | None, option("new-rows|full", "Train the marker rows, or all rows.", "new-rows")
     ] = None,
-    four_bit: Annotated[bool, flag("--four-bit", "Hold the base in NF4.")] = False,
-    dtype: Annotated[str | None, option("auto|float32|bfloat16", DTYPE_HELP, "auto")] = None,
+    four_bit: FourBit = False,
+    dtype: Dtype = None,
+    device: Device = None,
+    liger: Annotated[
+        bool, flag("--liger/--no-liger", "Use Liger's kernels where the GPU and the model allow.")
+    ] = True,
     milestone_tokens: Annotated[
         str | None, option("N", "Keep an adapter every N tokens; 0 for none.", "2M")
     ] = None,
@@ -51,14 +64,14 @@ def train(
     ] = False,
     fsdp: Annotated[bool, flag("--fsdp", "Shard the base over a launcher's processes.")] = False,
     dry_run: Annotated[
-        bool, flag("--dry-run", "Print parameters, steps and memory, and write nothing.")
+        bool, flag("--dry-run", "Print parameters, steps, memory and disk, and write nothing.")
     ] = False,
 ) -> None:
     """Train a LoRA adapter on one arm of a dataset. The same command continues a stopped run."""
     chosen = dict(locals())
 
     from numerologic.console import print_table
-    from numerologic.launcher import is_first_process
+    from numerologic.processes import ProcessGroup
     from pretrain.settings import TrainSettings
 
     settings = TrainSettings.parse(
@@ -72,7 +85,7 @@ def train(
         from pretrain.train import train
 
         title, rows = f"Trained {out}", _summary(train(dataset, arm, model, out, settings).metrics)
-    if is_first_process():
+    if ProcessGroup.launched().is_main_process:
         print_table(title, ["Arm", arm], rows)
 
 

@@ -84,11 +84,11 @@ def save_export(folder, base, format, *, context=None, learn=()):
     import torch
 
     from numerologic.formats import get_format
-    from numerologic.models import grow_vocabulary, load_model
+    from numerologic.loading import grow_vocabulary, load_model
     from numerologic.run import CONFIG_KEY, RunManifest
     from numerologic.tokenizer import add_markers, make_codec
 
-    model, tokenizer, _, info = load_model(base, device="cpu")
+    model, tokenizer, _, info = load_model(base)
     add_markers(tokenizer, get_format(format))
     torch.manual_seed(0)
     grow_vocabulary(model, len(tokenizer))

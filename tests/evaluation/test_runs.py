@@ -6,7 +6,7 @@ import pytest
 
 from numerologic.dataset import Dataset
 from numerologic.heldout import score_documents
-from numerologic.models import load_model
+from numerologic.loading import load_model
 from numerologic.run import milestones
 from tests.evaluation.material import manifest_of, rows_of
 

@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 
 import pytest
 import yaml
@@ -7,6 +8,7 @@ import yaml
 from tests import support
 from tests.evaluation import material
 from tests.evaluation.material import manifest_of, rows_of, write_task
+from tests.pretend_gpu import cli as cli_offline
 
 PRICES = [("the river", "42.5 miles"), ("town 7", "1,999 people"), ("the price", "fell")]
 ASK = {"output_type": "generate_until", "doc_to_text": "{{q}}:", "doc_to_target": " {{a}}"}
@@ -213,3 +215,10 @@ def test_a_number_that_plain_writes_as_one_token_fits_the_same_budget(cli, tmp_p
     task = write_task(tmp_path, "ask", [{"q": "How much?"}], **options)
     cli("evaluate", learned, "--tasks", task, "--out", tmp_path / "out")
     assert answers(tmp_path / "out") == [first]
+
+
+def test_invariant_12_a_metric_is_never_fetched_from_the_hub(gpu, tiny_model, tmp_path):
+    metrics = [{"metric": "rouge", "aggregation": "mean", "higher_is_better": True}]
+    task = write_task(tmp_path, "ask", [{"q": "a", "a": "b"}], **ASK, metric_list=metrics)
+    command = ["evaluate", tiny_model, "--tasks", task, "--out", tmp_path / "out"]
+    assert "'rouge', which lm-eval does not have" in gpu(partial(cli_offline, code=2), *command).err

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from evaluation import lm
-from evaluation.work import Journal, Team, Unit
+from evaluation.work import Journal, Unit
+from numerologic.processes import ProcessGroup
 from numerologic.storage import Folder
 from tests.evaluation import material
 from tests.evaluation.test_tasks import ask
@@ -105,7 +106,7 @@ def test_damaged_units_and_those_of_another_dtype_are_done_again(tmp_path):
 
     def run(dtype):
         done.clear()
-        results = Journal(Folder.at(tmp_path), Team(), dtype).run("Work", units)
+        results = Journal(Folder.at(tmp_path), ProcessGroup(), dtype).run("Work", units)
         assert results == [["a"], ["b"], ["c"]]
         return "".join(done)
 

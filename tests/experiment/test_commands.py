@@ -1,9 +1,11 @@
 """What all commands share: the form of their help, their counts and their precision."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import typer
@@ -13,7 +15,7 @@ from evaluation.settings import EvaluateSettings
 from experiment.cli import app
 from pipeline.settings import BuildSettings, Execution
 from pretrain.settings import TrainSettings
-from tests.support import ROOT
+from tests.support import COMMAND, ROOT
 
 
 def leaves(group, prefix=""):
@@ -29,6 +31,7 @@ PAGES = {
     "encode": "formats",
     "decode": "formats",
     "run": "recipes",
+    "doctor": "install",
     "verify": "build",
     "inspect": "build",
     "export": "generate",
@@ -99,3 +102,33 @@ def test_only_the_first_of_several_processes_prints(
     monkeypatch.setenv("RANK", rank)
     options = ["--arm=plain", "--model", tiny_model, "--out", tmp_path, "--dry-run"]
     assert bool(cli("train", tiny_dataset, *options).out) == speaks
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"numerologic {metadata.version('numerologic')}\n"
+
+
+def test_verbose_shows_the_libraries_logs_and_the_traceback(tiny_dataset, tiny_model, tmp_path):
+    (tmp_path / "config.json").write_bytes((tiny_model / "config.json").read_bytes())
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    command = ["generate", tmp_path, "In"]
+    quiet, verbose = (
+        subprocess.run(
+            [COMMAND, *first, *command],
+            capture_output=True,
+            text=True,
+            env={name: value for name, value in os.environ.items() if "VERBOSITY" not in name},
+        )
+        for first in ([], ["--verbose"])
+    )
+    assert quiet.returncode == verbose.returncode == 2 and quiet.stderr.count("\n") == 1
+    assert verbose.stderr.endswith(quiet.stderr)
+    assert "Traceback" in verbose.stderr and "loading configuration file" in verbose.stderr
+
+
+def test_progress_in_a_log_file_has_the_loss(cli, tiny_dataset, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("numerologic.console._SECONDS_BETWEEN_LINES", 0)
+    options = ["--arm=plain", "--model", tiny_model, "--out", tmp_path, "--batch-tokens=4096"]
+    said = cli("train", tiny_dataset, *options).err
+    loss = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[1])["loss"]
+    assert re.search(rf"50%, \S+ left, loss {loss:.3f}\n", said)

@@ -1,11 +1,14 @@
 import json
+import re
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from experiment.recipe import PACKAGED
-from tests.support import COMMAND
+from tests.support import COMMAND, documents
 
 RECIPE = """
 seeds: [0, 1]
@@ -59,6 +62,28 @@ def test_milestones_can_be_scored_on_held_out_text_alone(run, tmp_path):
 def test_bad_input_is_refused_before_any_stage(run, tmp_path, options, message):
     assert message in run(RECIPE, *options, code=2).err
     assert not (tmp_path / "out").exists()
+
+
+def test_the_advice_on_a_damaged_source_works(run, tmp_path):
+    lines = [json.dumps({"text": text}) for text in documents(200)]
+    (tmp_path / "text.jsonl").write_text("\n".join(["{broken", *lines]))
+    recipe, source = RECIPE.replace("[0, 1]", "[0]"), ["--source", tmp_path / "text.jsonl"]
+    assert "--skip-bad" in run(recipe, *source, code=2).err
+    assert "numerologic" in run(recipe, *source, "--skip-bad").out
+
+
+def test_the_free_space_is_checked_first_against_what_is_written(run, tmp_path, monkeypatch):
+    recipe, out = RECIPE.replace("train: {", "train: {embeddings: full, "), tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+        refusal = run(recipe, code=2).err
+        assert "has 1.0 kB free" in refusal and not out.exists()
+    run(recipe.replace("all", "none"))
+    written = sum(file.stat().st_size for file in out.glob("runs/**/*") if file.is_file())
+    # The estimate also holds three checkpoints, each the size of about two and a half adapters.
+    assert written < float(re.search(r"about ([\d.]+) MB", refusal)[1]) * 1e6 < 2.5 * written
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    run(recipe.replace("all", "none"))
 
 
 def test_the_filter_passes_every_other_byte_through_beside_a_users_pipeline_py(tmp_path):

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from numerologic.constrained import WellFormedNumbers
+from numerologic.devices import choose_placement
 from numerologic.formats import FORMATS, get_format
 from numerologic.generation import Model, ordinary_text, readable_pieces, written_pieces
-from numerologic.models import grow_vocabulary, load_model
+from numerologic.loading import grow_vocabulary, load_model
 from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
 from tests import support
 
@@ -37,7 +38,10 @@ def model(request, tmp_path_factory):
         bias[loaded.tokenizer.convert_tokens_to_ids(getattr(delimiter, "text", delimiter))] = 7
     bias[codec.eos_id] = -20
     loaded.model.lm_head.register_forward_hook(lambda module, inputs, logits: logits + bias)
-    return Model(loaded._replace(codec=codec, info=replace(loaded.info, format=request.param)))
+    return Model(
+        loaded._replace(codec=codec, info=replace(loaded.info, format=request.param)),
+        choose_placement(),
+    )
 
 
 @pytest.mark.parametrize(

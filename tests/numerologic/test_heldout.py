@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from numerologic.formats import NUMBER, get_format
 from numerologic.heldout import score_documents, summarise, token_bits, windows
-from numerologic.models import grow_vocabulary, load_model
+from numerologic.loading import grow_vocabulary, load_model
 from numerologic.tokenizer import add_markers, make_codec
 from tests import support
 

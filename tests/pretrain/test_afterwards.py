@@ -11,7 +11,8 @@ from huggingface_hub import ModelCard
 
 import numerologic
 from numerologic.errors import UsageError
-from numerologic.models import describe, load_model
+from numerologic.loading import load_model
+from numerologic.models import describe
 from numerologic.run import milestones
 from pretrain.export import export
 from tests import support

@@ -33,11 +33,30 @@ def test_llama_2_7b_from_its_config_alone(tiny_source, tiny_model, tmp_path, mon
         return estimate(dataset, "numerologic", tmp_path / "7b", settings)
 
     paper = size()
-    assert paper.parameters == 6_738_415_616
-    assert paper.trainable == 32 * 4 * 2 * 4096 * 8 + 2 * 32_000 * 4096
-    assert paper.memory["frozen weights"] == 2 * paper.parameters
+    assert paper.size.parameters == 6_738_415_616
+    assert paper.size.trainable == 32 * 4 * 2 * 4096 * 8 + 2 * 32_000 * 4096
+    assert paper.memory["frozen weights"] == 2 * paper.size.parameters
+    # Eleven adapters in each of `paper`'s six runs.
+    assert 6 * paper.size.run_bytes(milestones=10) == pytest.approx(71.4e9, rel=0.01)
     small = size(four_bit=True, gradient_checkpointing=True)
     assert small.memory["frozen weights"] == pytest.approx(4.2e9, rel=0.05)
     assert small.memory["activations"] < paper.memory["activations"] / 5
     monkeypatch.setenv("WORLD_SIZE", "8")
     assert size(fsdp=True).memory["frozen weights"] < paper.memory["frozen weights"] / 4
+
+
+def test_full_logits_are_counted_where_they_are_made(tiny_source, tiny_model, tmp_path):
+    dataset = quick_build(tiny_source, tiny_model, tmp_path / "data", seq_len=2048, tokens=8192)
+
+    def loss_bytes(config, heldout_docs):
+        config.save_pretrained(tmp_path / "model")
+        settings = TrainSettings(
+            dtype="bfloat16", gradient_checkpointing=True, heldout_docs=heldout_docs
+        )
+        return estimate(dataset, "plain", tmp_path / "model", settings).memory["loss"]
+
+    capped = transformers.Gemma2Config(num_hidden_layers=2)
+    uncapped = transformers.Gemma2Config(num_hidden_layers=2, final_logit_softcapping=None)
+    in_float32 = 2048 * 256_000 * 4
+    assert loss_bytes(capped, 0) > 3 * in_float32 and loss_bytes(uncapped, 0) < 1.1 * in_float32
+    assert loss_bytes(uncapped, 16) > 2 * in_float32

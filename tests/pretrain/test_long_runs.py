@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from numerologic.errors import RunError, UsageError
-from numerologic.models import load_model
+from numerologic.loading import load_model
 from numerologic.run import milestones
 from tests import support
 from tests.pretrain.helpers import (
@@ -19,6 +19,11 @@ from tests.pretrain.helpers import (
     log,
     quick_train,
     weights,
+)
+
+TORCHRUN = (
+    "torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} "
+    "--no-python"
 )
 
 
@@ -136,13 +141,21 @@ def test_two_processes_equal_one(padded_dataset, tiny_model, tmp_path):
     # Three rows a step, so the second process has nothing in its second pass.
     changes = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64}
     said = launch(
-        "torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} "
-        "--no-python",
+        TORCHRUN,
         command(padded_dataset, tiny_model, tmp_path / "two", *flags(**changes)),
     )
     assert "2 processes" in said
     one = quick_train(padded_dataset, tiny_model, tmp_path / "one", **changes)
     assert_same_training(tmp_path / "two", one)
+
+
+def test_two_processes_train_the_text_decoder_beside_a_vision_tower(tiny_dataset, tmp_path):
+    model = support.save_vision_model(tmp_path / "gemma")
+    launch(TORCHRUN, command(tiny_dataset, model, tmp_path / "two", *flags()))
+    adapted = [name for name in weights(tmp_path / "two") if "lora_" in name]
+    assert len(adapted) == 2 * 4 * 2 and all("language_model" in name for name in adapted)
+    assert_same_training(tmp_path / "two", quick_train(tiny_dataset, model, tmp_path / "one"))
+    assert load_model(tmp_path / "two").info.trained
 
 
 def test_two_sharded_processes_continue_the_run_of_one(

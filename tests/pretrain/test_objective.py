@@ -2,14 +2,15 @@ import pytest
 import torch
 import transformers
 
+from numerologic.devices import Placement
 from numerologic.formats import get_format
 from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
 from pretrain import attention, objective
 from pretrain.adapter import add_adapter
-from pretrain.machine import Machine
+from pretrain.kernels import use_fast_kernels
 from pretrain.settings import TrainSettings
 
-CPU = Machine(torch.device("cpu"), torch.float32, rank=0, processes=1, fsdp=False)
+CPU = Placement(torch.device("cpu"), torch.float32)
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 400}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
 
@@ -23,6 +24,7 @@ SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pa
         ("llama", {}, "full", True),
         ("mistral", {"sliding_window": 8}, "new-rows", True),
         ("granite", {"logits_scaling": 4.0}, "new-rows", False),
+        ("cohere", {}, "new-rows", False),
         ("gemma2", {}, "new-rows", False),
         ("phi", {}, "full", False),
     ],
@@ -47,10 +49,10 @@ def test_loss_and_gradients_equal_the_stock_ones(
 
     stock = model(input_ids=ids, labels=labels, num_items_in_batch=1).loss
     expected = torch.autograd.grad(stock, trained)
-    CPU.use_fast_kernels(base)
+    use_fast_kernels(base, CPU.device, liger=False)
     ours = objective.Objective(model, CPU)
     loss = ours(ids[:, :-1], labels[:, 1:])
-    assert ours.lean == lean
+    assert ours.lean == lean != objective.needs_full_logits(base)
     torch.testing.assert_close(loss, stock)
     torch.testing.assert_close(torch.autograd.grad(loss, trained), expected, rtol=1e-3, atol=1e-4)
 

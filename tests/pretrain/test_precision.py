@@ -1,9 +1,12 @@
 import pytest
 import torch
 
-from numerologic.models import load_model
+from numerologic.dataset import Dataset
+from numerologic.devices import choose_placement
+from numerologic.heldout import score_documents, summarise
+from numerologic.loading import load_model
 from tests import support
-from tests.pretrain.helpers import quick_train
+from tests.pretrain.helpers import log, quick_train
 
 
 @pytest.mark.parametrize(("shape", "tied"), [("llama", True), ("neox", False), ("gpt2", True)])
@@ -11,7 +14,7 @@ def test_in_bfloat16_lora_and_the_logits_are_not_rounded(shape, tied, tiny_datas
     base = support.save_model(tmp_path / "base", shape, tied=tied)
     run = quick_train(tiny_dataset, base, tmp_path / "run", lr=1e-5)
     exact, narrow, untouched = (
-        load_model(name, dtype=dtype).model
+        load_model(name, choose_placement(dtype=dtype)).model
         for name, dtype in ((run, "float32"), (run, "bfloat16"), (base, "float32"))
     )
     layers = {name: layer for name, layer in narrow.named_modules() if hasattr(layer, "up")}
@@ -28,3 +31,17 @@ def test_in_bfloat16_lora_and_the_logits_are_not_rounded(shape, tied, tiny_datas
     logits = narrow(ids).logits
     assert logits.dtype == torch.float32 and not torch.equal(logits, logits.bfloat16().float())
     torch.testing.assert_close(logits, exact(ids).logits, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("embeddings", ["new-rows", "full"])
+def test_a_4_bit_run_scores_as_it_did_in_training(embeddings, tiny_dataset, tiny_model, tmp_path):
+    bitsandbytes = pytest.importorskip("bitsandbytes")
+    run = quick_train(tiny_dataset, tiny_model, tmp_path, four_bit=True, embeddings=embeddings)
+    texts = Dataset(tiny_dataset).validation_texts()[:1]
+    bits = {}
+    for four_bit in (False, True):
+        model, _, codec, _ = load_model(run, choose_placement(four_bit=four_bit))
+        assert (bitsandbytes.nn.Linear4bit in map(type, model.modules())) == four_bit
+        bits[four_bit] = summarise(score_documents(model, codec, texts))["bits_per_byte"]
+    logged = pytest.approx(log(run)[-1]["heldout_bits_per_byte"], rel=1e-6)
+    assert bits[True] == logged != bits[False]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from numerologic.dataset import Dataset, Rows
+from numerologic.processes import ProcessGroup
 from pretrain.loop import micro_batches
-from pretrain.machine import Machine
 from pretrain.objective import IGNORE
 from pretrain.schedule import make_schedule
 from pretrain.settings import TrainSettings
@@ -74,9 +74,7 @@ def test_the_rate_warms_up_and_decays(tiny_dataset):
 
 def test_masked_prompts_and_padding_are_no_targets():
     rows = Rows(np.array([[5, 6, 7, 8, 0, 0]]), np.array([[0, 0, 1, 1, 0, 0]], dtype=bool))
-    (first,), (second,) = (
-        micro_batches(rows, Machine(None, None, rank, 2, False), 1) for rank in (0, 1)
-    )
-    assert first["input_ids"].tolist() == [[5, 6, 7, 8]]
-    assert first["targets"].tolist() == [[IGNORE, 7, 8, IGNORE]]
-    assert (second["targets"] == IGNORE).all()
+    (first,), (second,) = (micro_batches(rows, ProcessGroup(rank, 2), 1) for rank in (0, 1))
+    assert first.input_ids.tolist() == [[5, 6, 7, 8]]
+    assert first.labels.tolist() == [[IGNORE, 7, 8, IGNORE]]
+    assert (second.labels == IGNORE).all()

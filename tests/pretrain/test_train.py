@@ -8,7 +8,8 @@ from peft import AutoPeftModelForCausalLM
 
 from numerologic.dataset import Dataset
 from numerologic.heldout import score_documents, summarise
-from numerologic.models import describe, load_model
+from numerologic.loading import load_model
+from numerologic.models import describe
 from numerologic.run import milestones
 from pretrain.export import export
 from tests import support

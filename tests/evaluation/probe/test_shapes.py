@@ -9,7 +9,7 @@ from evaluation.probe.prompts import Question, Task, sums
 from evaluation.probe.subject import SHAPES, Subject
 from evaluation.probe.trace import Trace
 from numerologic.formats import FORMATS
-from numerologic.models import load_model
+from numerologic.loading import load_model
 from numerologic.tokenizer import add_markers, make_codec
 from tests.support import save_model
 

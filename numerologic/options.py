@@ -1,0 +1,61 @@
+"""Naming an option in a message as the user would write it: a flag, a recipe key or a keyword."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+
+class Naming(NamedTuple):
+    """How the user gives options to the work that is going on."""
+
+    style: Literal["flag", "keyword"] = "keyword"
+    # While a recipe runs, a stage's options are keys of this section; "" is the recipe's top level.
+    section: str | None = None
+
+
+# The commands that run a recipe take these themselves, so they are never a recipe's keys.
+_BESIDE_THE_RECIPE = ("out", "device", "skip_bad")
+# Shared by all threads, since a stage's own threads word messages too.
+_namings = [Naming()]
+
+
+def current_naming() -> Naming:
+    return _namings[-1]
+
+
+@contextmanager
+def naming(chosen: Naming) -> Iterator[None]:
+    """Make `option` name options in the chosen way inside the block."""
+    _namings.append(chosen)
+    try:
+        yield
+    finally:
+        _namings.pop()
+
+
+@contextmanager
+def recipe_section(section: str) -> Iterator[None]:
+    """Make `option` name options as keys of a recipe's section inside the block."""
+    with naming(current_naming()._replace(section=section)):
+        yield
+
+
+def option(name: str, value: object = None) -> str:
+    """Spell an option, with a value if one is given, as the user would write it.
+
+    `option("four_bit", True)` is `--four-bit` on the command line, `train.four_bit: true` in a
+    recipe and `four_bit=True` in Python.
+    """
+    style, section = current_naming()
+    if section is not None and name not in _BESIDE_THE_RECIPE:
+        key = f"{section}.{name}" if section else name
+        if value is None:
+            return key
+        return f"`{key}: {json.dumps(value) if isinstance(value, bool) else value}`"
+    if style == "keyword":
+        return f"`{name}`" if value is None else f"{name}={value!r}"
+    flag = name.replace("_", "-")
+    if value is False:
+        return f"--no-{flag}"
+    return f"--{flag}" if value is None or value is True else f"--{flag} {value}"
