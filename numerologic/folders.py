@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 PLAN = "plan.json"
 MANIFEST = "manifest.json"
 # What a desktop or a fresh volume leaves in a folder that its owner would call empty.
-_LITTER = {".DS_Store", "Thumbs.db", "lost+found", ""}
+_LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 
 
 def versions(*libraries: str) -> dict[str, str]:

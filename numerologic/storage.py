@@ -1,11 +1,14 @@
 """Local paths and `gs://` or `s3://` URLs behind one small class, with atomic writes."""
 
+import glob
 import os
+import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,7 +45,7 @@ def filesystem(location: str) -> tuple[Any, str]:
     except ImportError as error:
         raise UsageError(
             f"{scheme}:// needs the `{_EXTRAS[scheme]}` extra. In a clone of the project, run "
-            f"pip install '.[{_EXTRAS[scheme]}]'."
+            f"pip install --constraint requirements.lock '.[{_EXTRAS[scheme]}]'."
         ) from error
     return fs, location.split("://", 1)[1].rstrip("/")
 
@@ -84,7 +87,12 @@ class Folder:
             return
         try:
             fs, path = self._find("")
-            fs.ls(path.split("/")[0])
+            try:
+                fs.ls(path)
+            except FileNotFoundError:
+                # The folder may only be new. Credentials limited to it may not list the bucket.
+                with suppress(PermissionError):
+                    fs.ls(path.split("/")[0])
         except UsageError:
             raise
         except Exception as error:  # Each storage library has its own types for a refusal.
@@ -94,33 +102,62 @@ class Folder:
                 f"Cannot use the bucket of {self}: {cause}. Check its name and your credentials."
             ) from error
 
+    def _is_listed(self, name: str) -> bool:
+        """Say whether a listing shows `name`, for when asking about it directly was refused.
+
+        To credentials that are limited to a prefix, S3 can answer 403 where a key is missing.
+        """
+        if not name:
+            return bool(self.names())
+        fs, path = self._find("")
+        return any(f"{path}/{name}" in _lineage(file) for file in fs.find(path, prefix=name))
+
     def exists(self, name: str = "") -> bool:
         fs, path = self._find(name)
-        return bool(fs.exists(path))
+        try:
+            return bool(fs.exists(path))
+        except PermissionError:
+            return self._is_listed(name)
+
+    def _objects(self, name: str) -> dict[str, int]:
+        """Return the sizes at or below `name` by full path, with a bucket's folder markers."""
+        fs, path = self._find(name)
+        try:
+            return {file: info["size"] for file, info in fs.find(path, detail=True).items()}
+        except PermissionError:
+            if self.is_local or self._is_listed(name):
+                raise
+            return {}
 
     def sizes(self, name: str = "") -> dict[str, int]:
         """Every file at or below `name`, with its size in bytes."""
-        fs, path = self._find(name)
         start = len(self._find("")[1]) + 1
-        found = fs.find(path, detail=True)
-        return {file[start:]: info["size"] for file, info in found.items() if file[-1] != "/"}
+        return {file[start:]: size for file, size in self._objects(name).items() if file[-1] != "/"}
 
     def names(self) -> list[str]:
         """The files and folders directly inside."""
         fs, path = self._find("")
         try:
-            return sorted(os.path.basename(entry) for entry in fs.ls(path, detail=False))
+            entries = fs.ls(path, detail=False)
         except FileNotFoundError:
             return []
+        # A cloud console makes a folder as an empty object `name/`, which lists as its own child.
+        return sorted(os.path.basename(entry) for entry in entries if entry.rstrip("/") != path)
 
     def open(self, name: str) -> IO[bytes]:
         fs, path = self._find(name)
         stream: IO[bytes] = open(path, "rb") if self.is_local else fs.open(path, "rb")  # noqa: SIM115
         return stream
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        """Return a file's bytes, or those from `start` up to `end`."""
         fs, path = self._find(name)
-        return bytes(fs.cat_file(path))
+        try:
+            return bytes(fs.cat_file(path, start=start, end=end))
+        except PermissionError as error:
+            if self.is_local or self._is_listed(name):
+                raise
+            raise FileNotFoundError(f"{self}/{name}") from error
 
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
@@ -153,12 +190,35 @@ class Folder:
 
     def remove(self, *names: str) -> None:
         """Delete files, or folders with all they hold. What is already gone is no error."""
-        for name in names:
-            fs, path = self._find(name)
-            with suppress(FileNotFoundError):
-                # `rm` on a remote file system would read `[`, `*` and `?` as a pattern.
-                if self.is_local:
+        if self.is_local:
+            for name in names:
+                fs, path = self._find(name)
+                with suppress(FileNotFoundError):
                     fs.rm(path, recursive=True)
-                else:
-                    for file in fs.find(path):
-                        fs.rm_file(file)
+        elif names:
+            self._remove_objects(names)
+
+    def _remove_objects(self, names: Sequence[str]) -> None:
+        """Delete from a bucket in batches, after one listing for all of `names`."""
+        fs, _ = self._find("")
+        parent = posixpath.commonpath(names)
+        targets = {self._find(name)[1] for name in names}
+        files = {file for file in self._objects(parent) if _lineage(file) & targets}
+        if not files:
+            return
+        # `rm` would read `[`, `*` and `?` as a pattern, and drop a folder marker's last slash.
+        singles = {file for file in files if glob.has_magic(file) or file.endswith("/")}
+        for file in singles:
+            with suppress(FileNotFoundError):
+                fs.rm_file(file)
+        if batch := sorted(files - singles):
+            with suppress(FileNotFoundError):
+                fs.rm(batch)
+        # s3fs does not report the keys of a batch that S3 refused to delete.
+        if left := files & self._objects(parent).keys():
+            raise PermissionError(f"Cannot delete {min(left)}. Check your credentials.")
+
+
+def _lineage(path: str) -> set[str]:
+    """Return `path` and the folders above it: `a/b/c` gives `a`, `a/b` and `a/b/c`."""
+    return set(accumulate(path.split("/"), lambda parent, part: f"{parent}/{part}"))
