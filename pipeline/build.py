@@ -12,7 +12,6 @@ from pipeline.encoder import SPEC
 from pipeline.inputs import KIND, Inputs, check_unchanged, finished_manifest, resolve
 from pipeline.schedule import Schedule
 from pipeline.settings import BuildSettings, Execution
-from pipeline.tuning import beam_importing
 from pipeline.worker import ENCODERS, Job
 
 
@@ -39,9 +38,8 @@ def build(
 
 def _build(inputs: Inputs, folder: Folder, execution: Execution) -> None:
     # Beam takes seconds to import, which a finished folder or a wrong path need not wait for.
-    with beam_importing():
-        from pipeline.runners import make_runner
-        from pipeline.waves import fill_budget
+    from pipeline.runners import make_runner
+    from pipeline.waves import fill_budget
 
     settings = inputs.settings
     runner = make_runner(execution, folder, settings.source)

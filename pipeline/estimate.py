@@ -14,7 +14,6 @@ from pipeline.encoder import Encoder
 from pipeline.inputs import finished_manifest, resolve
 from pipeline.schedule import Schedule, Survey
 from pipeline.settings import BuildSettings, Execution
-from pipeline.tuning import beam_importing
 
 
 def print_estimate(settings: BuildSettings, out: str | Path, execution: Execution) -> None:
@@ -26,8 +25,8 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
     inputs = resolve(settings, folder)
     settings, listing = inputs.settings, inputs.listing
     inputs.check(folder)
-    with beam_importing():
-        from pipeline.runners import make_runner, usable_cores
+    # Beam takes seconds to import, which a wrong path need not wait for.
+    from pipeline.runners import make_runner, usable_cores
 
     make_runner(execution, folder, settings.source)
     schedule = Schedule(listing.files, settings)

@@ -62,7 +62,7 @@ def build(
     """Build token-matched datasets, one for each number format."""
     from pipeline.tuning import tune_process
 
-    tune_process(local=runner == "local")
+    tune_process()
 
     from pipeline import card
     from pipeline.build import build
