@@ -1,7 +1,12 @@
 # The Dataflow worker. From the project's root:
-#   docker build -f docker/worker.Dockerfile -t IMAGE .
+#   docker build -f docker/worker.Dockerfile --build-arg PYTHON=3.11 -t IMAGE .
 # The base's Python and Beam versions must equal the launcher's, and its entry point must stay.
-FROM apache/beam_python3.11_sdk:2.78.0
+ARG PYTHON=3.11
+FROM apache/beam_python${PYTHON}_sdk:2.78.0
+
+# The launcher reads these labels from the registry, and refuses an image that does not match it.
+ARG PYTHON
+LABEL numerologic.python=${PYTHON} numerologic.beam=2.78.0
 
 WORKDIR /opt/numerologic
 COPY requirements.lock docker/worker-requirements.txt ./

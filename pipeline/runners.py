@@ -1,76 +1,43 @@
-"""Where the job runs: this process's threads, a Dask cluster or Dataflow."""
+"""Choosing where the job runs: this process's threads, a Dask cluster or Dataflow."""
 
 import logging
-import os
 from collections.abc import Sequence
-from typing import Any, Protocol
 
-from apache_beam.options.pipeline_options import PipelineOptions
+import joblib
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from numerologic import console
-from numerologic.errors import RunError, UsageError, first_line
+from numerologic.errors import UsageError
 from numerologic.storage import Folder
 from pipeline import worker
-from pipeline.job import submit
+from pipeline.job import Runner, beam_options, library_log_level, submit
 from pipeline.settings import Execution
-from pipeline.worker import Job, Task
-
-_DASK_POLL_SECONDS, _DASK_PATIENCE_SECONDS = 2, 120
-
-
-class Runner(Protocol):
-    """Making one checks its options, so that they are refused before any work."""
-
-    def run(self, job: Job, tasks: Sequence[Task]) -> None:
-        """Run the tasks to their end."""
-
-    def cancel(self) -> None:
-        """Stop a `run` that is going on in another thread."""
+from pipeline.worker import Job
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many cores this process may use, given its affinity and its container's quota."""
+    return int(joblib.cpu_count())
 
 
-def beam_options(execution: Execution, *defaults: str) -> PipelineOptions:
-    """The user's Beam options on top of ours."""
-    given = execution.beam_options
-    if given and not given[0].startswith("--"):
-        raise UsageError(
-            f"Unexpected argument {given[0]!r}. Put a glob in quotes, and write Beam options as "
-            "`-- --name=value`."
-        )
-    if any(option.split("=")[0] == "--runner" for option in given):
-        raise UsageError("Give --runner before the `--`, as local, dask or dataflow.")
-    options = PipelineOptions([*defaults, "--no_save_main_session", *given])
-    try:
-        options.get_all_options()
-    except SystemExit:
-        raise UsageError(f"Beam cannot read the options {' '.join(given)}.") from None
-    return options
-
-
-class Local:
+class Local(Runner):
     """Threads of this process, in which the heavy work releases the GIL.
 
     Beam's `DirectRunner` downloads a binary, and the `multi_processing` mode of this runner listens
     on every interface and hangs when a worker dies. The `in_memory` mode does neither.
     """
 
-    def __init__(self, execution: Execution):
-        self._workers = execution.workers or usable_cores()
+    def __init__(self, execution: Execution, threads: int):
+        self._threads = threads
         self._options = beam_options(
-            execution, "--direct_running_mode=in_memory", f"--direct_num_workers={self._workers}"
+            execution, "--direct_running_mode=in_memory", f"--direct_num_workers={threads}"
         )
 
-    def run(self, job: Job, tasks: Sequence[Task]) -> None:
-        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-
+    def run(self, job: Job, task_ids: Sequence[str]) -> None:
         worker.FAILURES.clear()
         job = job.model_copy(
-            update={"spare_cores": len(tasks) < self._workers, "in_launcher": True}
+            update={"spare_cores": len(task_ids) < self._threads, "in_launcher": True}
         )
-        submit(job, tasks, FnApiRunner(), self._options).wait_until_finish()
+        submit(job, task_ids, FnApiRunner(), self._options).wait_until_finish()
         if worker.FAILURES:
             raise worker.FAILURES[0]
 
@@ -78,71 +45,27 @@ class Local:
         worker.FAILURES.append(KeyboardInterrupt())
 
 
-class Dask:
-    """A running Dask cluster, whose workers have this package installed."""
-
-    def __init__(self, execution: Execution):
-        try:
-            from apache_beam.runners.dask.dask_runner import DaskOptions
-            from distributed import Client
-        except ImportError as error:
-            raise UsageError(
-                "--runner dask needs the `dask` extra: pip install '.[dask]'."
-            ) from error
-        self._options = beam_options(execution, "--dask_partition_size=1")
-        dask = self._options.view_as(DaskOptions)
-        if not dask.address:
-            raise UsageError(
-                "--runner dask needs a scheduler: add `-- --dask_client_address=tcp://HOST:PORT`."
-            )
-        try:
-            timeout = dask.timeout if isinstance(dask.timeout, int | float) else 10
-            with Client(dask.address, timeout=timeout, set_as_default=False):
-                pass
-        except (OSError, ValueError) as error:
-            raise UsageError(
-                f"No Dask scheduler answers at {dask.address}: {first_line(error)}"
-            ) from error
-        self._result: Any = None
-
-    def run(self, job: Job, tasks: Sequence[Task]) -> None:
-        from apache_beam.runners.dask.dask_runner import DaskRunner
-
-        result = self._result = submit(job, tasks, DaskRunner(), self._options)
-        try:
-            idle = 0
-            while not self._finishes_soon(result):
-                idle = 0 if result.client.nthreads() else idle + _DASK_POLL_SECONDS
-                if idle == _DASK_POLL_SECONDS:
-                    console.note("The Dask cluster has no worker. Waiting for one.")
-                if idle >= _DASK_PATIENCE_SECONDS:
-                    raise RunError(
-                        f"The Dask cluster has had no worker for {idle} s. Start one, and repeat "
-                        "the command."
-                    )
-        finally:
-            result.client.close()
-
-    @staticmethod
-    def _finishes_soon(result: Any) -> bool:
-        try:
-            result.wait_until_finish(_DASK_POLL_SECONDS * 1000)
-        except TimeoutError:
-            if any(future.status == "error" for future in result.futures):
-                raise
-            return False
-        return True
-
-    def cancel(self) -> None:
-        if self._result is not None:
-            self._result.client.close()
-
-
 def make_runner(execution: Execution, folder: Folder, source: str) -> Runner:
-    # Beam logs a worker's traceback before raising it; the command reports the cause once.
-    logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
+    """Return the runner that `execution` names, once it has passed its checks."""
+    logging.getLogger("apache_beam").setLevel(library_log_level())
     if execution.runner == "dataflow":
-        from pipeline.dataflow import Dataflow
-
+        try:
+            from pipeline.dataflow import Dataflow
+        except ImportError as error:
+            raise _missing_extra("dataflow", "gcp") from error
         return Dataflow(execution, folder, source)
-    return Dask(execution) if execution.runner == "dask" else Local(execution)
+    workers = execution.workers or usable_cores()
+    if execution.runner == "dask":
+        try:
+            from pipeline.dask_cluster import Dask
+        except ImportError as error:
+            raise _missing_extra("dask", "dask") from error
+        return Dask(execution, workers)
+    return Local(execution, workers)
+
+
+def _missing_extra(runner: str, extra: str) -> UsageError:
+    return UsageError(
+        f"--runner {runner} needs the `{extra}` extra. In a clone of the project, run "
+        f"pip install --constraint requirements.lock '.[{extra}]'."
+    )

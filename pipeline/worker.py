@@ -1,9 +1,12 @@
 """What a Beam worker does with a task. Nothing here imports torch or transformers."""
 
+import hashlib
+import json
 import threading
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import count, islice
+from itertools import accumulate, count, islice, pairwise
 
 from pydantic import BaseModel
 
@@ -18,7 +21,7 @@ from pipeline.units import Place, read_units
 
 WORK = "work"
 RECEIPTS = f"{WORK}/receipts"
-STOP = f"{WORK}/stop.txt"  # Holds the message for the user, where bad input is the cause.
+STOP = f"{WORK}/stop.json"  # Written by a worker that meets bad input. It stops the others.
 
 
 class Job(BaseModel):
@@ -51,6 +54,39 @@ class Task(BaseModel):
 
 def shard_name(stream: int, number: int) -> str:
     return f"shard-{stream:05d}-{number:05d}"
+
+
+def stage_tasks(folder: Folder, tasks: Sequence[Task]) -> list[str]:
+    """Write the tasks to one file in the folder, and return a short id for each.
+
+    Only the ids go into the job graph, which Dataflow limits to 10 MB. An id names the file and
+    the task's bytes in it, as in `5f3a09c1d2e47b68:0:412`.
+    """
+    lines = [task.model_dump_json().encode() + b"\n" for task in tasks]
+    content = b"".join(lines)
+    digest = hashlib.sha256(content).hexdigest()[:16]
+    folder.write(f"{WORK}/tasks-{digest}.jsonl", content)
+    offsets = accumulate(map(len, lines), initial=0)
+    return [f"{digest}:{start}:{end}" for start, end in pairwise(offsets)]
+
+
+def read_task(folder: Folder, task_id: str) -> Task:
+    digest, start, end = task_id.split(":")
+    line = folder.read(f"{WORK}/tasks-{digest}.jsonl", int(start), int(end))
+    return Task.model_validate_json(line)
+
+
+def _write_stop(folder: Folder, error: UsageError) -> None:
+    stop = {"message": str(error), "traceback": "".join(traceback.format_exception(error))}
+    folder.write(STOP, json.dumps(stop))
+
+
+def read_stop(folder: Folder) -> UsageError:
+    """Return the error that stopped a worker, with that worker's traceback as a note."""
+    stop = json.loads(folder.read(STOP))
+    error = UsageError(stop["message"])
+    error.add_note(f"In the worker:\n{stop['traceback']}")
+    return error
 
 
 class _Encoders:
@@ -115,7 +151,7 @@ def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Rec
                 return
 
 
-def run_task(job: Job, task: Task) -> None:
+def run_task(job: Job, task_id: str) -> None:
     """Build what a task still lacks. Safe to run twice, even at once: the bytes are the same."""
     folder = Folder(job.folder)
 
@@ -127,6 +163,7 @@ def run_task(job: Job, task: Task) -> None:
         return
     if not job.staged.exists(SPEC):
         raise RunError(f"A worker cannot see {folder}. Give --out a bucket or a shared disk.")
+    task = read_task(folder, task_id)
     # A retry after a worker's death skips what that worker finished.
     while folder.exists(name := f"{RECEIPTS}/{shard_name(task.stream, task.first)}.json"):
         done = Receipt.model_validate_json(folder.read(name))
@@ -142,7 +179,7 @@ def run_task(job: Job, task: Task) -> None:
                 return
     except UsageError as error:
         # Runners bury an exception in a traceback of their own, and retry what cannot succeed.
-        folder.write(STOP, str(error).encode(errors="replace"))
+        _write_stop(folder, error)
     except Exception as error:
         if not job.in_launcher:
             raise

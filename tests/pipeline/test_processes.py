@@ -143,6 +143,6 @@ def test_invariant_6_deterministic_on_dask_with_a_killed_worker(
     assert "pipeline.worker" in loaded and not loaded & {"torch", "transformers"}
 
     os.kill(next(pid for worker, pid in pids.items() if worker != busy), signal.SIGKILL)
-    monkeypatch.setattr("pipeline.runners._DASK_PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("pipeline.dask_cluster.PATIENCE_SECONDS", 2)
     with pytest.raises(RunError, match="no worker"):
         make("none", {"runner": "dask", "beam_options": options})
