@@ -20,6 +20,7 @@ _BOOTSTRAP_ROUNDS = 1000  # Only for lm-eval's own errors of metrics that are no
 @contextmanager
 def quietly() -> Iterator[None]:
     """Keep lm-eval's bar for each subject, its advice and its prints away from our output."""
+    from datasets import config
     from datasets.utils import disable_progress_bars, enable_progress_bars, is_progress_bar_enabled
 
     logger = logging.getLogger("lm_eval")
@@ -27,6 +28,8 @@ def quietly() -> Iterator[None]:
     if not is_verbose():
         logger.setLevel(logging.ERROR)
     disable_progress_bars()
+    # `datasets` would report each load to a download counter, even that of a local file.
+    counted, config.HF_UPDATE_DOWNLOAD_COUNTS = config.HF_UPDATE_DOWNLOAD_COUNTS, False
     try:
         with (
             mock.patch("lm_eval.api.task.tqdm", lambda items, **_: items),
@@ -38,6 +41,7 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+        config.HF_UPDATE_DOWNLOAD_COUNTS = counted
         if had_bars:
             enable_progress_bars()
 

@@ -109,8 +109,13 @@ def _build(folder: Path) -> str:
 
     tokenizer = load_tokenizer(CHARACTERS)
     tokenizer.save_pretrained(folder / "model")
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes)
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        num_hidden_layers=2,
+        hidden_size=64,
+        intermediate_size=128,
+        num_attention_heads=2,
+    )
     torch.manual_seed(0)
     LlamaForCausalLM(config).save_pretrained(folder / "model")
     settings = BuildSettings(

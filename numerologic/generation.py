@@ -89,6 +89,7 @@ class Model:
 
     def __init__(self, loaded: "Loaded", placement: "Placement"):
         self._placement = placement
+        self.model: Any
         self.model, self.tokenizer, self._codec, self._info = loaded
         self.format: str = loaded.info.format
 

@@ -76,6 +76,7 @@ def load_weights(
     if placement.spread and any(weight.is_meta for weight in model.parameters()):
         # transformers would read the rest from disk in every forward pass.
         raise torch.OutOfMemoryError(f"{name} does not fit in the GPUs together.")
+    layer: Any
     for layer in model.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             # On such a CPU, bitsandbytes would repack the weights for inference in bfloat16 only.
@@ -85,7 +86,7 @@ def load_weights(
 
 def grow_vocabulary(model: PreTrainedModel, size: int) -> None:
     """Make room for `size` ids. A padded table already has it, and must not shrink."""
-    if size > model.get_input_embeddings().weight.shape[0]:
+    if size > len(model.get_input_embeddings().get_parameter("weight")):
         model.resize_token_embeddings(size, mean_resizing=False)
 
 

@@ -68,7 +68,7 @@ def attention_projections(model: PreTrainedModel) -> list[str] | str:
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear | Conv1D)
     }
-    decoder = model.base_model.get_decoder()
+    decoder = model.get_decoder()
     prefix = next(f"{name}." for name, module in model.named_modules() if module is decoder)
     attention = [name for name, in_attention in linear.items() if in_attention]
     others = {name.rpartition(".")[2] for name, in_attention in linear.items() if not in_attention}

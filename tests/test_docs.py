@@ -123,7 +123,9 @@ def test_every_command_and_flag_that_is_shown_exists(page):
     text = "".join(blocks(page, "sh")).replace("\\\n", "")
     for line in re.findall(r"(?:^\s*|\| |python )numerologic ([^|<\n]*)", text, re.M):
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)
-        while hasattr(command, "commands"):
+        while words and words[0].startswith("--"):
+            assert [words.pop(0)] in [parameter.opts for parameter in command.params]
+        while words and hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         flags = {word for word in words[: [*words, "--"].index("--")] if word.startswith("--")}
         assert flags <= {name for parameter in command.params for name in parameter.opts}

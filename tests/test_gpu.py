@@ -192,7 +192,7 @@ def test_scoring_avoids_cudnn_and_frees_every_weight(gpu, cpu_run, tiny_dataset,
 def test_the_advice_after_running_out_of_memory_works_on_the_same_folder(
     cli, gpu_cli, training, cpu_run, tiny_dataset, tmp_path
 ):
-    small = {"largest_tensor": 100_000, "code": 1}  # The weights fit, and the logits do not.
+    small = {"largest_tensor": 200_000, "code": 1}  # The weights fit, and the logits do not.
     scoring = ["evaluate", cpu_run, "--tasks=none", "--dataset", tiny_dataset]
     for name, command in (("run", training), ("scores", scoring)):
         command = [*command, "--out", tmp_path / name]

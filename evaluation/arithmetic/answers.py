@@ -171,7 +171,8 @@ def _batches(lengths: Sequence[int], needs: Sequence[int], context: int) -> Iter
 
 def _write(loaded: Loaded, rows: list[list[int]], limit: int, _: Any) -> list[list[int]]:
     ids, mask = left_padded(rows, loaded.codec.eos_id, loaded.model.device)
-    found = loaded.model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=limit)
+    model: Any = loaded.model
+    found = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=limit)
     return list(found[:, ids.shape[1] :].tolist())
 
 

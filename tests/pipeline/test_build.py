@@ -167,7 +167,7 @@ def test_a_tokenizer_with_another_end_token_is_another_tokenizer(make, tiny_mode
         (["--tokenizer", "./no-such-tokenizer"], "no tokenizer folder"),
         (["--validation-docs", "450"], "Lower --validation-docs"),
         (["--match", "rows"], "--match"),
-        (["--runner", "dask"], "needs a scheduler"),
+        (["--runner", "dask", "--", "--dask_scheduler_file=x"], "by its address"),
         (["second.parquet"], "Put a glob in quotes"),
     ],
 )

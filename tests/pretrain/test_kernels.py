@@ -3,6 +3,7 @@
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -21,6 +22,17 @@ def new_model(kind):
 
 
 def compare_with_liger(kind):
+    import triton.language as tl
+    from liger_kernel.ops import rms_norm
+    from triton.runtime import interpreter
+
+    def as_compiled(value, convert=interpreter._implicit_cvt):
+        if not isinstance(value, float):
+            return convert(value)
+        return tl.tensor(interpreter.TensorHandle(np.float32([value]), tl.float32), tl.float32)
+
+    # The interpreter lacks CUDA's rsqrt, and leaves a kernel's float arguments as Python's.
+    rms_norm.rsqrt, interpreter._implicit_cvt = lambda x: tl.rsqrt(x), as_compiled
     model, ids = new_model(kind), torch.arange(8)[None]
     for name, weight in model.named_parameters():
         weight.data += 0.1 * torch.randn_like(weight)
