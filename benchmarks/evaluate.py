@@ -20,13 +20,13 @@ import pyarrow.parquet as pq
 import torch
 from lm_eval.models.huggingface import HFLM
 
-from evaluation import harness, mmlu
-from evaluation.evaluate import evaluate
-from evaluation.questions import load_questions
 from evaluation.scores import QUESTIONS
+from evaluation.scoring import harness, mmlu
+from evaluation.scoring.evaluate import evaluate
+from evaluation.scoring.questions import load_questions
 from evaluation.settings import EvaluateSettings
-from numerologic.devices import choose_placement
-from numerologic.loading import load_model
+from numerologic_core.modeling.devices import choose_placement
+from numerologic_core.modeling.loading import load_model
 
 TARGET, TOLERANCE = 1.3, 1e-3
 Scores = dict[tuple[str, int], list[float]]

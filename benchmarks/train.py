@@ -16,8 +16,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from numerologic.console import note, print_table
-from numerologic.dataset import Dataset
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.console import note, print_table
 from pretrain.schedule import Schedule, make_schedule
 from pretrain.settings import TrainSettings
 
@@ -63,12 +63,12 @@ def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connecti
     """Train, ours if `stock_rows` is None. After each step, report and wait for a turn."""
     import torch
 
-    from numerologic.devices import choose_placement
-    from numerologic.formats import get_format
-    from numerologic.loading import load_weights
-    from numerologic.models import describe
-    from numerologic.processes import ProcessGroup
-    from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+    from numerologic_core.formats import get_format
+    from numerologic_core.modeling.devices import choose_placement
+    from numerologic_core.modeling.loading import load_weights
+    from numerologic_core.modeling.models import describe
+    from numerologic_core.processes import ProcessGroup
+    from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
     from pretrain.adapter import add_adapter, make_optimizer, prepare_model
     from pretrain.kernels import reusing_memory
     from pretrain.loop import fit

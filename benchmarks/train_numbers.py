@@ -11,9 +11,9 @@ from collections import Counter
 from scipy.stats import binomtest
 
 import numerologic
-from numerologic.console import print_table, progress
-from numerologic.dataset import Dataset
-from numerologic.formats import NUMBER, get_format
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.console import print_table, progress
+from numerologic_core.formats import NUMBER, get_format
 
 _CONTEXT = 120  # Characters.
 

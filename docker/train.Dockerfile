@@ -16,7 +16,7 @@ COPY numerologic numerologic
 COPY pipeline pipeline
 COPY pretrain pretrain
 COPY evaluation evaluation
-COPY experiment experiment
+COPY numerologic_core numerologic_core
 RUN pip install --no-cache-dir --constraint requirements.lock ".[gpu,gcp,s3,tensorboard,wandb]" \
     && python -P -c "import torch; assert torch.version.cuda, 'this torch has no CUDA'"
 

@@ -14,9 +14,10 @@ RUN pip install --no-cache-dir --constraint requirements.lock --requirement work
 
 COPY pyproject.toml README.md LICENSE ./
 COPY numerologic numerologic
+COPY numerologic_core numerologic_core
 COPY pipeline pipeline
 RUN pip install --no-cache-dir --no-deps . \
-    && python -P -c "import pipeline.job, pipeline.hub_files, gigatoken, fastokens"
+    && python -P -c "import pipeline.job.beam, pipeline.sources.hub_files, gigatoken, fastokens"
 
 WORKDIR /
 ENV PYTHONSAFEPATH=1

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import pyarrow as pa
 from pydantic import BaseModel
 
-from numerologic.folders import Manifest
-from numerologic.formats import NUMBER
+from numerologic_core.artifacts.folders import Manifest
+from numerologic_core.formats import NUMBER
 
 QUESTIONS = "questions.parquet"
 QUESTIONS_SCHEMA = pa.schema(

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from numerologic.errors import UsageError
-from numerologic.settings import Count, Settings
+from numerologic_core.errors import UsageError
+from numerologic_core.settings import Count, Settings
 
 HUB_MMLU = "cais/mmlu"
 Dtype = Annotated[

@@ -4,15 +4,17 @@ import hashlib
 import json
 from pathlib import Path
 
-from numerologic import console, folders
-from numerologic.dataset import DatasetManifest
-from numerologic.storage import Folder
-from pipeline import commit, validation
-from pipeline.encoder import SPEC
+from numerologic_core import console
+from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.dataset import DatasetManifest
+from numerologic_core.artifacts.storage import Folder
+from pipeline.curation import validation
 from pipeline.inputs import KIND, Inputs, check_unchanged, finished_manifest, resolve
-from pipeline.schedule import Schedule
+from pipeline.job.plan import Schedule
+from pipeline.job.worker import ENCODERS, Job
 from pipeline.settings import BuildSettings, Execution
-from pipeline.worker import ENCODERS, Job
+from pipeline.tokenization.encoder import SPEC
+from pipeline.writing import finalize as commit
 
 
 def build(
@@ -38,8 +40,8 @@ def build(
 
 def _build(inputs: Inputs, folder: Folder, execution: Execution) -> None:
     # Beam takes seconds to import, which a finished folder or a wrong path need not wait for.
-    from pipeline.runners import make_runner
-    from pipeline.waves import fill_budget
+    from pipeline.job.rounds import fill_budget
+    from pipeline.job.runners import make_runner
 
     settings = inputs.settings
     runner = make_runner(execution, folder, settings.source)

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
-from numerologic import console
-from numerologic.storage import Folder
-from pipeline import sources, validation
-from pipeline.encoder import Encoder
+from numerologic_core import console
+from numerologic_core.artifacts.storage import Folder
+from pipeline.curation import validation
 from pipeline.inputs import finished_manifest, resolve
-from pipeline.schedule import Schedule, Survey
+from pipeline.job.plan import Schedule, Survey
 from pipeline.settings import BuildSettings, Execution
+from pipeline.sources import listing as sources
+from pipeline.tokenization.encoder import Encoder
 
 
 def print_estimate(settings: BuildSettings, out: str | Path, execution: Execution) -> None:
@@ -26,7 +27,7 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
     settings, listing = inputs.settings, inputs.listing
     inputs.check(folder)
     # Beam takes seconds to import, which a wrong path need not wait for.
-    from pipeline.runners import make_runner, usable_cores
+    from pipeline.job.runners import make_runner, usable_cores
 
     make_runner(execution, folder, settings.source)
     schedule = Schedule(listing.files, settings)

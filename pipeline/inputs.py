@@ -4,14 +4,16 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from numerologic import console, folders
-from numerologic.dataset import DatasetManifest
-from numerologic.errors import UsageError
-from numerologic.storage import Folder
-from pipeline import prepared, sources
-from pipeline.backends import REFERENCE
-from pipeline.encoder import SPEC, EncoderSpec
+from numerologic_core import console
+from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.dataset import DatasetManifest
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError
 from pipeline.settings import TRAIN, BuildSettings
+from pipeline.sources import listing as sources
+from pipeline.tokenization import prepared
+from pipeline.tokenization.backends import REFERENCE
+from pipeline.tokenization.encoder import SPEC, EncoderSpec
 
 KIND = "dataset"
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from numerologic.errors import UsageError
-from numerologic.formats import get_format
-from numerologic.settings import Count, Settings, comma_separated, parse_count
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import get_format
+from numerologic_core.settings import Count, Settings, comma_separated, parse_count
 
 REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
 TRAIN = "train"  # The split that is read where none is named.

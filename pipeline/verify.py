@@ -6,13 +6,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from numerologic import console
-from numerologic.codec import Codec
-from numerologic.dataset import VALIDATION_TEXT, Dataset, Shard, index_path, shard_path
-from numerologic.errors import RunError, UsageError
-from numerologic.folders import PLAN, read_record
-from numerologic.formats import get_format
-from pipeline.encoder import tokenizer_file
+from numerologic_core import console
+from numerologic_core.artifacts.dataset import (
+    VALIDATION_TEXT,
+    Dataset,
+    Shard,
+    index_path,
+    shard_path,
+)
+from numerologic_core.artifacts.folders import PLAN, read_record
+from numerologic_core.errors import RunError, UsageError
+from numerologic_core.formats import get_format
+from numerologic_core.tokenization.codec import Codec
+from pipeline.tokenization.encoder import tokenizer_file
 
 _DECODED = 4  # Documents a shard that are decoded and compared across the arms.
 _PROBLEMS_SHOWN = 20

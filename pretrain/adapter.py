@@ -11,14 +11,14 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from numerologic.codec import Codec
-from numerologic.devices import Placement
-from numerologic.environment import without_hub_kernels
-from numerologic.errors import UsageError
-from numerologic.loading import grow_vocabulary, load_weights
-from numerologic.models import ModelInfo, load_config
-from numerologic.options import option
-from numerologic.processes import ProcessGroup
+from numerologic_core.environment import without_hub_kernels
+from numerologic_core.errors import UsageError
+from numerologic_core.modeling.devices import Placement
+from numerologic_core.modeling.loading import grow_vocabulary, load_weights
+from numerologic_core.modeling.models import ModelInfo, load_config
+from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
+from numerologic_core.tokenization.codec import Codec
 from pretrain import sharding
 from pretrain.kernels import use_fast_kernels
 from pretrain.settings import TrainSettings

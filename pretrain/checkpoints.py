@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from numerologic.errors import UsageError, first_line
-from numerologic.folders import MANIFEST
-from numerologic.models import weights_sha256
-from numerologic.run import CHECKPOINTS, MILESTONES, RunManifest
-from numerologic.storage import PARTIAL, Folder
+from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.artifacts.run import CHECKPOINTS, MILESTONES, RunManifest
+from numerologic_core.artifacts.storage import PARTIAL, Folder
+from numerologic_core.errors import UsageError, first_line
+from numerologic_core.modeling.models import weights_sha256
 
 RESUME_STATE = "resume.pt"
 # The last checkpoint before a loss diverges may already hold the step that caused it.

@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedTokenizerFast
 
-from numerologic.console import note
-from numerologic.dataset import Dataset
-from numerologic.devices import Placement, choose_placement
-from numerologic.environment import without_hub_kernels
-from numerologic.folders import MANIFEST
-from numerologic.formats import get_format
-from numerologic.heldout import WINDOW_BYTES
-from numerologic.models import context_of, load_config, locate
-from numerologic.processes import ProcessGroup
-from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.console import note
+from numerologic_core.environment import without_hub_kernels
+from numerologic_core.formats import get_format
+from numerologic_core.modeling.devices import Placement, choose_placement
+from numerologic_core.modeling.heldout import WINDOW_BYTES
+from numerologic_core.modeling.models import context_of, load_config, locate
+from numerologic_core.processes import ProcessGroup
+from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from pretrain.adapter import add_adapter
 from pretrain.checkpoints import KEPT_CHECKPOINTS
 from pretrain.loop import accumulation

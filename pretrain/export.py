@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from numerologic.console import note
-from numerologic.formats import Cut, get_format
-from numerologic.models import FROM_SCRATCH, describe, weights_sha256
-from numerologic.options import option
-from numerologic.output import Output
-from numerologic.run import CONFIG_KEY, RunManifest
-from numerologic.storage import Folder
+from numerologic_core.artifacts.output import Output
+from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.console import note
+from numerologic_core.formats import Cut, get_format
+from numerologic_core.modeling.models import FROM_SCRATCH, describe, weights_sha256
+from numerologic_core.options import option
 
 _EXAMPLE = "It costs 3.14 for 42."
 
@@ -79,8 +79,8 @@ def export(
     run: str | Path, out: str | Path, *, dtype: str = "float32", device: str = "cpu"
 ) -> RunManifest:
     """Merge a run, or one of its milestones, into its base model."""
-    from numerologic.devices import choose_placement
-    from numerologic.loading import load_model
+    from numerologic_core.modeling.devices import choose_placement
+    from numerologic_core.modeling.loading import load_model
     from pretrain.checkpoints import publish, staging
 
     placement = choose_placement(device, dtype)

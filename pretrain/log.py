@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from numerologic.errors import UsageError, first_line
-from numerologic.folders import PLAN
-from numerologic.run import METRICS
-from numerologic.storage import Folder
+from numerologic_core.artifacts.folders import PLAN
+from numerologic_core.artifacts.run import METRICS
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError, first_line
 
 Record = dict[str, float]
 

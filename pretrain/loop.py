@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from numerologic.dataset import Rows
-from numerologic.processes import ProcessGroup
+from numerologic_core.artifacts.dataset import Rows
+from numerologic_core.processes import ProcessGroup
 from pretrain.objective import IGNORE, Objective
 from pretrain.schedule import Schedule
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from numerologic.devices import Placement
+from numerologic_core.modeling.devices import Placement
 
 IGNORE = -100
 CHUNK = 512  # Tokens whose logits exist at one time. Fewer make the products slower.

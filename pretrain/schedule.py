@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from numerologic.dataset import Dataset, Rows, shard_path
-from numerologic.errors import UsageError
+from numerologic_core.artifacts.dataset import Dataset, Rows, shard_path
+from numerologic_core.errors import UsageError
 from pretrain.settings import TrainSettings
 
 _DEFAULT_STEPS = 100

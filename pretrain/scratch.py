@@ -6,10 +6,10 @@ import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 from transformers.utils import logging
 
-from numerologic.codec import Codec
-from numerologic.devices import Placement
-from numerologic.errors import UsageError
-from numerologic.loading import grow_vocabulary
+from numerologic_core.errors import UsageError
+from numerologic_core.modeling.devices import Placement
+from numerologic_core.modeling.loading import grow_vocabulary
+from numerologic_core.tokenization.codec import Codec
 from pretrain.adapter import BETAS, initialise_markers
 from pretrain.settings import Architecture, TrainSettings
 

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 
 import torch
 
-from numerologic import heldout
-from numerologic.codec import Codec
-from numerologic.console import Progress, no_progress, progress
-from numerologic.devices import without_cudnn_attention
-from numerologic.errors import RunError, UsageError
-from numerologic.options import option
-from numerologic.processes import ProcessGroup
-from numerologic.run import RunManifest
+from numerologic_core.artifacts.run import RunManifest
+from numerologic_core.console import Progress, no_progress, progress
+from numerologic_core.errors import RunError, UsageError
+from numerologic_core.modeling import heldout
+from numerologic_core.modeling.devices import without_cudnn_attention
+from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
+from numerologic_core.tokenization.codec import Codec
 from pretrain.checkpoints import Saver
 from pretrain.kernels import reusing_memory
 from pretrain.log import Record, open_log

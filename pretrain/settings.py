@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from numerologic.options import option
-from numerologic.settings import Count, Settings
+from numerologic_core.options import option
+from numerologic_core.settings import Count, Settings
 
 Positive = Annotated[Count, Field(gt=0)]
 Rate = Annotated[float, Field(gt=0)]

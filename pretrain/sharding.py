@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from numerologic.devices import Placement
-from numerologic.errors import UsageError
-from numerologic.options import option
-from numerologic.processes import ProcessGroup
+from numerologic_core.errors import UsageError
+from numerologic_core.modeling.devices import Placement
+from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
 from pretrain.settings import TrainSettings
 
 

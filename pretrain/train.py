@@ -7,21 +7,21 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numerologic import folders
-from numerologic.dataset import Dataset
-from numerologic.errors import UsageError, missing_extra
-from numerologic.formats import get_format
-from numerologic.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
-from numerologic.options import option
-from numerologic.output import Output
-from numerologic.processes import ProcessGroup
-from numerologic.run import CHECKPOINTS, RunManifest
-from numerologic.storage import Folder
+from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.output import Output
+from numerologic_core.artifacts.run import CHECKPOINTS, RunManifest
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError, missing_extra
+from numerologic_core.formats import get_format
+from numerologic_core.modeling.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
+from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
 from pretrain.schedule import Schedule, batch_rows, check_shards, make_schedule
 from pretrain.settings import Architecture, TrainSettings
 
 if TYPE_CHECKING:
-    from numerologic.devices import Placement
+    from numerologic_core.modeling.devices import Placement
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "tokenizers")
 
@@ -57,7 +57,7 @@ def check_model(
 
 def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> Any:
     """The model's tokenizer, refused unless the dataset was built with it."""
-    from numerologic.tokenizer import fingerprint, load_tokenizer
+    from numerologic_core.tokenization.tokenizer import fingerprint, load_tokenizer
 
     tokenizer = load_tokenizer(name, revision=revision)
     if fingerprint(tokenizer) != dataset.manifest.tokenizer_sha256:
@@ -85,7 +85,7 @@ def _untrained(
     model: Architecture, schedule: Schedule, settings: TrainSettings
 ) -> tuple[ModelInfo, Any]:
     """A model that does not exist yet, with the dataset's own tokenizer."""
-    from numerologic.tokenizer import load_tokenizer
+    from numerologic_core.tokenization.tokenizer import load_tokenizer
 
     check_settings("The model", model.context, settings, schedule.seq_len)
     identity = json.dumps(model.model_dump())
@@ -144,7 +144,7 @@ def train(
         return RunManifest.read(run)
     check_shards(schedule)
 
-    from numerologic.devices import choose_placement
+    from numerologic_core.modeling.devices import choose_placement
     from pretrain.sharding import uses_fsdp
 
     placement = choose_placement(settings.device, settings.dtype, four_bit=settings.four_bit)
@@ -191,7 +191,7 @@ def _train(
     placement: "Placement",
     group: ProcessGroup,
 ) -> None:
-    from numerologic.tokenizer import add_markers, make_codec
+    from numerologic_core.tokenization.tokenizer import add_markers, make_codec
     from pretrain.adapter import make_optimizer, prepare_model
     from pretrain.objective import Objective
     from pretrain.scratch import make_gpt

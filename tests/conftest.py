@@ -30,7 +30,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Run `numerologic ARGS` in this process, and check its exit code."""
-    from experiment.cli import main
+    from numerologic.cli.main import main
 
     def run(*args, code=0):
         monkeypatch.setattr(sys, "argv", ["numerologic", *map(str, args)])

@@ -244,7 +244,7 @@ def call(function, arguments, changes):
 
 def cli(*arguments, code=0):
     """Run `numerologic ARGUMENTS` in this process, and check its exit code."""
-    from experiment.cli import main
+    from numerologic.cli.main import main
 
     sys.argv = ["numerologic", *map(str, arguments)]
     out, err = io.StringIO(), io.StringIO()

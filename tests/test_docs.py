@@ -12,8 +12,8 @@ import pytest
 import typer
 from huggingface_hub import constants
 
-from experiment import recipe, recipe_file
-from experiment.cli import app
+from numerologic.cli.main import app
+from numerologic.experiments import recipe, recipe_file
 from tests import support
 from tests.evaluation import material
 from tests.fake_hub import fake_hub

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import numerologic
-from experiment.recipe_file import PACKAGED
+from numerologic.experiments.recipe_file import PACKAGED
 from pretrain.objective import Objective
 from tests import fake_hub, pretend_gpu
 from tests.evaluation.probe import planted
@@ -163,7 +163,7 @@ def test_arithmetic_from_scratch(gpu_cli, tmp_path):
 
 def evaluate_and_look(*arguments):
     """Return the weights that outlive the command, and where attention could have used cuDNN."""
-    from numerologic import loading
+    from numerologic_core.modeling import loading
 
     weights, load = [], loading.load_model
 
@@ -219,7 +219,7 @@ def test_a_recipes_advice_names_its_keys(gpu_cli, tiny_model, tiny_source, tmp_p
 def loads_with_hub_kernels(model):
     import kernels
 
-    from numerologic.environment import without_hub_kernels
+    from numerologic_core.environment import without_hub_kernels
 
     with without_hub_kernels(), pytest.raises(OSError):  # As bitsandbytes asks on some CPUs.
         kernels.get_kernel("kernels-community/quantization-bitsandbytes", version=1)

@@ -7,8 +7,8 @@ import datasets
 import pyarrow.parquet as pq
 import pytest
 
-from experiment.recipe import PACKAGED
-from numerologic.folders import FORMAT_VERSION
+from numerologic.experiments.recipe import PACKAGED
+from numerologic_core.artifacts.folders import FORMAT_VERSION
 from tests.support import ROOT
 
 

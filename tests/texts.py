@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import strategies as st
 
-from numerologic.codec import BREAK
+from numerologic_core.tokenization.codec import BREAK
 from tests.support import SHARED, needs_shared
 
 _ORDINARY = [

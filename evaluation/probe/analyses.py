@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from evaluation.kernels import prepack
 from evaluation.probe import behaviour, clock, operand, places
 from evaluation.probe import results as found
 from evaluation.probe.components import measure_components
@@ -20,10 +19,11 @@ from evaluation.probe.representation import represent
 from evaluation.probe.settings import ProbeSettings
 from evaluation.probe.subject import SHAPES, Progress, Subject
 from evaluation.scores import Scored
-from evaluation.work import Journal, Unit, digest
-from numerologic.devices import Placement
-from numerologic.loading import Loaded, load_model
-from numerologic.models import ModelInfo
+from evaluation.scoring.kernels import prepack
+from evaluation.scoring.work import Journal, Unit, digest
+from numerologic_core.modeling.devices import Placement
+from numerologic_core.modeling.loading import Loaded, load_model
+from numerologic_core.modeling.models import ModelInfo
 
 Part = TypeVar("Part", bound=BaseModel)
 _STEPS = 1000  # Of a progress bar.

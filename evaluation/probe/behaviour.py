@@ -10,8 +10,8 @@ from torch import Tensor
 from evaluation.probe.prompts import Task
 from evaluation.probe.results import Accuracy
 from evaluation.probe.subject import Progress, Subject, batches
-from numerologic.codec import Codec
-from numerologic.generation import ordinary_text
+from numerologic_core.modeling.generation import ordinary_text
+from numerologic_core.tokenization.codec import Codec
 
 ENOUGH = 0.2  # Of the sums. A model that gets fewer right cannot add; a constant answer gets 1%.
 _LARGEST = 198

@@ -10,7 +10,7 @@ from evaluation.probe.results import Causes, Curves, Places, Representation, Res
 from evaluation.probe.tables import DIGITS, PLAIN, cell, label
 from evaluation.report.figures import ROUGH_POINTS
 from evaluation.report.wording import plural
-from numerologic.formats import get_format
+from numerologic_core.formats import get_format
 
 _PERIODS = 8
 _ONE_SIDED = 0.8

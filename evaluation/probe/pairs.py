@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluation.likelihood import shared_length
 from evaluation.probe.behaviour import Written, number_in
 from evaluation.probe.prompts import Question, Task
 from evaluation.probe.subject import Progress, Subject, batches
 from evaluation.probe.trace import Trace
+from evaluation.scoring.likelihood import shared_length
 
 
 class Solved(NamedTuple):

@@ -12,8 +12,8 @@ from evaluation.probe import fits
 from evaluation.probe.means import as_share, mean_of
 from evaluation.probe.results import Mean, Places, PlaceScores, Readout
 from evaluation.probe.subject import Progress, Subject
-from numerologic.codec import Codec
-from numerologic.errors import UsageError
+from numerologic_core.errors import UsageError
+from numerologic_core.tokenization.codec import Codec
 
 PLACES = 5  # Units, tens, hundreds, thousands, and all above.
 # No part of a decimal or of a number with commas, where a run's length is not its place.

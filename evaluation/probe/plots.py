@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from evaluation.drawing import BLUE, GREY, ORANGE, colours_of, legend, saved, styled
 from evaluation.probe import fits, tables
 from evaluation.probe.representation import SPECTRUM
 from evaluation.probe.results import (
@@ -21,6 +20,7 @@ from evaluation.probe.results import (
     Representation,
     Results,
 )
+from evaluation.rendering.drawing import BLUE, GREY, ORANGE, colours_of, legend, saved, styled
 from evaluation.report.plots import Plot
 
 _WIDEST_ERROR = 30

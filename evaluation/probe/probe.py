@@ -13,18 +13,18 @@ from evaluation.probe.prompts import usual_prompts
 from evaluation.probe.results import Results
 from evaluation.probe.settings import ProbeSettings
 from evaluation.scores import Scored
-from evaluation.work import UNITS, Journal, digest
-from numerologic import folders
-from numerologic.console import note
-from numerologic.dataset import Dataset
-from numerologic.devices import choose_placement
-from numerologic.errors import UsageError
-from numerologic.loading import Loaded, load_model
-from numerologic.models import describe
-from numerologic.options import option
-from numerologic.output import Output
-from numerologic.processes import ProcessGroup
-from numerologic.storage import Folder
+from evaluation.scoring.work import UNITS, Journal, digest
+from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.output import Output
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.console import note
+from numerologic_core.errors import UsageError
+from numerologic_core.modeling.devices import choose_placement
+from numerologic_core.modeling.loading import Loaded, load_model
+from numerologic_core.modeling.models import describe
+from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
 
 KIND = "probe"
 

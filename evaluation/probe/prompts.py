@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from numerologic.arithmetic.problem import OPENING
-from numerologic.models import FROM_SCRATCH, ModelInfo
+from numerologic_core.modeling.models import FROM_SCRATCH, ModelInfo
+from numerologic_core.problems.problem import OPENING
 
 VALUES = range(100)
 _BARE = "{a}+{b}="

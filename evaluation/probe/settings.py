@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field, field_validator
 
 from evaluation.settings import Dtype
-from numerologic.errors import UsageError, unknown
-from numerologic.settings import Count, Settings, comma_separated
+from numerologic_core.errors import UsageError, unknown
+from numerologic_core.settings import Count, Settings, comma_separated
 
 Analysis = Literal["behaviour", "representation", "causes"]
 ANALYSES: tuple[Analysis, ...] = get_args(Analysis)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from numerologic.codec import Codec
+from numerologic_core.tokenization.codec import Codec
 
 
 class Shape(NamedTuple):

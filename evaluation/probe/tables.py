@@ -17,7 +17,7 @@ from evaluation.probe.results import (
 )
 from evaluation.report.figures import MISSING, ROUGH_POINTS, Figure, Unit, count
 from evaluation.report.tables import Section, Table
-from numerologic.console import printable
+from numerologic_core.console import printable
 
 PLAIN = Unit(1, 2)
 LABELS = {

@@ -10,8 +10,8 @@ from evaluation.report.checks import check_comparable
 from evaluation.report.folder import write_report
 from evaluation.report.results import Results
 from evaluation.report.study import Study, assign_roles
-from numerologic.console import note
-from numerologic.storage import Folder
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.console import note
 
 
 def _plan(study: Study, categories: str) -> dict[str, Any]:

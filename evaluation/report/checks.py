@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from evaluation.report.scores import Scores
 from evaluation.report.study import Study
-from numerologic.errors import UsageError
+from numerologic_core.errors import UsageError
 
 _SAME = "Evaluate them with the same"
 

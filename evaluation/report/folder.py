@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from numerologic import folders
-from numerologic.errors import UsageError
-from numerologic.storage import Folder
+from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError
 
 KIND = "report"
 

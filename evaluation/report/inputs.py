@@ -7,9 +7,9 @@ from pathlib import Path
 from evaluation.report import stock
 from evaluation.report.scores import Scores, read_folder
 from evaluation.scores import LM_EVAL_RESULTS
-from numerologic.errors import UsageError
-from numerologic.folders import MANIFEST, PLAN
-from numerologic.storage import Folder
+from numerologic_core.artifacts.folders import MANIFEST, PLAN
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError
 
 _EXPECTED = "Give folders that `numerologic evaluate` wrote, or lm-eval's output."
 

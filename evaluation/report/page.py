@@ -15,7 +15,7 @@ from evaluation.report.markup import TITLE
 from evaluation.report.plots import Plot
 from evaluation.report.results import Pair, Results
 from evaluation.report.tables import Section
-from numerologic.console import printable
+from numerologic_core.console import printable
 
 MOST_FLIPS = 2000  # For each comparison. flips.csv has them all.
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from evaluation.drawing import BLUE, GREY, ORANGE, OTHERS, legend, saved, styled
+from evaluation.rendering.drawing import BLUE, GREY, ORANGE, OTHERS, legend, saved, styled
 from evaluation.report import paper, tables
 from evaluation.report.figures import POINTS, count
 from evaluation.report.results import Pair, Results, Row

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evaluation import scores as layout
-from numerologic.console import printable
-from numerologic.errors import UsageError, first_line
-from numerologic.storage import Folder
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.console import printable
+from numerologic_core.errors import UsageError, first_line
 
 
 @dataclass(frozen=True)

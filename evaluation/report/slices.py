@@ -7,8 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evaluation.scores import has_uneven_numbers
-from numerologic.errors import unknown
-from numerologic.formats import NUMBER
+from numerologic_core.errors import unknown
+from numerologic_core.formats import NUMBER
 
 Mask = NDArray[np.bool_]
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 from evaluation.report.scores import Asked, Scores, Task, check_choices, in_order, one_line
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.scores import QUESTIONS_SCHEMA, TASK_SCHEMA
-from numerologic.errors import UsageError, first_line
-from numerologic.formats import NUMBER
+from numerologic_core.errors import UsageError, first_line
+from numerologic_core.formats import NUMBER
 
 MAX_RESULTS_BYTES = 64 << 20
 MAX_LOG_BYTES = 1 << 30

@@ -9,7 +9,7 @@ from typing import Literal
 
 from evaluation.report.scores import Scores, one_line
 from evaluation.scores import Scored
-from numerologic.folders import differences
+from numerologic_core.artifacts.folders import differences
 
 Role = Literal["untouched", "plain", "rewritten", "baseline", "model"]
 

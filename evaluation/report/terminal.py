@@ -9,7 +9,7 @@ from evaluation.report import tables, wording
 from evaluation.report.figures import ROUGH_POINTS
 from evaluation.report.results import Results
 from evaluation.report.tables import Table, comparison_table, scores_table, titled
-from numerologic.console import print_table, printable
+from numerologic_core.console import print_table, printable
 
 
 def say(text: str, first: str = "") -> None:

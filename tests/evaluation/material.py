@@ -83,10 +83,10 @@ def save_export(folder, base, format, *, context=None, learn=()):
     """`base` as an export in `format`, having learnt the texts `learn` by heart."""
     import torch
 
-    from numerologic.formats import get_format
-    from numerologic.loading import grow_vocabulary, load_model
-    from numerologic.run import CONFIG_KEY, RunManifest
-    from numerologic.tokenizer import add_markers, make_codec
+    from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
+    from numerologic_core.formats import get_format
+    from numerologic_core.modeling.loading import grow_vocabulary, load_model
+    from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 
     model, tokenizer, _, info = load_model(base)
     add_markers(tokenizer, get_format(format))

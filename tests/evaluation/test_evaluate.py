@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from evaluation import lm
-from evaluation.questions import task_folder
 from evaluation.scores import QUESTIONS_SCHEMA
-from numerologic.loading import load_model
+from evaluation.scoring import lm
+from evaluation.scoring.questions import task_folder
+from numerologic_core.modeling.loading import load_model
 from tests import support
 from tests.evaluation import material
 from tests.evaluation.material import manifest_of, rows_of
@@ -130,7 +130,7 @@ def test_a_finished_folder_loads_no_model_even_after_everything_moved(
     (tmp_path / "a").rename(tmp_path / "b")
     model = shutil.copytree(tiny_model, tmp_path / "model")
     parquet = material.write_parquets(tmp_path / "hub")
-    monkeypatch.setattr("numerologic.loading.load_model", None)
+    monkeypatch.setattr("numerologic_core.modeling.loading.load_model", None)
     again = cli("evaluate", model, "--mmlu", parquet, "--out", tmp_path / "b")
     assert again.out == first.out
     assert "already finished" in again.err

@@ -3,9 +3,9 @@
 import pytest
 from huggingface_hub import constants
 
-from evaluation.evaluate import check_inputs
+from evaluation.scoring.evaluate import check_inputs
 from evaluation.settings import EvaluateSettings
-from numerologic.errors import UsageError
+from numerologic_core.errors import UsageError
 from tests.evaluation import material
 from tests.fake_hub import fake_hub
 

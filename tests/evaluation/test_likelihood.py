@@ -5,9 +5,9 @@ import pytest
 import torch
 import transformers
 
-from evaluation import attention, likelihood
-from evaluation.kernels import prepack
-from evaluation.likelihood import TREE_MODELS, Span, in_groups, score_spans, takes_trees
+from evaluation.scoring import attention, likelihood
+from evaluation.scoring.kernels import prepack
+from evaluation.scoring.likelihood import TREE_MODELS, Span, in_groups, score_spans, takes_trees
 
 
 def tiny(kind, **options):

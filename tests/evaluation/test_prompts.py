@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evaluation.completion import answer_text
-from evaluation.prompts import Notes, Prompts, number_across
-from numerologic.formats import get_format
-from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+from evaluation.scoring.completion import answer_text
+from evaluation.scoring.prompts import Notes, Prompts, number_across
+from numerologic_core.formats import get_format
+from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests import support
 
 

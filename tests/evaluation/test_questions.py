@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evaluation import questions
-from evaluation.question_csv import Question, read_csv
-from evaluation.questions import all_subjects, load_questions
+from evaluation.scoring import questions
+from evaluation.scoring.question_csv import Question, read_csv
+from evaluation.scoring.questions import all_subjects, load_questions
 from evaluation.settings import EvaluateSettings
-from numerologic.errors import UsageError
+from numerologic_core.errors import UsageError
 from tests import support
 from tests.evaluation import material
 

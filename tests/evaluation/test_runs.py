@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import pytest
 
-from numerologic.dataset import Dataset
-from numerologic.heldout import score_documents
-from numerologic.loading import load_model
-from numerologic.run import milestones
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.run import milestones
+from numerologic_core.modeling.heldout import score_documents
+from numerologic_core.modeling.loading import load_model
 from tests.evaluation.material import manifest_of, rows_of
 
 
@@ -17,7 +17,7 @@ def test_runs_and_milestones_carry_their_roles_and_held_out_scores(
     from pretrain.settings import TrainSettings
     from pretrain.train import train
 
-    monkeypatch.setattr("evaluation.evaluate._DOCUMENTS_A_UNIT", 3)
+    monkeypatch.setattr("evaluation.scoring.evaluate._DOCUMENTS_A_UNIT", 3)
     settings = TrainSettings(tokens=1024, batch_tokens=256, milestone_tokens=512, lr=1e-2, seed=3)
     train(tiny_dataset, "numerologic", str(tiny_model), tmp_path / "run", settings)
     models = {"base": tiny_model, "early": milestones(tmp_path / "run")[0], "end": tmp_path / "run"}

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from evaluation import lm
-from evaluation.work import Journal, Unit
-from numerologic.processes import ProcessGroup
-from numerologic.storage import Folder
+from evaluation.scoring import lm
+from evaluation.scoring.work import Journal, Unit
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.processes import ProcessGroup
 from tests.evaluation import material
 from tests.evaluation.test_tasks import ask
 
@@ -20,8 +20,8 @@ UNIT_TOKENS = 100
 # The real command with small units. It says when it scores one, and can be killed in the middle.
 SCRIPT = f"""
 import os, signal
-from evaluation import lm
-from experiment.cli import main
+from evaluation.scoring import lm
+from numerologic.cli.main import main
 
 lm.UNIT_TOKENS, score_spans, calls = {UNIT_TOKENS}, lm.score_spans, []
 

@@ -1,102 +1,106 @@
-import math
-from collections import Counter
-from fractions import Fraction
-from itertools import product
-from random import Random
+import json
+import shutil
 
-import mpmath
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from numerologic.arithmetic.sampling import ProblemSettings, carries, draw_tasks
-from numerologic.arithmetic.tasks import Task
-from numerologic.errors import UsageError
+import numerologic
+from evaluation.problems.arithmetic.paper import TABLES
+from numerologic.experiments.arithmetic_recipe import PACKAGED, load_arithmetic_recipe
+from numerologic_core.formats import FORMATS
+
+SCRATCH = """
+scratch: {layers: 1, heads: 2, width: 32, context: 32, dropout: 0}
+formats: plain, braces
+tasks: {add-int-2: 100}
+problems: {tests: 30, tests_per_length: 10, balanced: true, loss: target}
+batch: 50
+curve: {points: 2, tests: 10}
+train: {passes: 120, lr: 1e-2}
+"""
 
 
-def draw(name, count, **settings):
-    return draw_tasks({Task.named(name): count}, ProblemSettings(**settings))
+def recipe(folder, text):
+    (folder / "recipe.yaml").write_text(text)
+    return folder / "recipe.yaml"
+
+
+def test_a_model_from_scratch_learns_what_it_saw_and_the_experiment_resumes(cli, tmp_path):
+    command = ["arithmetic", recipe(tmp_path, SCRATCH), "--out", out := tmp_path / "out"]
+    printed = cli(*command).out
+    found = json.loads((out / "report" / "report.json").read_text())
+    # It has learnt the one-digit sums, and nothing that would let it answer the unseen ones.
+    for score in found["lengths"][0]["scores"].values():
+        assert found["lengths"][0]["seen"] and score["accuracy"] >= 0.8
+    assert all(score["accuracy"] < 0.2 for score in found["tasks"][0]["scores"].values())
+    plain, braces = found["curves"][0]["points"].values()
+    assert [p["steps"] for p in plain] == [p["steps"] for p in braces] == [120, 240]
+    assert braces[-1]["tokens"] > 2 * plain[-1]["tokens"]
+    assert (out / "report" / "plots" / "curves.png").stat().st_size > 10_000
+
+    # A batch with padding writes what the model writes alone, also from its export.
+    task = out / "add-int-2"
+    cli("export", task / "runs" / "braces-seed0", "--out", tmp_path / "export")
+    model = numerologic.load(tmp_path / "export")
+    for row in pq.read_table(task / "answers" / "braces-seed0" / "answers.parquet").to_pylist()[
+        ::4
+    ]:
+        alone = model.generate(row["prompt"], raw=True)
+        assert alone == row["written"] if row["ended"] else alone.startswith(row["written"])
+    assert cli("verify", task / "dataset").out.startswith("OK")
+
+    shutil.rmtree(task / "answers" / "plain-seed0")
+    again = cli("arithmetic", out / "recipe.yaml", "--out", out)
+    assert again.out == printed and "Training" not in again.err
+    recipe(tmp_path, SCRATCH.replace("lr: 1e-2", "lr: 1e-3"))
+    assert "lr (0.01 there, 0.001 here)" in cli(*command, code=2).err
+
+
+def test_a_lora_trains_and_answers_in_every_format(cli, tmp_path, tiny_model):
+    text = "model: absent\nformats: plain\ntasks: {mul-float-2: 8}\nproblems: {tests: 3}\n"
+    file = recipe(tmp_path, text + "curve: {points: 1}")
+    options = ["--model", tiny_model, "--formats", ",".join(FORMATS), "--seeds", "5"]
+    cli("arithmetic", file, "--out", tmp_path / "out", *options)
+    found = json.loads((tmp_path / "out" / "report" / "report.json").read_text())
+    assert found["seeds"] == [5] and [*found["tasks"][0]["scores"]] == [*FORMATS]
+    runs = tmp_path / "out" / "mul-float-2" / "runs"
+    tokens = {
+        run.name.removesuffix("-seed5"): json.loads((run / "manifest.json").read_text())["tokens"]
+        for run in runs.iterdir()
+    }
+    assert tokens["numerologic"] == tokens["whitespace"] == tokens["random-whitespace"]
+    assert tokens["plain"] < tokens["count-token"] < tokens["prefix-only"] < tokens["numerologic"]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in PACKAGED.glob("*.yaml")))
+def test_a_packaged_recipe_compares_what_its_table_does(name):
+    loaded = load_arithmetic_recipe(name)
+    if name == "sums":  # It makes a model for the probe, and compares nothing.
+        assert loaded.paper is None and loaded.formats == ("plain",)
+        return
+    table = TABLES[loaded.paper]
+    assert set(loaded.formats) <= set(table.formats)
+    if name.startswith("table"):
+        assert loaded.formats == table.formats and len(loaded.tasks) == len(table.tasks)
+        assert name.endswith("-small") or [*loaded.tasks] == [*table.tasks]
 
 
 @pytest.mark.parametrize(
-    ("name", "operands", "line"),
+    ("old", "new", "cause"),
     [
-        ("add-int-3", ("573", "869"), "573+869=1442"),
-        ("sub-int-3", ("5", "869"), "5-869=-864"),
-        ("mul-int-2", ("17", "64"), "17*64=1088"),
-        ("add-float-1", ("0.1", "0.2"), "0.1+0.2=0.3"),
-        ("sub-float-2", ("0.25", "0.25"), "0.25-0.25=0"),
-        ("mul-float-3", ("2.5", "400"), "2.5*400=1000"),
-        ("sin-4", ("-1.2311",), "sin(-1.2311)=-0.9429"),
-        ("sqrt-4", ("7.3174",), "sqrt(7.3174)=2.705"),
-        ("sqrt-4", ("1.21",), "sqrt(1.21)=1.1"),
+        ("add-int-2: 100", "add-int-2: 10k", "has 10,000 distinct problems"),
+        ("add-int-2", "add-int-8", "and the context holds 32"),
+        ("add-int-2", "plus", "Unknown task 'plus'"),
+        ("layers", "layer", "Did you mean 'layers'"),
+        ("batch: 50", "model: gpt2", "either a pretrained `model` or"),
+        ("lr: 1e-2", "rank: 4", "train.rank has no effect from scratch"),
+        ("lr: 1e-2", "batch_tokens: 64", "sets it by `batch`"),
+        ("1, heads: 2, width: 32", "99, heads: 2, width: 8192", "the limit is 2 billion"),
+        ("batch: 50", "paper: 3", "tables are 1, 2, 5, 6, 7"),
+        ("braces", "brace", "Did you mean 'braces'"),
     ],
 )
-def test_lines_are_the_papers(name, operands, line):
-    problem = Task.named(name).problem(operands)
-    assert problem.prompt + problem.target == line
-
-
-@pytest.mark.parametrize("name", ["add-int", "sub-float", "mul-int", "mul-float", "sin", "sqrt"])
-@given(digits=st.integers(1, 30), seed=st.integers(0, 10**6))
-def test_answers_are_exact(name, digits, seed):
-    task = Task.named(f"{name}-{digits}")
-    operands = task.draw(Random(seed))
-    answer, (a, *rest) = Fraction(task.answer(operands)), map(Fraction, operands)
-    if name == "sin":
-        with mpmath.workdps(150):
-            floor = int(mpmath.floor(mpmath.sin(mpmath.mpf(operands[0])) * 10**digits))
-        assert answer * 10**digits == floor and abs(a) <= math.pi / 2 + 1e-15
-    elif name == "sqrt":
-        assert answer**2 <= a < (answer + Fraction(1, 10**digits)) ** 2
-    else:
-        assert answer == {"add": a + rest[0], "sub": a - rest[0], "mul": a * rest[0]}[name[:3]]
-
-
-@pytest.mark.parametrize("name", ["add-int-1", "mul-float-1", "sin-2", "sqrt-1"])
-def test_every_distinct_problem_can_be_drawn_and_no_more(name):
-    size = Task.named(name).distinct
-    training, tests = draw(name, size - 10, tests=10)
-    assert len({problem.prompt for problem in training + tests}) == size
-    with pytest.raises(UsageError, match=f"has {size} distinct problems.* need {size + 1}"):
-        draw(name, size - 9, tests=10)
-
-
-def test_a_balanced_addition_is_that_of_lee_et_al():
-    training, _ = draw("add-int-3", 10_000, balanced=True)
-    pairs = [tuple(problem.prompt[:-1].split("+")) for problem in training]
-    strata = Counter((max(map(len, pair)), carries(pair)) for pair in pairs)
-    assert len(set(pairs)) == 10_000 and set(product("0123456789", repeat=2)) <= set(pairs)
-    assert [strata[2, carried] for carried in range(3)] == [300] * 3
-    assert [strata[3, carried] for carried in range(4)] == [2250] * 4
-    assert carries(("573", "869")) == 3
-
-
-def test_tests_are_unseen_unless_labelled_and_do_not_depend_on_the_training_size():
-    settings = {"tests": 300, "tests_per_length": 40, "balanced": True}
-    training, tests = draw("add-int-3", 2000, **settings)
-    trained = {problem.prompt for problem in training}
-    assert all(test.seen == (test.prompt in trained) for test in tests)
-    assert {(test.length, test.extra) for test in tests if test.seen} == {("1 and 1", True)}
-    assert sum(not test.extra for test in tests) == 300
-    assert min(Counter(test.length for test in tests).values()) == 40
-    assert (
-        tests
-        == draw("add-int-3", 500, **settings)[1]
-        != draw("add-int-3", 500, seed=1, **settings)[1]
-    )
-
-
-@pytest.mark.parametrize(
-    ("name", "count", "settings", "cause"),
-    [
-        ("div-int-3", 10, {}, "Unknown task"),
-        ("add-int-31", 10, {}, "from 1 to 30 digits"),
-        ("add-int-9", 10**9, {}, "at most 2,000,000"),
-        ("add-int-3", 50, {"balanced": True}, "at least 100 problems"),
-        ("add-int-3", 200_000, {"balanced": True}, "of 2 digits with 0 carries"),
-    ],
-)
-def test_an_impossible_request_is_refused_with_the_reason(name, count, settings, cause):
-    with pytest.raises(UsageError, match=cause):
-        draw(name, count, **settings)
+def test_a_bad_request_is_refused_before_any_training(cli, tmp_path, old, new, cause):
+    file = recipe(tmp_path, SCRATCH.replace(old, new))
+    assert cause in cli("arithmetic", file, "--out", tmp_path / "out", code=2).err
+    assert not list(tmp_path.glob("out/*/*"))

@@ -20,7 +20,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from numerologic.storage import Folder
+from numerologic_core.artifacts.storage import Folder
 from tests.fake_hub import Quiet, serving
 
 JOBS = "/v1b3/projects/research/locations/us-central1/jobs"

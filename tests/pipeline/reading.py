@@ -4,8 +4,8 @@ import hashlib
 
 import numpy as np
 
-from numerologic.dataset import Dataset, index_path, shard_path
-from numerologic.storage import Folder
+from numerologic_core.artifacts.dataset import Dataset, index_path, shard_path
+from numerologic_core.artifacts.storage import Folder
 from pipeline.verify import codecs_of
 
 

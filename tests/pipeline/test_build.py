@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 from transformers import AutoTokenizer
 
-from numerologic.dataset import Dataset
-from numerologic.errors import UsageError
-from numerologic.formats import NUMBER
-from pipeline import schedule
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import NUMBER
+from pipeline.job import plan as schedule
 from pipeline.verify import verify
 from tests.pipeline.reading import checksums, entries, texts
 from tests.support import SHARED, documents, needs_shared, write_parquet

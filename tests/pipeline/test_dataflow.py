@@ -14,15 +14,16 @@ import pytest
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 from google.oauth2.credentials import Credentials
 
-from numerologic.errors import RunError, UsageError
-from numerologic.storage import Folder
-from pipeline import dataflow, dataflow_service, waves
-from pipeline.runners import make_runner
-from pipeline.schedule import Schedule
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import RunError, UsageError
+from pipeline.job import dataflow, dataflow_service
+from pipeline.job import rounds as waves
+from pipeline.job.plan import Schedule
+from pipeline.job.runners import make_runner
+from pipeline.job.worker import Job, read_task, stage_tasks
+from pipeline.job.worker_image import BEAM_LABEL, PYTHON_LABEL, check_image
 from pipeline.settings import BuildSettings, Execution
-from pipeline.sources import SourceFile
-from pipeline.worker import Job, read_task, stage_tasks
-from pipeline.worker_image import BEAM_LABEL, PYTHON_LABEL, check_image
+from pipeline.sources.listing import SourceFile
 from tests.fake_hub import Quiet, serving
 from tests.pipeline.fake_dataflow import PYTHON, fake_dataflow, fake_registry, graph_of, run_graph
 from tests.pipeline.reading import checksums
@@ -190,7 +191,7 @@ def test_a_workers_traceback_reaches_the_launcher(launch, monkeypatch, raised, r
     def broken_shard(*args, **kwargs):
         raise raised("The disk is on fire")
 
-    monkeypatch.setattr("pipeline.worker.build_shard", broken_shard)
+    monkeypatch.setattr("pipeline.job.worker.build_shard", broken_shard)
     with pytest.raises(reported) as caught:
         launch()
     assert "The disk is on fire" in str(caught.value) and "\n" not in str(caught.value)

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
 
-from numerologic.formats import FORMATS, NUMBER
-from pipeline import backends, scan
-from pipeline.encoder import Encoder
-from pipeline.prepared import prepare
+from numerologic_core.formats import FORMATS, NUMBER
 from pipeline.ragged import Ragged
+from pipeline.tokenization import backends, scan
+from pipeline.tokenization.encoder import Encoder
+from pipeline.tokenization.prepared import prepare
 from tests.pipeline.reading import checksums
 from tests.support import save_tokenizer
 from tests.texts import TOKENIZERS, awkward_text, ordinary_text

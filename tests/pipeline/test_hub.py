@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from experiment.recipe import load_recipe
-from numerologic.dataset import Dataset
-from numerologic.errors import RunError, UsageError
-from numerologic.hub import loading
-from pipeline import hub_files, readers
-from pipeline.sources import list_source
+from numerologic.experiments.recipe import load_recipe
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.errors import RunError, UsageError
+from numerologic_core.hub import loading
+from pipeline.sources import hub_files, readers
+from pipeline.sources.listing import list_source
 from tests.fake_hub import SIGNATURE, RateLimit, fake_hub, once, write_c4_layout
 from tests.pipeline.reading import checksums, entries
 from tests.support import documents
@@ -212,7 +212,10 @@ def test_a_renamed_repository_is_followed_to_the_cdn(hub, file):
 
 
 def test_a_worker_reads_the_hub_without_datasets():
-    script = "import sys, pipeline.worker, pipeline.hub_files; sys.exit('datasets' in sys.modules)"
+    script = (
+        "import sys, pipeline.job.worker, pipeline.sources.hub_files; "
+        "sys.exit('datasets' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -1,12 +1,12 @@
 import datasets
 import pytest
 
-from numerologic.arithmetic.problem import Problem
-from numerologic.dataset import Dataset
-from numerologic.errors import UsageError
-from numerologic.formats import FORMATS
-from pipeline.problems import Layout, build_problems
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import FORMATS
+from numerologic_core.problems.problem import Problem
 from pipeline.verify import codecs_of, verify
+from pipeline.writing.problems import Layout, build_problems
 
 TRAINING = [Problem("t", f"{a}-{a * 37}=", str(-36 * a)) for a in range(1, 41)]
 TESTS = [Problem("t", "1-1=", "0")]

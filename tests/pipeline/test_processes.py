@@ -11,9 +11,9 @@ import time
 import psutil
 import pytest
 
-from numerologic.errors import RunError, UsageError
-from numerologic.storage import Folder
-from pipeline.worker import RECEIPTS
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import RunError, UsageError
+from pipeline.job.worker import RECEIPTS
 from tests.pipeline.reading import checksums
 from tests.support import documents, free_port, write_parquet
 
@@ -140,9 +140,9 @@ def test_invariant_6_deterministic_on_dask_with_a_killed_worker(
         os.kill(pids[busy], signal.SIGKILL)
         assert checksums(job.result(timeout=180)) == expected
     (loaded,) = cluster.run(lambda: set(__import__("sys").modules)).values()
-    assert "pipeline.worker" in loaded and not loaded & {"torch", "transformers"}
+    assert "pipeline.job.worker" in loaded and not loaded & {"torch", "transformers"}
 
     os.kill(next(pid for worker, pid in pids.items() if worker != busy), signal.SIGKILL)
-    monkeypatch.setattr("pipeline.dask_cluster.PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("pipeline.job.dask_cluster.PATIENCE_SECONDS", 2)
     with pytest.raises(RunError, match="no worker"):
         make("none", {"runner": "dask", "beam_options": options})

@@ -6,9 +6,9 @@ import json
 import pyarrow as pa
 import pytest
 
-from numerologic.dataset import Dataset
-from numerologic.errors import UsageError
-from pipeline.readers import MAX_DOCUMENT_BYTES
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.errors import UsageError
+from pipeline.sources.readers import MAX_DOCUMENT_BYTES
 from tests.pipeline.reading import entries, texts
 from tests.support import documents, write_parquet
 

@@ -6,13 +6,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from numerologic.dataset import Dataset
-from numerologic.errors import RunError, UsageError
-from numerologic.storage import Folder
-from pipeline import hub_files
-from pipeline.schedule import STRIPE, Schedule
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import RunError, UsageError
+from pipeline.job.plan import STRIPE, Schedule
 from pipeline.settings import REFINEDWEB, BuildSettings
-from pipeline.sources import SourceFile
+from pipeline.sources import hub_files
+from pipeline.sources.listing import SourceFile
 from pipeline.verify import verify
 from tests.fake_hub import fake_hub
 from tests.pipeline.reading import checksums, entries, texts

@@ -8,9 +8,9 @@ import traceback
 import psutil
 import pytest
 
-from numerologic.errors import RunError, UsageError
-from pipeline import dask_cluster
-from pipeline.runners import usable_cores
+from numerologic_core.errors import RunError, UsageError
+from pipeline.job import dask_cluster
+from pipeline.job.runners import usable_cores
 from tests.pipeline.reading import checksums
 from tests.support import free_port
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from numerologic.dataset import Dataset
-from pipeline.prepared import prepare
+from numerologic_core.artifacts.dataset import Dataset
+from pipeline.tokenization.prepared import prepare
 from tests.support import write_parquet
 
 

@@ -10,10 +10,10 @@ import transformers
 from huggingface_hub import ModelCard
 
 import numerologic
-from numerologic.errors import UsageError
-from numerologic.loading import load_model
-from numerologic.models import describe
-from numerologic.run import milestones
+from numerologic_core.artifacts.run import milestones
+from numerologic_core.errors import UsageError
+from numerologic_core.modeling.loading import load_model
+from numerologic_core.modeling.models import describe
 from pretrain.export import export
 from tests import support
 from tests.pretrain.helpers import quick_train

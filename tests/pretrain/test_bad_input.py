@@ -4,7 +4,7 @@ import shutil
 import pytest
 import transformers
 
-from numerologic.errors import UsageError
+from numerologic_core.errors import UsageError
 from pretrain.settings import TrainSettings
 from pretrain.train import check_model
 from tests import support

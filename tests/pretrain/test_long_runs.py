@@ -8,9 +8,9 @@ import time
 import pytest
 import torch
 
-from numerologic.errors import RunError, UsageError
-from numerologic.loading import load_model
-from numerologic.run import milestones
+from numerologic_core.artifacts.run import milestones
+from numerologic_core.errors import RunError, UsageError
+from numerologic_core.modeling.loading import load_model
 from tests import support
 from tests.pretrain.helpers import (
     assert_same_training,

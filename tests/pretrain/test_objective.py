@@ -2,9 +2,9 @@ import pytest
 import torch
 import transformers
 
-from numerologic.devices import Placement
-from numerologic.formats import get_format
-from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.formats import get_format
+from numerologic_core.modeling.devices import Placement
+from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from pretrain import attention, objective
 from pretrain.adapter import add_adapter
 from pretrain.kernels import use_fast_kernels

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from numerologic.dataset import Dataset
-from numerologic.devices import choose_placement
-from numerologic.heldout import score_documents, summarise
-from numerologic.loading import load_model
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.modeling.devices import choose_placement
+from numerologic_core.modeling.heldout import score_documents, summarise
+from numerologic_core.modeling.loading import load_model
 from tests import support
 from tests.pretrain.helpers import log, quick_train
 

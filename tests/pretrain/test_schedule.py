@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from numerologic.dataset import Dataset, Rows
-from numerologic.processes import ProcessGroup
+from numerologic_core.artifacts.dataset import Dataset, Rows
+from numerologic_core.processes import ProcessGroup
 from pretrain.loop import micro_batches
 from pretrain.objective import IGNORE
 from pretrain.schedule import make_schedule

@@ -6,11 +6,11 @@ import torch
 import transformers
 from peft import AutoPeftModelForCausalLM
 
-from numerologic.dataset import Dataset
-from numerologic.heldout import score_documents, summarise
-from numerologic.loading import load_model
-from numerologic.models import describe
-from numerologic.run import milestones
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.run import milestones
+from numerologic_core.modeling.heldout import score_documents, summarise
+from numerologic_core.modeling.loading import load_model
+from numerologic_core.modeling.models import describe
 from pretrain.export import export
 from tests import support
 from tests.pretrain.helpers import (

@@ -4,13 +4,13 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from evaluation.arithmetic.analysis import Run
-from evaluation.arithmetic.answers import Answers, judge
-from evaluation.arithmetic.report import report
+from evaluation.problems.answers import Answers, judge
+from evaluation.problems.arithmetic.analysis import Run
+from evaluation.problems.arithmetic.report import report
 from evaluation.scores import Scored
-from numerologic.arithmetic.problem import Problem
-from numerologic.formats import get_format
-from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.formats import get_format
+from numerologic_core.problems.problem import Problem
+from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from evaluation.probe import analyses
-from experiment.probe_recipe import targets
+from numerologic.experiments.probe_recipe import targets
 from pipeline.build import build
 from pipeline.settings import BuildSettings
 from tests.evaluation.probe import planted

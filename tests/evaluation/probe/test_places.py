@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from evaluation.probe.places import Number, digit_columns, find_numbers, read_places
-from numerologic.formats import FORMATS
-from numerologic.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.formats import FORMATS
+from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests.support import save_tokenizer
 
 

@@ -7,7 +7,7 @@ from evaluation.probe.prompts import Question, Task
 from evaluation.probe.representation import peaks
 from evaluation.probe.settings import ProbeSettings
 from evaluation.probe.subject import Subject
-from numerologic.loading import load_model
+from numerologic_core.modeling.loading import load_model
 from tests.evaluation.probe import planted
 
 SETTINGS = ProbeSettings(prompt=[planted.PROMPT])

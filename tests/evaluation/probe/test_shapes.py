@@ -8,9 +8,9 @@ from evaluation.probe.pairs import Batch, draw_pairs, solved
 from evaluation.probe.prompts import Question, Task, sums
 from evaluation.probe.subject import SHAPES, Subject
 from evaluation.probe.trace import Trace
-from numerologic.formats import FORMATS
-from numerologic.loading import load_model
-from numerologic.tokenizer import add_markers, make_codec
+from numerologic_core.formats import FORMATS
+from numerologic_core.modeling.loading import load_model
+from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 from tests.support import save_model
 
 ANSWERS = [[40, 41, 42], [43]]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evaluation import scores as layout
-from numerologic.storage import Folder
+from numerologic_core.artifacts.storage import Folder
 from tests.support import SHARED
 
 SUBJECTS = ("anatomy", "college_physics", "moral_scenarios", "philosophy", "sociology", "virology")

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from evaluation.report import stock
-from numerologic.errors import UsageError
+from numerologic_core.errors import UsageError
 from tests.evaluation.report import made_up
 from tests.support import SHARED, needs_shared, save_model
 

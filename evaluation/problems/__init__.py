@@ -1,0 +1,1 @@
+"""Answering generated problems, and the reports on the answers."""

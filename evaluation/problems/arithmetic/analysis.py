@@ -1,0 +1,174 @@
+"""Answers in; each arm's accuracy, its difference from the first arm, and its curve out."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from evaluation import statistics
+from evaluation.problems.answers import Answers
+from evaluation.statistics import Difference
+from numerologic_core.artifacts.folders import FORMAT_VERSION
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One trained model's answers at the end, and on fewer tests at each milestone."""
+
+    final: Answers
+    milestones: Sequence[Answers]
+
+    def column(self, name: str) -> NDArray[np.generic]:
+        return np.asarray(self.final.table[name].to_numpy())
+
+
+# The models that answered the same tests: for each arm, such as a format, a run for each seed.
+Arms = Mapping[str, Sequence[Run]]
+
+
+class Score(BaseModel):
+    accuracy: float
+    low: float
+    high: float
+    by_seed: list[float]
+    wrong_counts: float | None  # The share of the numbers written. None where none has a count.
+    difference: Difference | None = None  # From the first arm.
+    p_holm: float | None = None
+    lead_of_last: Difference | None = None  # The last arm minus one that is not the first.
+    digit_match: float | None = None  # This and the kinds of `faults`: Goat's problems only.
+    faults: dict[str, int] = {}
+
+
+class Row(BaseModel):
+    task: str
+    length: str | None = None
+    seen: bool = False
+    n: int
+    scores: dict[str, Score]
+
+
+class Point(BaseModel):
+    steps: int
+    tokens: float  # The mean over the seeds.
+    by_seed: list[float]
+
+
+class Curves(BaseModel):
+    task: str
+    n: int
+    points: dict[str, list[Point]]
+
+
+class Results(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: str
+    arms: list[str]
+    seeds: list[int]
+    tasks: list[Row]
+    lengths: list[Row]
+    curves: list[Curves]
+
+
+def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
+    def stacked(runs: Sequence[Run], name: str) -> NDArray[np.float64]:
+        return np.array([run.column(name)[mask] for run in runs], np.float64)
+
+    def difference(model: str, baseline: str) -> Difference:
+        ours, theirs = stacked(arms[model], "correct"), stacked(arms[baseline], "correct")
+        matched = len(ours) == len(theirs)  # An untuned model has no seeds.
+        return statistics.paired_accuracy(ours, theirs, matched=matched)
+
+    first, last = next(iter(arms)), [*arms][-1]
+    scores = {}
+    for name, runs in arms.items():
+        right, counted = stacked(runs, "correct"), stacked(runs, "counted").sum()
+        mean, low, high = statistics.accuracy(right)
+        scores[name] = Score(
+            accuracy=mean,
+            low=low,
+            high=high,
+            by_seed=right.mean(axis=1).tolist(),
+            wrong_counts=stacked(runs, "wrong_counts").sum() / counted if counted else None,
+        )
+        if "fault" in runs[0].final.table.column_names:
+            faults = (kind for run in runs for kind in run.column("fault")[mask].tolist())
+            scores[name].faults = Counter(filter(None, faults))
+            scores[name].digit_match = float(stacked(runs, "digit_match").mean())
+        if name != first:
+            scores[name].difference = difference(name, first)
+        if name not in (first, last):
+            scores[name].lead_of_last = difference(last, name)
+    return scores
+
+
+def _adjust(rows: Sequence[Row]) -> None:
+    """Holm's adjustment over all the differences of one table."""
+    tested = [
+        (score, score.difference.p)
+        for row in rows
+        for score in row.scores.values()
+        if score.difference and score.difference.p is not None
+    ]
+    for (score, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
+        score.p_holm = p
+
+
+def _curve(runs: Sequence[Run], task: str, n: int) -> list[Point]:
+    def accuracy(answers: Answers) -> float:
+        table = answers.table
+        ours = (table["task"].to_numpy() == task) & ~table["extra"].to_numpy()
+        return float(table["correct"].to_numpy()[ours][:n].mean())
+
+    return [
+        Point(
+            steps=seeds[0].model.steps,
+            tokens=float(np.mean([answers.model.tokens for answers in seeds])),
+            by_seed=[*map(accuracy, seeds)],
+        )
+        for seeds in zip(*([*run.milestones, run.final] for run in runs), strict=True)
+    ]
+
+
+def analyse(model: str, datasets: Sequence[Arms]) -> Results:
+    """The tasks of all `datasets`, whose trained arms have the same seeds."""
+    tasks, lengths, curves = [], [], []
+    for arms in datasets:
+        first = next(iter(arms.values()))[0]
+        names, length, seen = (first.column(name) for name in ("task", "length", "seen"))
+        for task in dict.fromkeys(names.tolist()):
+            ours = names == task
+            scored = ours & ~first.column("extra").astype(bool)
+            scores = _scores(arms, scored)
+            tasks.append(Row(task=task, seen=seen[scored].any(), n=scored.sum(), scores=scores))
+            shapes = set(zip(length[ours].tolist(), seen[ours].tolist(), strict=True))
+            for digits, known in sorted((s for s in shapes if s[0]), key=_longer_last):
+                mask = ours & (length == digits) & (seen == known)
+                scores = _scores(arms, mask)
+                lengths.append(
+                    Row(task=task, length=digits, seen=known, n=mask.sum(), scores=scores)
+                )
+            if kept := {name: runs for name, runs in arms.items() if runs[0].milestones}:
+                early = next(iter(kept.values()))[0].milestones[0]
+                n = early.table["task"].to_pylist().count(task)
+                points = {name: _curve(runs, task, n) for name, runs in kept.items()}
+                curves.append(Curves(task=task, n=n, points=points))
+    _adjust(tasks)
+    _adjust(lengths)
+    *_, runs = datasets[0].values()
+    return Results(
+        model=model,
+        arms=[*dict.fromkeys(name for arms in datasets for name in arms)],
+        seeds=[seed for run in runs if (seed := run.final.model.seed) is not None],
+        tasks=tasks,
+        lengths=lengths,
+        curves=curves,
+    )
+
+
+def _longer_last(shape: tuple[str, bool]) -> tuple[list[int], bool]:
+    return [int(word) for word in reversed(shape[0].split()) if word.isdigit()], shape[1]

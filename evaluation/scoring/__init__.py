@@ -1,0 +1,1 @@
+"""Scoring a model with lm-eval and on held-out text."""

@@ -1,0 +1,193 @@
+"""Log-likelihoods of many sequences of ids, with each shared prefix computed once.
+
+The sequences are merged into a tree, whose nodes go through the model in depth-first order, a
+fixed number at a time. A mask lets each node see its ancestors alone, and the cache keeps only the
+nodes that still have descendants to come. So there is no padding, a subject line or five solved
+examples cost once, a question's choices share its prompt, and only scored positions get logits.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import DynamicCache
+
+from evaluation.scoring.attention import visible_keys_only
+
+Ids = NDArray[np.int32]
+Score = tuple[float, bool]  # The log-likelihood, and whether greedy decoding would write it.
+
+# These take their positions from `position_ids` and their attention from the mask, and each has a
+# test. Others (ALiBi, sliding windows, recurrent layers) would give wrong scores without a word.
+TREE_MODELS = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
+# Attention over one pass is quadratic, which on a CPU soon outweighs larger matrix products.
+PASS_TOKENS = {"cpu": 384}
+GPU_PASS_TOKENS = 2048
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some ids, of which the last `scored` are predicted from those before them."""
+
+    ids: Ids
+    scored: int
+
+    @property
+    def inputs(self) -> Ids:
+        return self.ids[:-1]
+
+
+def shared_length(first: Ids, second: Ids) -> int:
+    """How many ids two sequences begin with in common."""
+    size = min(len(first), len(second))
+    differ = np.flatnonzero(first[:size] != second[:size])
+    return int(differ[0]) if len(differ) else size
+
+
+def in_groups(spans: Sequence[Span], tokens: int) -> Iterator[tuple[list[int], int]]:
+    """The spans' places, in groups that share prefixes, with the nodes of each group's tree.
+
+    A group has about `tokens` nodes beyond its first span.
+    """
+    group: list[int] = []
+    nodes = 0
+    for place in sorted(range(len(spans)), key=lambda place: spans[place].inputs.tobytes()):
+        inputs = spans[place].inputs
+        fresh = len(inputs) - (shared_length(inputs, spans[group[-1]].inputs) if group else 0)
+        if group and fresh and nodes - len(spans[group[0]].inputs) >= tokens:
+            yield group, nodes
+            group, nodes, fresh = [], 0, len(inputs)
+        group.append(place)
+        nodes += fresh
+    if group:
+        yield group, nodes
+
+
+class _Tree:
+    """Nodes in depth-first order. Node `a` is an ancestor of `b` where a <= b < ends[a]."""
+
+    def __init__(self, spans: Sequence[Span]):
+        self.tokens: list[int] = []
+        self.depths: list[int] = []
+        self.ends: list[int] = []
+        self.targets: dict[int, list[tuple[int, int]]] = defaultdict(list)  # node: (span, id)
+        path: list[int] = []
+        for place, span in enumerate(spans):
+            shared = shared_length(span.inputs, spans[place - 1].inputs) if place else 0
+            self._close(path[shared:])
+            fresh = span.inputs[shared:].tolist()
+            path[shared:] = range(len(self.tokens), len(self.tokens) + len(fresh))
+            self.tokens += fresh
+            self.depths += range(shared, len(path))
+            self.ends += [0] * len(fresh)
+            scored = span.ids[-span.scored :].tolist()
+            for node, token in zip(path[-span.scored :], scored, strict=True):
+                self.targets[node].append((place, token))
+        self._close(path)
+
+    def _close(self, nodes: list[int]) -> None:
+        for node in nodes:
+            self.ends[node] = len(self.tokens)
+
+
+def takes_trees(model: Any) -> bool:
+    config = model.config
+    rope = getattr(config, "rope_parameters", None) or {}
+    return (
+        config.model_type in TREE_MODELS
+        and config._attn_implementation in ("sdpa", "eager")
+        and not getattr(config, "sliding_window", None)
+        and rope.get("rope_type") != "longrope"  # Its angles depend on the longest sequence.
+    )
+
+
+@contextmanager
+def _only_at(module: Any, rows: list[int], length: int) -> Iterator[None]:
+    """Run a module that treats each position alone on `rows` only. The others get zeros."""
+    rows = rows or [0]  # GPT-2's layers cannot take an empty input.
+
+    def spread(_module: Any, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
+        whole = output.new_zeros(1, length, output.shape[-1])
+        whole[:, rows] = output
+        return whole
+
+    with (
+        module.register_forward_pre_hook(lambda _module, inputs: inputs[0][:, rows]),
+        module.register_forward_hook(spread),
+    ):
+        yield
+
+
+def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, int]]:
+    """For each pass: its scored nodes, their logits, and how many nodes are done."""
+    tokens, depths, ends = (
+        torch.tensor(values, device=model.device)
+        for values in (tree.tokens, tree.depths, tree.ends)
+    )
+    every = torch.arange(len(tokens), device=model.device)
+    count = -(-len(tokens) // PASS_TOKENS.get(model.device.type, GPU_PASS_TOKENS))
+    # What the last layer's MLP makes of a node feeds that node's logits and nothing else.
+    last_mlp = [module for name, module in model.named_modules() if name.endswith(".mlp")][-1]
+    cache, cached, done = DynamicCache(), every[:0], 0
+    for nodes in every.tensor_split(count):
+        start, done = done, done + len(nodes)
+        keys = torch.cat([cached, nodes])
+        visible = (keys <= nodes[:, None]) & (nodes[:, None] < ends[keys])
+        mask = torch.zeros(visible.shape, dtype=model.dtype, device=model.device)
+        mask.masked_fill_(~visible, torch.finfo(model.dtype).min)
+        scored = [node for node in range(start, done) if node in tree.targets]
+        rows = [node - start for node in scored]  # A list indexes a tensor on any GPU.
+        with _only_at(last_mlp, rows, len(nodes)), visible_keys_only(model):
+            logits = model(
+                input_ids=tokens[None, nodes],
+                position_ids=depths[None, nodes],
+                attention_mask=mask[None, None],
+                cache=cache,
+                use_cache=True,
+                logits_to_keep=rows,
+            ).logits[0]
+        needed = torch.nonzero(ends[keys] > done)[:, 0]
+        cached = keys[needed]
+        layer: Any
+        for layer in cache.layers:
+            kept = needed.to(layer.keys.device)
+            layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]
+        yield scored, logits, done
+
+
+def _one_by_one(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, int]]:
+    """`_passes` for any causal model: each path from the root to a leaf, on its own."""
+    path: list[int] = []
+    start = 0
+    for node, depth in enumerate(tree.depths):
+        path[depth:] = [tree.tokens[node]]
+        if tree.ends[node] == node + 1:
+            scored = [other for other in range(start, node + 1) if other in tree.targets]
+            logits = model(input_ids=torch.tensor([path], device=model.device), use_cache=False)
+            start = node + 1
+            yield scored, logits.logits[0, [tree.depths[other] for other in scored]], start
+
+
+@torch.inference_mode()
+def score_spans(
+    model: Any, spans: Sequence[Span], on_progress: Callable[[int], None] = lambda nodes: None
+) -> list[Score]:
+    """Score spans in any order; neighbours share their common prefix."""
+    tree = _Tree(spans)
+    totals, greedy = [0.0] * len(spans), [True] * len(spans)
+    for nodes, logits, done in (_passes if takes_trees(model) else _one_by_one)(model, tree):
+        wanted = [(row, *target) for row, node in enumerate(nodes) for target in tree.targets[node]]
+        if wanted:
+            rows, places, tokens = map(list, zip(*wanted, strict=True))
+            logprobs = logits.float().log_softmax(-1)[rows, tokens].tolist()
+            best = logits.argmax(-1)[rows].tolist()
+            for place, token, logprob, top in zip(places, tokens, logprobs, best, strict=True):
+                totals[place] += logprob
+                greedy[place] &= top == token
+        on_progress(done)
+    return list(zip(totals, greedy, strict=True))

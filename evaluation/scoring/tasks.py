@@ -1,0 +1,215 @@
+"""Any other lm-eval task, by name or from a YAML file."""
+
+import difflib
+import hashlib
+import json
+import numbers
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evaluation.scores import TASK_SCHEMA, Task
+from evaluation.scoring import harness
+from evaluation.settings import EvaluateSettings
+from numerologic_core.errors import RunError, UsageError, first_line
+from numerologic_core.formats import NUMBER
+
+_MEANS = ("mean", "nanmean")
+
+
+@dataclass(frozen=True)
+class LoadedTask:
+    """One entry of `--tasks`: a task, a group or a tag, with its data fetched."""
+
+    name: str
+    loaded: dict[str, Any]
+    record: Task
+    sha256: str  # Of its own file and its questions.
+
+
+def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
+    tasks = [_load(spec, settings) for spec in settings.other_tasks]
+    names = [name for task in tasks for name in {task.name, *task.loaded["tasks"]}]
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"--tasks holds {name} twice. Drop one, or rename it in its file.")
+    return tasks
+
+
+@cache
+def _stock_manager() -> Any:
+    """Indexing lm-eval's own tasks takes ten seconds, so it is done once, and only for a name."""
+    from lm_eval.tasks import TaskManager
+
+    return TaskManager()
+
+
+def _find(spec: str) -> tuple[Any, str, bytes]:
+    """The manager that can build `spec`, the name that it has there, and its file's content."""
+    path = Path(spec).expanduser()
+    if path.suffix.lower() not in (".yaml", ".yml") and "/" not in spec:
+        manager = _stock_manager()
+        if spec not in manager.task_index:
+            close = difflib.get_close_matches(spec.lower(), manager.all_tasks, n=3)
+            hint = f" Did you mean {' or '.join(close)}?" if close else ""
+            raise UsageError(f"lm-eval has no task {spec!r}.{hint} `lm-eval ls tasks` lists them.")
+        return manager, spec, b""
+    if not path.is_file():
+        raise UsageError(f"There is no task file at {spec}. Check the path.")
+    from lm_eval.tasks import TaskManager
+    from lm_eval.tasks._index import TaskIndex
+    from lm_eval.tasks._yaml_loader import load_yaml
+
+    try:
+        config = load_yaml(path, resolve_func=False)
+        own: dict[str, Any] = {}
+        TaskIndex.process_cfg(config, path.resolve(), own)
+        name = next(iter(own))
+        manager = TaskManager(include_defaults=False)
+        if "group" in config:  # Its members are lm-eval's own tasks, or files beside it.
+            manager.task_index.update(_stock_manager().task_index)
+            manager.task_index.update(TaskIndex.build([path.resolve().parent]))
+        manager.task_index.update(own)
+        return manager, name, path.read_bytes()
+    except Exception as error:  # lm-eval checks nothing, so a bad file can raise anything.
+        reason = " ".join(str(error).split())[:300]
+        raise UsageError(
+            f"{spec} is not an lm-eval task file: {reason}. It must be YAML with `task: NAME`."
+        ) from error
+
+
+def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
+    harness.seed()
+    with harness.quietly():
+        manager, name, content = _find(spec)
+        digest, count = hashlib.sha256(content), 0
+        try:
+            loaded = dict(manager.load([name]))
+            harness.set_shots(loaded, settings.shots)
+            for task in loaded["tasks"].values():
+                _check(task)
+                for _, doc in task.doc_iterator(limit=settings.limit):
+                    digest.update(json.dumps(doc, sort_keys=True, default=_type_name).encode())
+                    count += 1
+        except (UsageError, MemoryError):
+            raise
+        except Exception as error:
+            raise _explain(error, spec) from error
+    if not count:
+        raise UsageError(f"The task {spec} has no questions. Check its data and its split.")
+    shots = {task.get_config("num_fewshot") for task in loaded["tasks"].values()}
+    record = Task(shots=shots.pop() if len(shots) == 1 else None, limit=settings.limit, n=count)
+    # The name becomes a file's.
+    return LoadedTask(re.sub(r"[^\w.+=-]|^\.", "_", str(name)), loaded, record, digest.hexdigest())
+
+
+def _type_name(value: object) -> str:
+    return type(value).__name__  # `str` of an object may hold its address.
+
+
+def _explain(error: Exception, spec: str) -> UsageError:
+    if isinstance(error, ConnectionError):
+        return UsageError(
+            f"Cannot fetch the data of the task {spec}: {first_line(error)}. Check the network "
+            "and HF_HUB_OFFLINE, or give a task file that reads a local copy."
+        )
+    if type(error).__name__ == "DatasetNotFoundError":
+        return UsageError(
+            f"Cannot fetch the data of the task {spec}: {first_line(error)} "
+            "For a private or gated data set, run `hf auth login` or set HF_TOKEN."
+        )
+    return UsageError(
+        f"The task {spec} does not load ({type(error).__name__}: {first_line(error)}). "
+        "Check its file, its data and --shots."
+    )
+
+
+def _check(task: Any) -> None:
+    """Refuse now what lm-eval would refuse after the tasks before it have run."""
+    if getattr(task, "UNSAFE_CODE", False):
+        raise UsageError(
+            f"The task {task.task_name} runs code that the model writes, which `evaluate` never "
+            "does. Drop it from --tasks."
+        )
+    if getattr(task, "MULTIMODAL", False):
+        raise UsageError(f"The task {task.task_name} needs images or sound. Drop it from --tasks.")
+    if not task.get_config("process_results"):
+        _check_metrics(task)
+    if shots := task.get_config("num_fewshot"):
+        task.fewshot_context(task.eval_docs[0], shots)
+        task.set_fewshot_seed(seed=harness.SEED)  # That drew from it.
+
+
+def _check_metrics(task: Any) -> None:
+    from lm_eval.api.registry import get_metric
+
+    for entry in task.get_config("metric_list") or []:
+        name = entry["metric"]
+        if isinstance(name, str) and not get_metric(name, entry.get("hf_evaluate") is True):
+            raise UsageError(
+                f"The task {task.task_name} uses the metric {name!r}, which lm-eval does not have, "
+                "and `evaluate` fetches no code. Check its spelling. If it is on the Hub and you "
+                f"trust it, fetch it once with `evaluate.load({name!r})` in Python."
+            )
+
+
+def check_window(tasks: list[LoadedTask], window: int) -> None:
+    """Refuse a generation task whose answers alone would fill the model's window."""
+    for entry in tasks:
+        for name, task in entry.loaded["tasks"].items():
+            if task.OUTPUT_TYPE == "generate_until":
+                from evaluation.scoring.completion import Options
+
+                Options.of(task.get_config("generation_kwargs") or {}, window, name)
+
+
+def _has_numbers(task: Any, doc: dict[str, Any]) -> bool:
+    """Whether the question itself, a choice or the answer has a digit. Solved examples aside."""
+    parts = [task.doc_to_text(doc)]
+    if task.get_config("doc_to_choice") is not None:
+        parts += task.doc_to_choice(doc)
+        parts = [part for part in parts if isinstance(part, str)]  # An integer picks a choice.
+    else:
+        parts.append(task.doc_to_target(doc))
+    return any(NUMBER.search(str(part)) for part in parts)
+
+
+def score(lm: Any, entry: LoadedTask) -> tuple[pa.Table, list[dict[str, Any]], dict[str, Any]]:
+    """The rows of the task's table, lm-eval's sample log, and its results."""
+    try:
+        results = harness.run(lm, entry.loaded, entry.record.limit)
+    except (UsageError, RunError, OSError, MemoryError):
+        raise
+    except Exception as error:  # A task brings its own templates, filters and metrics.
+        raise RunError(
+            f"The task {entry.name} failed ({type(error).__name__}: {first_line(error)})."
+        ) from error
+    rows, log = [], []
+    for name, samples in results.pop("samples").items():
+        task = entry.loaded["tasks"][name]
+        # Perplexity, BLEU and the like are no mean of a value for each question.
+        means = {
+            metric
+            for metric, aggregate in task.aggregation().items()
+            if getattr(aggregate, "__name__", None) in _MEANS
+        }
+        for sample in samples:
+            log.append({"task": name} | sample)
+            question = {
+                "task": name,
+                "index": sample["doc_id"],
+                "doc_hash": sample["doc_hash"],
+                "prompt_hash": sample["prompt_hash"],
+                "has_numbers": _has_numbers(task, sample["doc"]),
+            }
+            rows += [
+                question | {"metric": f"{metric},{sample['filter']}", "value": float(value)}
+                for metric in sample["metrics"]
+                if metric in means and isinstance(value := sample[metric], numbers.Real | np.bool_)
+            ]
+    return pa.Table.from_pylist(rows, TASK_SCHEMA), log, results

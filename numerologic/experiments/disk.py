@@ -1,0 +1,56 @@
+"""Checking that the disk has room for an experiment, before any of it is paid for."""
+
+import math
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from numerologic.experiments.recipe import Recipe
+from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import get_format
+from numerologic_core.modeling.models import describe, load_config
+from numerologic_core.tokenization.tokenizer import load_tokenizer
+from pretrain.estimate import model_size
+
+_BYTES_PER_TOKEN = 4  # At most: a vocabulary below 65,536 takes 2.
+
+
+def bytes_to_write(recipe: Recipe, dataset: Path, runs: Iterable[Path]) -> int:
+    """Estimate what the dataset and the unfinished runs will still add, at their peak.
+
+    Scores and reports take a few megabytes, and are left out. So is a dataset of `tokens: all`,
+    and with it the milestones, until it is built.
+    """
+    unfinished = [run for run in runs if not (run / MANIFEST).exists()]
+    if not unfinished:
+        return 0
+    if (dataset / MANIFEST).exists():
+        tokens, needed = next(iter(Dataset(dataset).manifest.arms.values())).tokens, 0
+    else:
+        tokens = recipe.build.budget or 0
+        needed = tokens * len(recipe.build.formats) * _BYTES_PER_TOKEN
+    settings, info = recipe.train, describe(recipe.model)
+    trained_tokens, every = settings.tokens or tokens * settings.passes, settings.milestone_tokens
+    milestones = max(0, math.ceil(trained_tokens / every) - 1) if every else 0
+    largest = max(recipe.build.formats, key=lambda name: len(get_format(name).markers))
+    tokenizer = load_tokenizer(info.name, revision=info.base_revision)
+    size = model_size(load_config(info.name, info.base_revision), tokenizer, largest, settings)
+    written = sum(sum(Folder.at(run).sizes().values()) for run in unfinished)
+    return needed + len(unfinished) * size.run_bytes(milestones) + size.checkpoint_bytes - written
+
+
+def check_free_space(recipe: Recipe, dataset: Path, runs: Iterable[Path]) -> None:
+    """Refuse an experiment that would fill the disk that holds `dataset` and `runs`."""
+    existing = next(folder for folder in dataset.parents if folder.exists())
+    needed, free = bytes_to_write(recipe, dataset, runs), shutil.disk_usage(existing).free
+    if needed > free:
+        raise UsageError(
+            f"This experiment still needs about {decimal(needed)} in {dataset.parent}, which has "
+            f"{decimal(free)} free. Make room or choose another disk. Fewer `seeds`, a larger "
+            "`train.milestone_tokens` or `train.embeddings: new-rows` need less."
+        )

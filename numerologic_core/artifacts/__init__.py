@@ -1,0 +1,1 @@
+"""The folders that the stages write and read."""

@@ -1,0 +1,187 @@
+"""The dataset folder: its manifest, and reading its rows unit by unit."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from numerologic_core.artifacts.folders import Manifest
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import UsageError, first_line
+
+VALIDATION_TEXT = "validation.parquet"
+
+
+class FileRecord(BaseModel):
+    bytes: int
+    sha256: str
+
+
+class Shard(BaseModel):
+    """One Arrow file in each arm. A unit is one record batch of it."""
+
+    name: str
+    documents: int  # The rows of its index.
+    unit_rows: dict[str, list[int]]
+
+
+class Arm(BaseModel):
+    """The training split of one format. The document that ends a unit counts pro rata."""
+
+    rows: int = 0
+    tokens: int = 0  # Without padding.
+    documents: int = 0
+    source_bytes: int = 0
+    numbers: int = 0
+    read_tokens: int = 0  # All documents of the units, before the tails were dropped.
+
+
+class Corpus(BaseModel):
+    """Everything that was read for the training split, dropped tails included."""
+
+    documents: int = 0
+    source_bytes: int = 0
+    numbers_by_digits: dict[int, int] = {}
+    left_out: dict[str, int] = {}
+    damaged_count: int = 0
+    damaged: list[str] = []  # The first thousand.
+
+
+class Source(BaseModel):
+    location: str
+    revision: str | None = None
+    licence: str | None = None
+    files: int
+    listing_sha256: str
+    text_sha256: str  # Of the checksums of the text that each shard was built from.
+
+
+class DatasetManifest(Manifest):
+    kind: str = "dataset"
+    source: Source
+    tokenizer: str
+    tokenizer_sha256: str  # `tokenizer.fingerprint`, before any marker is added.
+    bos_id: int | None
+    eos_id: int
+    seq_len: int
+    match: Literal["tokens", "documents"]
+    seed: int
+    validation_documents: int
+    arms: dict[str, Arm]
+    corpus: Corpus
+    shards: list[Shard]
+    files: dict[str, FileRecord]
+
+    @property
+    def identity(self) -> str:
+        """A checksum of the rows of every arm, which does not change when the folder moves."""
+        rows = sorted(
+            (name, file.sha256) for name, file in self.files.items() if name.endswith(".arrow")
+        )
+        return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+
+def shard_path(arm: str, name: str, split: str = "train") -> str:
+    return f"{arm}/{split}/{name}.arrow"
+
+
+def index_path(name: str) -> str:
+    return f"index/{name}.parquet"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows of ids, shaped (rows, seq_len). `loss_mask` is None where every token counts."""
+
+    input_ids: NDArray[np.integer]
+    loss_mask: NDArray[np.bool_] | None
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        """Each row's tokens before its padding. A prompt is masked too, but never ends a row."""
+        rows, seq_len = self.input_ids.shape
+        if self.loss_mask is None:
+            return np.full(rows, seq_len)
+        return np.asarray(seq_len - self.loss_mask[:, ::-1].argmax(1))
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "Rows":
+        def grid(name: str) -> Any:
+            values = batch[name].flatten().to_numpy(zero_copy_only=False)
+            return values.reshape(batch.num_rows, batch[name].type.list_size)
+
+        return cls(
+            grid("input_ids"), grid("loss_mask") if "loss_mask" in batch.schema.names else None
+        )
+
+
+class Dataset:
+    """A finished dataset folder, local or remote."""
+
+    def __init__(self, location: str | Path):
+        self.folder = Folder.at(location)
+        self.manifest = DatasetManifest.read(self.folder)
+
+    def check_arm(self, arm: str) -> None:
+        if arm not in self.manifest.arms:
+            raise UsageError(
+                f"{self.folder} has no arm {arm!r}. It has: {', '.join(self.manifest.arms)}."
+            )
+
+    def unit_rows(self, arm: str) -> list[int]:
+        """How many rows each unit has, in the order that all arms share."""
+        return [rows for shard in self.manifest.shards for rows in shard.unit_rows[arm]]
+
+    def units(self, arm: str, start: int = 0) -> Iterator[Rows]:
+        """The training rows, from unit `start` on. Shards before it are not read."""
+        for shard in self.manifest.shards:
+            count = len(shard.unit_rows[arm])
+            if start < count:
+                yield from self.read_shard(shard_path(arm, shard.name))[start:]
+            start = max(0, start - count)
+
+    def read_shard(self, name: str) -> list[Rows]:
+        """One Arrow file's units, checked against its checksum. A local file is memory-mapped."""
+        return [Rows.of(batch) for batch in pa.ipc.open_stream(self.read_checked(name))]
+
+    def read_checked(self, name: str) -> pa.Buffer:
+        """One file of the dataset, refused unless it is as the manifest recorded it."""
+        try:
+            if self.folder.is_local:
+                content = pa.memory_map(str(self.folder.path / name)).read_buffer()
+            else:
+                content = pa.py_buffer(self.folder.read(name))
+        except OSError as error:
+            reason = "is missing" if isinstance(error, FileNotFoundError) else first_line(error)
+            raise UsageError(
+                f"{self.folder}/{name} {reason}. Restore it or build again."
+            ) from error
+        if hashlib.sha256(content).hexdigest() != self.manifest.files[name].sha256:
+            raise UsageError(
+                f"{self.folder}/{name} is damaged: its checksum differs. Restore it or build again."
+            )
+        return content
+
+    def read_table(self, name: str) -> pa.Table:
+        """One of the dataset's Parquet files."""
+        import pyarrow.parquet as pq
+
+        return pq.ParquetFile(pa.BufferReader(self.read_checked(name))).read()
+
+    def validation_texts(self) -> list[str]:
+        """The held-out documents, as source text."""
+        return list(self.read_table(VALIDATION_TEXT)["text"].to_pylist())
+
+    def copy_tokenizer(self, arm: str, to: Path) -> None:
+        """Put the arm's tokenizer files in a local folder, where `AutoTokenizer` can open them."""
+        prefix = f"tokenizers/{arm}/"
+        for name in self.manifest.files:
+            if name.startswith(prefix):
+                Folder.at(to).write(name.removeprefix(prefix), self.read_checked(name).to_pybytes())

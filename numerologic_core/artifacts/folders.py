@@ -1,0 +1,165 @@
+"""The life of every folder that a command writes: `plan.json` first, `manifest.json` last.
+
+The plan holds the settings that decide the content, so the same command can continue a folder
+and any other is refused. The manifest is written atomically and means that the folder is whole.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from numerologic_core.artifacts.storage import Folder, partial_of
+from numerologic_core.errors import UsageError, first_line
+
+FORMAT_VERSION = 1
+PLAN = "plan.json"
+MANIFEST = "manifest.json"
+# What a desktop or a fresh volume leaves in a folder that its owner would call empty.
+_LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
+
+
+def versions(*libraries: str) -> dict[str, str]:
+    """The installed versions of this project and of those `libraries` that are present."""
+    found = {}
+    for library in ("numerologic", *libraries):
+        with suppress(metadata.PackageNotFoundError):
+            found[library] = metadata.version(library)
+    return found
+
+
+def _named(kind: object) -> str:
+    return f"{'an' if str(kind).startswith(tuple('aeiou')) else 'a'} {kind} folder"
+
+
+def read_record(folder: Folder, name: str) -> dict[str, Any] | None:
+    """A folder's plan or manifest as plain data, or None where it has none."""
+    try:
+        record = json.loads(folder.read(name))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError as error:
+        raise UsageError(f"{folder}/{name} is damaged or not ours: {first_line(error)}") from error
+    if not isinstance(record, dict) or not {"kind", "format_version"} <= record.keys():
+        return None
+    if not isinstance(record["format_version"], int) or record["format_version"] > FORMAT_VERSION:
+        raise UsageError(
+            f"{folder} has format version {record['format_version']}, and this release reads up "
+            f"to {FORMAT_VERSION}. Upgrade numerologic."
+        )
+    return record
+
+
+class Manifest(BaseModel):
+    """What every manifest holds. A subclass gives `kind` a default, which `read` insists on."""
+
+    format_version: int = FORMAT_VERSION
+    kind: str
+    versions: dict[str, str]
+
+    @classmethod
+    def read(cls, folder: Folder) -> Self:
+        """The manifest of a finished folder of this kind."""
+        kind = cls.model_fields["kind"].default
+        manifest = read_record(folder, MANIFEST)
+        record = manifest or read_record(folder, PLAN)
+        if record is None:
+            problem = f"has no {MANIFEST} of ours" if folder.exists() else "does not exist"
+            raise UsageError(f"Expected {_named(kind)}, but {folder} {problem}.")
+        if record["kind"] != kind:
+            raise UsageError(f"Expected {_named(kind)}, but {folder} is {_named(record['kind'])}.")
+        if manifest is None:
+            raise UsageError(f"{folder} is unfinished. Repeat the command that began it.")
+        try:
+            return cls.model_validate(manifest)
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"]))
+            raise UsageError(f"{folder}/{MANIFEST} is damaged at {place}.") from error
+
+    def write(self, folder: Folder) -> None:
+        folder.write(MANIFEST, self.model_dump_json(indent=1) + "\n")
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Each setting that differs, as `name (old there, new here)`."""
+    found = []
+    for key in {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            found += differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            found.append(f"{prefix}{key} ({json.dumps(before)} there, {json.dumps(after)} here)")
+    return found
+
+
+def check(folder: Folder, kind: str, settings: Mapping[str, Any]) -> bool:
+    """Refuse a folder that holds anything but this work. Says whether the work is finished."""
+    if folder.is_local and folder.path.exists() and not folder.path.is_dir():
+        raise UsageError(f"{folder} is a file. Give --out a new or empty folder.")
+    plan = read_record(folder, PLAN)
+    if plan is None:
+        others = [
+            name for name in folder.names() if name not in _LITTER and partial_of(name) != PLAN
+        ]
+        if others:
+            raise UsageError(
+                f"{folder} holds something else ({others[0]}). Give --out a new or empty folder."
+            )
+        return False
+    if plan["kind"] != kind:
+        raise UsageError(f"{folder} is {_named(plan['kind'])}. Give --out a new or empty folder.")
+    changed = differences(plan.get("settings", {}), json.loads(json.dumps(settings)))
+    if changed:
+        raise UsageError(
+            f"{folder} was begun with other settings: {'; '.join(changed)}. "
+            "Repeat those, or give --out a new folder."
+        )
+    return folder.exists(MANIFEST)
+
+
+@contextmanager
+def _locked(folder: Folder) -> Iterator[None]:
+    """Hold a local folder against other processes. The kernel lets go if this one is killed."""
+    if not folder.is_local:
+        yield
+        return
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        handle = os.open(folder.path, os.O_RDONLY)
+    except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
+        raise UsageError(
+            f"Cannot create {folder}: {error.strerror}. Choose another --out."
+        ) from error
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"Another process is writing {folder}. Wait for it, or give --out a new folder."
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks; the plan still keeps settings apart.
+        yield
+    finally:
+        os.close(handle)
+
+
+def write_plan(folder: Folder, kind: str, settings: Mapping[str, Any]) -> None:
+    plan = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
+    folder.write(PLAN, json.dumps(plan, indent=1) + "\n")
+
+
+@contextmanager
+def claim(folder: Folder, kind: str, settings: Mapping[str, Any]) -> Iterator[bool]:
+    """Begin or continue the work in `folder`, alone. Yields whether it is already finished."""
+    check(folder, kind, settings)
+    with _locked(folder):
+        finished = check(folder, kind, settings)
+        if not folder.exists(PLAN):
+            write_plan(folder, kind, settings)
+        yield finished

@@ -1,0 +1,40 @@
+"""The run folder: what was trained, on what, and in which number format."""
+
+from pathlib import Path
+from typing import Any
+
+from numerologic_core.artifacts.folders import MANIFEST, Manifest
+from numerologic_core.artifacts.storage import Folder
+
+MILESTONES = "milestones"
+CHECKPOINTS = "checkpoints"
+METRICS = "metrics.jsonl"
+# An export repeats its manifest under this key of config.json, which follows it to the Hub.
+CONFIG_KEY = "numerologic"
+
+
+class RunManifest(Manifest):
+    """Describes a finished run, and each of its milestones and checkpoints."""
+
+    kind: str = "run"
+    base_model: str
+    base_revision: str | None = None
+    base_identity: str  # `ModelInfo.identity` of the base model.
+    context: int
+    format: str
+    dataset: str  # `DatasetManifest.identity`.
+    seed: int
+    training: dict[str, Any]  # The settings that two fair arms share, without the seed.
+    steps: int
+    tokens: int  # Trained on so far, without padding.
+    milestone: int | None = None  # The count that names it, in the first arm's tokens.
+    final: bool
+    weights_sha256: str
+    metrics: dict[str, float]  # The last value of each field of the log.
+
+
+def milestones(run: str | Path) -> list[Path]:
+    """The adapters kept before the end of a run, earliest first. The run itself is the last."""
+    kept = (Folder.at(run).path / MILESTONES).glob(f"*/{MANIFEST}")
+    folders = [manifest.parent for manifest in kept if manifest.parent.name.isdigit()]
+    return sorted(folders, key=lambda folder: int(folder.name))

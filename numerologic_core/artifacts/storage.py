@@ -1,0 +1,224 @@
+"""Local paths and `gs://` or `s3://` URLs behind one small class, with atomic writes."""
+
+import glob
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import IO, Any
+
+from numerologic_core.errors import UsageError, first_line
+
+PARTIAL = ".partial"
+_PARTIAL_NAME = re.compile(r"(.*)\.[0-9a-f]{8}\.partial")
+_EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3"}
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def partial_of(name: str) -> str | None:
+    """The file that `name` was to become, if it is what a killed `Folder.create` left."""
+    match = _PARTIAL_NAME.fullmatch(name)
+    return match[1] if match else None
+
+
+def filesystem(location: str) -> tuple[Any, str]:
+    """The fsspec file system of a path or URL, and the path within it."""
+    import fsspec
+
+    if not is_url(location):
+        path = os.path.expanduser(location.removeprefix("file://"))
+        return fsspec.filesystem("file"), os.path.abspath(path)
+    scheme = location.split("://")[0]
+    if scheme not in _EXTRAS:
+        raise UsageError(f"Cannot use {location}: give a local path, or a gs:// or s3:// URL.")
+    try:
+        # Other processes write here, so a remembered listing would be out of date.
+        fs = fsspec.filesystem(scheme, use_listings_cache=False)
+    except ImportError as error:
+        raise UsageError(
+            f"{scheme}:// needs the `{_EXTRAS[scheme]}` extra. In a clone of the project, run "
+            f"pip install --constraint requirements.lock '.[{_EXTRAS[scheme]}]'."
+        ) from error
+    return fs, location.split("://", 1)[1].rstrip("/")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A local or remote folder. Names inside it are relative, with `/` between their parts."""
+
+    location: str
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Folder":
+        text = os.fspath(location)
+        return cls(text.rstrip("/") if is_url(text) else filesystem(text)[1])
+
+    def __str__(self) -> str:
+        return self.location
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.location}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return not is_url(self.location)
+
+    @property
+    def path(self) -> Path:
+        """The folder on this machine's disk, for what cannot work on a URL."""
+        if not self.is_local:
+            raise UsageError(f"{self} must be a local folder. Copy it to this machine.")
+        return Path(self.location)
+
+    def _find(self, name: str) -> tuple[Any, str]:
+        return filesystem(f"{self.location}/{name}" if name else self.location)
+
+    def check_reachable(self) -> None:
+        """Refuse a bucket that is missing or closed to us."""
+        if self.is_local:
+            return
+        try:
+            fs, path = self._find("")
+            try:
+                fs.ls(path)
+            except FileNotFoundError:
+                # The folder may only be new. Credentials limited to it may not list the bucket.
+                with suppress(PermissionError):
+                    fs.ls(path.split("/")[0])
+        except UsageError:
+            raise
+        except Exception as error:  # Each storage library has its own types for a refusal.
+            missing = isinstance(error, FileNotFoundError)
+            cause = "it does not exist" if missing else first_line(error)
+            raise UsageError(
+                f"Cannot use the bucket of {self}: {cause}. Check its name and your credentials."
+            ) from error
+
+    def _is_listed(self, name: str) -> bool:
+        """Say whether a listing shows `name`, for when asking about it directly was refused.
+
+        To credentials that are limited to a prefix, S3 can answer 403 where a key is missing.
+        """
+        if not name:
+            return bool(self.names())
+        fs, path = self._find("")
+        return any(f"{path}/{name}" in _lineage(file) for file in fs.find(path, prefix=name))
+
+    def exists(self, name: str = "") -> bool:
+        fs, path = self._find(name)
+        try:
+            return bool(fs.exists(path))
+        except PermissionError:
+            return self._is_listed(name)
+
+    def _objects(self, name: str) -> dict[str, int]:
+        """Return the sizes at or below `name` by full path, with a bucket's folder markers."""
+        fs, path = self._find(name)
+        try:
+            return {file: info["size"] for file, info in fs.find(path, detail=True).items()}
+        except PermissionError:
+            if self.is_local or self._is_listed(name):
+                raise
+            return {}
+
+    def sizes(self, name: str = "") -> dict[str, int]:
+        """Every file at or below `name`, with its size in bytes."""
+        start = len(self._find("")[1]) + 1
+        return {file[start:]: size for file, size in self._objects(name).items() if file[-1] != "/"}
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside."""
+        fs, path = self._find("")
+        try:
+            entries = fs.ls(path, detail=False)
+        except FileNotFoundError:
+            return []
+        # A cloud console makes a folder as an empty object `name/`, which lists as its own child.
+        return sorted(os.path.basename(entry) for entry in entries if entry.rstrip("/") != path)
+
+    def open(self, name: str) -> IO[bytes]:
+        fs, path = self._find(name)
+        stream: IO[bytes] = open(path, "rb") if self.is_local else fs.open(path, "rb")  # noqa: SIM115
+        return stream
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        """Return a file's bytes, or those from `start` up to `end`."""
+        fs, path = self._find(name)
+        try:
+            return bytes(fs.cat_file(path, start=start, end=end))
+        except PermissionError as error:
+            if self.is_local or self._is_listed(name):
+                raise
+            raise FileNotFoundError(f"{self}/{name}") from error
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """Write a file that appears whole or not at all."""
+        fs, path = self._find(name)
+        if not self.is_local:
+            upload = fs.open(path, "wb")
+            try:
+                yield upload
+            except BaseException:
+                with suppress(Exception):
+                    upload.discard()
+                upload.closed = True  # Or the garbage collector would finish the upload.
+                raise
+            upload.close()
+            return
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        partial = f"{path}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+        try:
+            with open(partial, "wb") as stream:
+                yield stream
+            os.replace(partial, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+
+    def write(self, name: str, content: bytes | str) -> None:
+        with self.create(name) as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+
+    def remove(self, *names: str) -> None:
+        """Delete files, or folders with all they hold. What is already gone is no error."""
+        if self.is_local:
+            for name in names:
+                fs, path = self._find(name)
+                with suppress(FileNotFoundError):
+                    fs.rm(path, recursive=True)
+        elif names:
+            self._remove_objects(names)
+
+    def _remove_objects(self, names: Sequence[str]) -> None:
+        """Delete from a bucket in batches, after one listing for all of `names`."""
+        fs, _ = self._find("")
+        parent = posixpath.commonpath(names)
+        targets = {self._find(name)[1] for name in names}
+        files = {file for file in self._objects(parent) if _lineage(file) & targets}
+        if not files:
+            return
+        # `rm` would read `[`, `*` and `?` as a pattern, and drop a folder marker's last slash.
+        singles = {file for file in files if glob.has_magic(file) or file.endswith("/")}
+        for file in singles:
+            with suppress(FileNotFoundError):
+                fs.rm_file(file)
+        if batch := sorted(files - singles):
+            with suppress(FileNotFoundError):
+                fs.rm(batch)
+        # s3fs does not report the keys of a batch that S3 refused to delete.
+        if left := files & self._objects(parent).keys():
+            raise PermissionError(f"Cannot delete {min(left)}. Check your credentials.")
+
+
+def _lineage(path: str) -> set[str]:
+    """Return `path` and the folders above it: `a/b/c` gives `a`, `a/b` and `a/b/c`."""
+    return set(accumulate(path.split("/"), lambda parent, part: f"{parent}/{part}"))

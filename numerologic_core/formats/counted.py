@@ -1,0 +1,189 @@
+"""The formats that say how many digits a number has before they give them.
+
+Nothing needs escaping: every digit of the source is rewritten, so delimiters that the source
+itself spells never come to stand around bare digits.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from numerologic_core.formats.base import (
+    DIGITS,
+    NUMBER,
+    Format,
+    Marker,
+    Piece,
+    Span,
+    WithinWords,
+    spell,
+)
+
+START, MIDDLE, END = Marker("<sn>", DIGITS), Marker("<mn>", ":"), Marker("<en>", "}")
+
+
+def digit_count(number: str) -> str:
+    """`2` for `42`, `1.2` for `3.14`, and `4` for `1,234`."""
+    return ".".join(str(len(run) - run.count(",")) for run in number.split("."))
+
+
+def _verdict(attempt: re.Match[str], whole: bool, right: bool, closed: bool) -> Counter[str]:
+    """A number that the end of the text may have cut short is not judged."""
+    if not (right or closed or attempt.string[attempt.end() :] not in ("", ".")):
+        return Counter()
+    return Counter(["right" if right else "miscounted" if whole else "malformed"])
+
+
+class Counted(Format):
+    """`start`, the digit count, `middle`, the number and, if there is one, `end`."""
+
+    _number, _characters = NUMBER, "[0-9.]"
+
+    def __init__(
+        self, name: str, summary: str, start: Marker | str, middle: Marker | str, end: Marker | str
+    ):
+        self.name, self.summary = name, summary
+        self.start, self.middle, self.end = start, middle, end
+        self.markers = tuple(piece for piece in (start, middle, end) if isinstance(piece, Marker))
+        delimiters = [spell([piece]) for piece in (start, middle, end)]
+        opening, between, closing = map(re.escape, delimiters)
+        number, count = self._number.pattern, "[0-9.]*"
+        self._written = re.compile(f"{opening}{NUMBER.pattern}{between}({number}){closing}")
+        run = f"{self._characters}*" if end else f"(?:{number})?"
+        if self.markers:
+            stray = "|".join(filter(None, [between, closing]))
+            begun = f"(?:{opening}{count}|(?P<bare>{NUMBER.pattern})|(?={stray}))"
+            attempt = f"{begun}(?:{between}(?P<number>{run}))?(?:{closing})?"
+        else:
+            # These delimiters are also ordinary text, except next to digits.
+            begun = f"(?:(?P<opened>{opening}(?:[0-9]{count}|\\Z))|(?P<bare>{NUMBER.pattern}))"
+            rest = f"{between}(?P<number>{run})(?(opened)|(?={closing}))"
+            attempt = f"{begun}(?:{rest})?(?(opened)(?:{closing})?|(?(number){closing}))"
+        self._attempt = re.compile(attempt)
+        parts = "|".join(filter(None, [self._characters, opening, between, closing]))
+        partial = [re.escape(text[:size]) for text in delimiters for size in range(1, len(text))]
+        self._unsettled = re.compile(f"(?:{parts})*+(?:{'|'.join(partial)})?\\Z")
+
+    def write(self, number: str) -> Sequence[Piece]:
+        return [self.start, digit_count(number), self.middle, number, self.end]
+
+    def shapes(self, count: str) -> list[str]:
+        """What may follow a count, with `#` for a digit."""
+        return [".".join("#" * int(run) for run in count.split("."))]
+
+    def decode(self, text: str) -> str:
+        return self._written.sub(r"\1", text)
+
+    def readable(self, text: str) -> str:
+        # Digits before the middle delimiter are a count, even where the start is missing.
+        return self._attempt.sub(
+            lambda match: (match["bare"] or "") if match["number"] is None else match["number"],
+            text,
+        )
+
+    def settled(self, text: str) -> str:
+        unsettled = self._unsettled.search(text)
+        return text[: unsettled.start()] if unsettled else text
+
+    def audit(self, text: str) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        for match in self._attempt.finditer(text):
+            whole = bool(self._written.fullmatch(match[0]))
+            right = whole and spell(self.write(match["number"])) == match[0]
+            closed = bool(self.end) and match[0].endswith(spell([self.end]))
+            tally += _verdict(match, whole, right, closed)
+        return tally
+
+
+class Grouped(Counted):
+    """A number with thousands commas is one number, and its commas are not counted."""
+
+    _number = re.compile(r"(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?")
+    _characters = "[0-9.,]"
+
+    def spans(self, text: str) -> Iterator[Span]:
+        end = 0
+        for match in self._number.finditer(text):
+            yield [text[end : match.start()]], False
+            yield [self.start, digit_count(match[0]), self.middle], True
+            # The commas are other text, as in every arm that this one is compared with.
+            yield from (([part], part != ",") for part in re.split("(,)", match[0]))
+            yield [self.end], True
+            end = match.end()
+        yield [text[end:]], False
+
+    def shapes(self, count: str) -> list[str]:
+        (bare,) = super().shapes(count)
+        whole, point, decimals = bare.partition(".")
+        return [bare, re.sub("(?<=#)(?=(?:###)+$)", ",", whole) + point + decimals]
+
+
+class CountToken(WithinWords):
+    name = "count-token"
+    summary = "One token says how long each run of digits is."
+    LONGEST = 20
+    lengths = {Marker(f"<{n}digitnumber>", f"{n}:"): n for n in range(1, LONGEST + 1)}
+    markers = (*lengths, Marker("<longnumber>", f"{DIGITS}:"))
+
+    _marker = re.compile("|".join(marker.text for marker in markers))
+    _written = re.compile(f"(?:{_marker.pattern})(?=[0-9])")
+    _attempt = re.compile(f"(?:({_marker.pattern})|(?=[0-9]))([0-9]*)")
+
+    def write(self, number: str) -> Sequence[Piece]:
+        pieces: list[Piece] = []
+        for run in number.split("."):
+            pieces += [".", self.markers[min(len(run), len(self.markers)) - 1], run]
+        return pieces[1:]
+
+    def decode(self, text: str) -> str:
+        return self._written.sub("", text)
+
+    def readable(self, text: str) -> str:
+        return self._marker.sub("", text)
+
+    def audit(self, text: str) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        for match in self._attempt.finditer(text):
+            whole = all(match.groups())
+            tally += _verdict(match, whole, whole and self.encode(match[2]) == match[0], False)
+        return tally
+
+
+class OneSide(WithinWords):
+    """`whole` on one side of each line's first `=`, and plain numbers on the other."""
+
+    def __init__(self, whole: Format, side: str):
+        self.name = f"{whole.name}-{side}"
+        self._whole, self._after = whole, side == "result"
+        self.summary = (
+            f"{whole.name}, only {'after' if self._after else 'before'} a line's first =."
+        )
+
+    def _sides(self, text: str) -> Iterator[tuple[str, bool]]:
+        """The text in parts, each with whether it is rewritten."""
+        for match in re.finditer(r"([^=\n]*)(.*\n?)", text):
+            yield match[1], not self._after
+            yield match[2], self._after
+
+    def write(self, number: str) -> Sequence[Piece]:
+        return self._whole.write(number)
+
+    def spans(self, text: str) -> Iterator[Span]:
+        for part, rewritten in self._sides(text):
+            if rewritten:
+                yield from self._whole.spans(part)
+            else:
+                parts = re.split(f"({NUMBER.pattern})", part)
+                yield from (([each], place % 2 == 1) for place, each in enumerate(parts))
+
+    def decode(self, text: str) -> str:
+        return "".join(
+            self._whole.decode(part) if rewritten else part for part, rewritten in self._sides(text)
+        )
+
+    def readable(self, text: str) -> str:
+        return self._whole.readable(text)
+
+    def audit(self, text: str) -> Counter[str]:
+        """A model is taken to write results."""
+        return self._whole.audit(text) if self._after else Counter()

@@ -1,0 +1,151 @@
+"""Loading a model's weights onto their device, together with the codec of its number format."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from peft import PeftModel
+from transformers import (
+    AutoModelForCausalLM,
+    BitsAndBytesConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+)
+from transformers.utils import logging
+
+from numerologic_core import hub
+from numerologic_core.artifacts.run import RunManifest
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.environment import without_hub_kernels
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import FORMATS, get_format
+from numerologic_core.modeling.devices import Placement, choose_placement, gpus
+from numerologic_core.modeling.models import ADAPTER_CONFIG, ModelInfo, describe, weights_sha256
+from numerologic_core.modeling.precision import keep_lora_apart, widen_logits
+from numerologic_core.tokenization.codec import Codec
+from numerologic_core.tokenization.tokenizer import load_tokenizer, make_codec
+
+# Of each GPU's free memory. The rest is for activations and the float32 output layer.
+_SHARE_FOR_WEIGHTS = 0.85
+
+
+class Loaded(NamedTuple):
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerFast
+    codec: Codec
+    info: ModelInfo
+
+
+def _loading_options(placement: Placement) -> dict[str, Any]:
+    """Return the arguments that have `from_pretrained` read each weight straight to its device."""
+    options: dict[str, Any] = {"dtype": placement.dtype, "device_map": {"": placement.device}}
+    if placement.spread:
+        free = {gpu.index: torch.get_device_module(gpu).mem_get_info(gpu)[0] for gpu in gpus()}
+        options["device_map"] = "balanced"
+        options["max_memory"] = {gpu: int(size * _SHARE_FOR_WEIGHTS) for gpu, size in free.items()}
+    if placement.four_bit:
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=placement.dtype
+        )
+    return options
+
+
+def load_weights(
+    name: str, revision: str | None, placement: Placement, **options: Any
+) -> PreTrainedModel:
+    """Load a causal language model, refusing a checkpoint that would leave some weights random."""
+    logging.disable_progress_bar()
+    with hub.loading("model", name), without_hub_kernels():
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            name,
+            revision=revision,
+            trust_remote_code=False,
+            use_kernels=False,
+            output_loading_info=True,
+            **_loading_options(placement),
+            **options,
+        )
+    model: PreTrainedModel = loaded[0]
+    if missing := loaded[1]["missing_keys"]:
+        raise UsageError(
+            f"{name} lacks the weights {min(missing)}. Give a whole causal language model."
+        )
+    if placement.spread and any(weight.is_meta for weight in model.parameters()):
+        # transformers would read the rest from disk in every forward pass.
+        raise torch.OutOfMemoryError(f"{name} does not fit in the GPUs together.")
+    layer: Any
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # On such a CPU, bitsandbytes would repack the weights for inference in bfloat16 only.
+            layer.support_avx512bf16_for_cpu = False
+    return model
+
+
+def grow_vocabulary(model: PreTrainedModel, size: int) -> None:
+    """Make room for `size` ids. A padded table already has it, and must not shrink."""
+    if size > len(model.get_input_embeddings().get_parameter("weight")):
+        model.resize_token_embeddings(size, mean_resizing=False)
+
+
+def _load_adapted(
+    run: Path, vocabulary: int, placement: Placement, *, apart: bool
+) -> PreTrainedModel:
+    """Load a run's base model and merge its adapter in, or keep the LoRA `apart` in float32."""
+    manifest = RunManifest.read(Folder.at(run))
+    with hub.loading("adapter", str(run)):
+        base = json.loads((run / ADAPTER_CONFIG).read_bytes())["base_model_name_or_path"]
+    if manifest.base_revision is None and not (
+        os.path.isdir(base) and weights_sha256(Path(base)) == manifest.base_identity
+    ):
+        raise UsageError(
+            f"The model that {run} was trained from is no longer at {base}. Put it back, or "
+            f"set base_model_name_or_path in the run's {ADAPTER_CONFIG} to where it is now."
+        )
+    model = load_weights(base, manifest.base_revision, placement)
+    grow_vocabulary(model, vocabulary)
+    with hub.loading("adapter", str(run)), without_hub_kernels(), warnings.catch_warnings():
+        # peft loads GPT-2's fully trained, tied table as two equal ones, and warns of it twice.
+        warnings.filterwarnings("ignore", ".*(ensure_weight_tying|no longer tied)")
+        adapted = PeftModel.from_pretrained(model, run, torch_device="cpu")
+        if apart:
+            keep_lora_apart(adapted)
+        merged: PreTrainedModel = adapted.merge_and_unload()
+    return merged
+
+
+def load_model(
+    name_or_path: str | Path, placement: Placement | None = None, *, for_saving: bool = False
+) -> Loaded:
+    """Load a model in eval mode, with its adapter and the codec of its format.
+
+    Below 32 bits, LoRA and the logits stay in float32, unless the weights are `for_saving`.
+    """
+    placement = placement or choose_placement()
+    info = describe(name_or_path)
+    revision = None if info.trained else info.base_revision
+    tokenizer = load_tokenizer(info.name, revision=revision)
+    if not info.trained:
+        _refuse_stray_markers(info.name, tokenizer)
+    codec = make_codec(tokenizer, get_format(info.format))
+    narrow = placement.precision != "float32" and not for_saving
+    if Path(info.name, ADAPTER_CONFIG).exists():
+        model = _load_adapted(Path(info.name), len(tokenizer), placement, apart=narrow)
+    else:
+        model = load_weights(info.name, revision, placement)
+    if narrow:
+        widen_logits(model)
+    return Loaded(model.eval().requires_grad_(False), tokenizer, codec, info)
+
+
+def _refuse_stray_markers(name: str, tokenizer: PreTrainedTokenizerFast) -> None:
+    """A model merged by other tools has our markers and no record of them; it is not plain."""
+    added = tokenizer.get_added_vocab()
+    for format in FORMATS.values():
+        if format.markers and all(marker.text in added for marker in format.markers):
+            raise UsageError(
+                f"{name} has the markers of the {format.name} format, but no record of its "
+                "training. Give its run folder, or what `numerologic export` makes of that."
+            )

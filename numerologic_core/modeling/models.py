@@ -1,0 +1,142 @@
+"""Finding a model and saying what it is, without loading its weights.
+
+A model is a Hub name, a model folder, a run, a milestone or an export. The last three carry their
+format, so no caller ever chooses one.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numerologic_core import hub
+from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record
+from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
+from numerologic_core.artifacts.storage import Folder, is_url
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import get_format
+
+ADAPTER_CONFIG = "adapter_config.json"
+FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
+_ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What is known of a model without loading its weights."""
+
+    name: str
+    base_model: str
+    base_revision: str | None
+    identity: str  # Changes with the weights, but not when their folder moves.
+    context: int
+    base_identity: str  # The `identity` of the untouched model.
+    format: str = "plain"
+    trained: bool = False
+    seed: int | None = None
+    steps: int = 0
+    tokens: int = 0
+    nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
+    final: bool = True
+    dataset: str | None = None
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+def locate(name_or_path: str | Path) -> str:
+    """A local folder as an absolute path, and a Hub name as it is."""
+    name = os.fspath(name_or_path)
+    if not name.strip():
+        raise UsageError("The model's name is empty. Give a Hub name or a folder.")
+    if is_url(name):
+        raise UsageError(f"{name} must be a local folder. Copy it to this machine.")
+    path = Folder.at(name).path
+    if path.is_file():
+        raise UsageError(f"{name} is a file. Give the folder that holds the model.")
+    return str(path) if path.is_dir() or isinstance(name_or_path, Path) else name
+
+
+@cache
+def _file_sha256(path: Path, size: int, modified: int) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def weights_sha256(folder: Path) -> str:
+    """A checksum of the weights directly in a folder."""
+    files: Iterable[Path] = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
+    sums = [_file_sha256(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    if not sums:
+        raise UsageError(f"{folder} holds no weights (*.safetensors). Copy the whole model there.")
+    return hashlib.sha256("".join(sums).encode()).hexdigest()
+
+
+def load_config(name: str, revision: str | None = None) -> Any:
+    """The config of a causal language model."""
+    from transformers import AutoConfig
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    if os.path.isdir(name) and not Path(name, "config.json").exists():
+        raise UsageError(f"{name} has no config.json. Give a model, a run or an export.")
+    with hub.loading("model", name):
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or ())
+    if masked or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise UsageError(
+            f"{name} is a {config.model_type} model, which does not predict the next token. "
+            "Give a causal language model."
+        )
+    return config
+
+
+def context_of(config: Any) -> int:
+    """The most tokens that a model reads at once."""
+    text = config.get_text_config()
+    return int(getattr(text, "max_position_embeddings", None) or _ASSUMED_CONTEXT)
+
+
+def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
+    get_format(run.format)
+    shared = {"base_model", "base_revision", "context", "format", "seed", "tokens", "final"}
+    return ModelInfo(
+        name=name,
+        identity=hashlib.sha256(f"{run.base_identity} {run.format} {weights}".encode()).hexdigest(),
+        trained=True,
+        **run.model_dump(include=shared | {"steps", "dataset", "training", "base_identity"}),
+        nominal_tokens=run.training.get("tokens") if run.final else run.milestone,
+    )
+
+
+def describe(name_or_path: str | Path, *, revision: str | None = None) -> ModelInfo:
+    """Check that a model is there, and say what it is. No weights are loaded."""
+    name = locate(name_or_path)
+    local = os.path.isdir(name)
+    if local:
+        folder = Folder.at(name)
+        record = read_record(folder, MANIFEST) or read_record(folder, PLAN)
+        if record and (record["kind"] != "export" or not folder.exists(MANIFEST)):
+            run = RunManifest.read(folder)
+            if weights_sha256(folder.path) != run.weights_sha256:
+                raise UsageError(f"The weights in {name} are damaged: their checksum differs.")
+            return _info_of(name, run, run.weights_sha256)
+        if folder.exists(ADAPTER_CONFIG):
+            raise UsageError(
+                f"{name} is an adapter without our {MANIFEST}, so its number format is unknown. "
+                "Give the whole run folder, or a merged model."
+            )
+    config = load_config(name, revision)
+    revision = None if local else revision or _hub_revision(name)
+    identity = weights_sha256(Path(name)) if local else f"{name}@{revision}"
+    if exported := getattr(config, CONFIG_KEY, None):
+        return _info_of(name, RunManifest.model_validate(exported), identity)
+    return ModelInfo(name, name, revision, identity, context_of(config), identity)
+
+
+def _hub_revision(name: str) -> str:
+    """The commit that the config came from, which names its folder in the Hub's cache."""
+    from huggingface_hub import hf_hub_download
+
+    with hub.loading("model", name):
+        return Path(hf_hub_download(name, "config.json")).parent.name

@@ -1,0 +1,1 @@
+"""Generated arithmetic problems and their solutions."""

@@ -1,0 +1,195 @@
+"""Text ⇄ ids in one number format. Data, evaluation and generation all go through here.
+
+This module needs `tokenizers` alone, so a Beam worker can use it without transformers.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import count, groupby
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from numerologic_core.errors import UsageError
+from numerologic_core.formats import Format, Marker, Piece
+
+# Markers and cuts reach the tokenizer as this one private token, and the markers' own spellings
+# are never matched. So a document that spells `<sn>` or `</s>` stays ordinary text.
+BREAK = "\ufdd0\ufdd1\ufdd2"
+
+
+class Codec:
+    """One tokenizer and one format.
+
+    `tokenizer_json` must be what `AutoTokenizer` saves, with the format's markers added: the file
+    that a model ships with can tokenise differently. `bos_id` is None where no BOS is added.
+    """
+
+    def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
+        self.bos_id, self.eos_id = bos_id, eos_id
+        self._tokenizer: Any = Tokenizer.from_str(tokenizer_json)
+        tokenizer: Any = self._tokenizer
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.post_processor = None
+        self.marker_ids: dict[str, int] = {}
+        for marker in format.markers:
+            self.marker_ids[marker.text] = tokenizer.token_to_id(marker.text)
+            if self.marker_ids[marker.text] is None:
+                raise UsageError(
+                    f"The tokenizer lacks {marker.text}, which the {format.name} format needs."
+                )
+        ours = {*self.prefix, eos_id, *self.marker_ids.values()}
+        tokenizer.add_special_tokens([tokenizer.id_to_token(token) for token in sorted(ours)])
+        tokenizer.encode_special_tokens = True
+        special = {
+            id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special
+        }
+        # A vocabulary without byte fallback has nothing but its unknown token for some text.
+        unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
+        self.reserved_ids: set[int] = (special - {unknown}) | ours
+        tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
+        self.break_id: int = tokenizer.token_to_id(BREAK)
+        self.vocabulary_size = self.break_id
+        self.format = format.for_tokenizer(lru_cache(2**14)(self._split))
+
+    @property
+    def prefix(self) -> list[int]:
+        """What stands before a document or a prompt: BOS, where the tokenizer adds one."""
+        return [] if self.bos_id is None else [self.bos_id]
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a source text, without BOS or EOS."""
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        """`encode` for many texts, on all cores."""
+        rendered = [self._render(text) for text in texts]
+        encodings = self._tokenizer.encode_batch_fast([item.text for item in rendered])
+        return [
+            encoding.ids
+            if not item.breaks and self.reserved_ids.isdisjoint(encoding.ids)
+            else [token for _, token in self._resolve(encoding.ids, item.breaks)]
+            for encoding, item in zip(encodings, rendered, strict=True)
+        ]
+
+    def encode_document(self, text: str) -> list[int]:
+        """The ids of a whole document: BOS where the tokenizer adds one, the text, EOS."""
+        return [*self.prefix, *self.encode(text), self.eos_id]
+
+    def encode_cut(self, prompt: str, target: str) -> list[int]:
+        """`encode(prompt + target)`, with no token across the end of the prompt."""
+        head, whole = self._render(prompt), self._render(prompt + target)
+        text, place = whole.text, len(head.breaks)
+        ids = self._tokenizer.encode(head.text + BREAK + text[len(head.text) :]).ids
+        breaks = [*head.breaks, None, *whole.breaks[place:]]
+        return [token for _, token in self._resolve(ids, breaks)]
+
+    def encode_labelled(self, text: str, *, space: bool = False) -> tuple[list[int], list[bool]]:
+        """`encode`, and for each id whether it writes part of a number, its count or a marker.
+
+        With `space`, the space before a number is part of it.
+        """
+        item = self._render(text)
+        if space:
+            for match in re.finditer(" ", item.text[:-1]):
+                item.in_number[match.start()] |= item.in_number[match.end()]
+        encoding = self._tokenizer.encode(item.text)
+        offsets = encoding.offsets
+        tokens = self._resolve(encoding.ids, item.breaks)
+        labels = [any(item.in_number[slice(*offsets[place])]) for place, _ in tokens]
+        return [token for _, token in tokens], labels
+
+    def text_form(self, ids: Sequence[int]) -> str:
+        """Ids as they are written, with counts, markers and special tokens spelt out."""
+        return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def continued(self, ids: Sequence[int]) -> str:
+        """`text_form` of ids that follow others. Some tokenizers drop a text's opening space."""
+        letter, size = self._letter
+        return self.text_form([*letter, *ids])[size:]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The source text of some ids. BOS, EOS and padding are dropped."""
+        markers = set(self.marker_ids.values())
+        dropped = self.reserved_ids - markers
+        kept = [token for token in ids if token not in dropped]
+        text = self.text_form(kept)
+        spelt = [mark for mark, id in self.marker_ids.items() if text.count(mark) > kept.count(id)]
+        if not spelt:
+            return self.format.decode(text)
+        # Where the source itself spells a marker, an unused character hides it from the format.
+        unused = (chr(point) for point in count(0xF0000) if chr(point) not in text)
+        hidden = dict(zip(spelt, unused, strict=False))
+        parts: list[str] = []
+        for real, run in groupby(kept, markers.__contains__):
+            part = (self.continued if parts else self.text_form)(list(run))
+            for mark in () if real else hidden:
+                part = part.replace(mark, hidden[mark])
+            parts.append(part)
+        shown = {ord(character): mark for mark, character in hidden.items()}
+        return self.format.decode("".join(parts)).translate(shown)
+
+    @cached_property
+    def _letter(self) -> tuple[list[int], int]:
+        ids = self.encode("a")
+        return ids, len(self.text_form(ids))
+
+    def _split(self, text: str) -> list[str]:
+        """The tokens that some digits become after a marker."""
+        encoding = self._tokenizer.encode(BREAK + text)
+        ends = sorted({end - len(BREAK) for _, end in encoding.offsets[1:]} - {0})
+        return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def _render(self, text: str) -> "_Rendered":
+        rendered = _Rendered(self.marker_ids)
+        for pieces, is_number in self.format.spans(text):
+            for piece in pieces:
+                rendered.add(piece, is_number)
+        return rendered
+
+    def _resolve(self, ids: list[int], breaks: list[int | None]) -> list[tuple[int, int]]:
+        """Put each break's marker in its place. Gives (place in `ids`, id) pairs."""
+        markers = iter(breaks)
+        tokens = []
+        for place, token in enumerate(ids):
+            if token == self.break_id:
+                marker = next(markers)
+                if marker is not None:
+                    tokens.append((place, marker))
+            elif token in self.reserved_ids:
+                tokens += [(place, part) for part in self._spell_out(token)]
+            else:
+                tokens.append((place, token))
+        return tokens
+
+    def _spell_out(self, token: int) -> list[int]:
+        """Some vocabularies reach a special token from ordinary text: write it by letters."""
+        letters = "".join(BREAK + letter for letter in self._tokenizer.id_to_token(token))
+        return [part for part in self._tokenizer.encode(letters).ids if part != self.break_id]
+
+
+class _Rendered:
+    """The string that the tokenizer sees, and what each break in it stands for."""
+
+    def __init__(self, marker_ids: dict[str, int]):
+        self._marker_ids = marker_ids
+        self._parts: list[str] = []
+        self.breaks: list[int | None] = []
+        self.in_number = bytearray()
+
+    def add(self, piece: Piece, is_number: bool) -> None:
+        if isinstance(piece, str):
+            # A source that spells the break itself is cut inside that spelling.
+            self.breaks += [None] * piece.count(BREAK)
+            text = piece.replace(BREAK, BREAK[0] + BREAK + BREAK[1:])
+        else:
+            self.breaks.append(self._marker_ids[piece.text] if isinstance(piece, Marker) else None)
+            text = BREAK
+        self._parts.append(text)
+        self.in_number += bytes([is_number]) * len(text)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._parts)

@@ -1,0 +1,1 @@
+"""Choosing which documents are trained on and which are held out."""

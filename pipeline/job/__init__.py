@@ -1,0 +1,1 @@
+"""The Beam job: its plan, its rounds, its worker and the runners."""

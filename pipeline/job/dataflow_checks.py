@@ -1,0 +1,66 @@
+"""What is refused before a Dataflow job is submitted, since its workers would fail on it."""
+
+import re
+
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
+from huggingface_hub import HfApi
+from huggingface_hub.errors import RepositoryNotFoundError
+
+from numerologic_core import console, hub
+from numerologic_core.artifacts.storage import Folder, is_url
+from numerologic_core.errors import UsageError
+from pipeline.job.worker_image import IMAGE
+
+_REQUIRED = {
+    "project": (re.compile(r"[a-z][a-z0-9.:-]*[a-z0-9]|[a-z]"), "my-project"),
+    "region": (re.compile(r"[a-z]+-[a-z]+\d+"), "us-central1"),
+    "sdk_container_image": (IMAGE, "us-central1-docker.pkg.dev/my-project/images/worker:1"),
+}
+_HUB_REPOSITORY = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)")
+
+
+def check_options(options: PipelineOptions) -> None:
+    """Refuse a project, a region or an image whose name is missing or malformed."""
+    given = options.get_all_options()
+    for name, (pattern, example) in _REQUIRED.items():
+        if not pattern.fullmatch(given[name] or ""):
+            problem = f"cannot use --{name}={given[name]}" if given[name] else f"needs --{name}"
+            raise UsageError(
+                f"Dataflow {problem}. After `--`, write for example --{name}={example}."
+            )
+
+
+def check_locations(cloud: GoogleCloudOptions, out: Folder) -> None:
+    """Refuse an output or a temporary folder that is not in a GCS bucket within reach."""
+    locations = {
+        "--out": out.location,
+        "--temp_location": cloud.temp_location,
+        "--staging_location": cloud.staging_location or cloud.temp_location,
+    }
+    for option, location in locations.items():
+        if not location.startswith("gs://"):
+            raise UsageError(
+                f"Dataflow's workers cannot write to {location}. Give {option} a gs:// URL."
+            )
+    for location in set(locations.values()):
+        Folder.at(location).check_reachable()
+
+
+def check_source(source: str) -> None:
+    """Refuse a source that needs this machine's disk or its Hub token, which workers lack."""
+    if not is_url(source):
+        raise UsageError(f"Dataflow's workers cannot read {source}. Copy it to a bucket.")
+    if source.startswith("s3://"):
+        console.note(
+            f"Dataflow's workers do not get your AWS credentials. Unless the image has its own, "
+            f"they cannot read {source}."
+        )
+    if match := _HUB_REPOSITORY.match(source):
+        with hub.loading("data set", match[1]):
+            try:
+                HfApi().auth_check(match[1], repo_type="dataset", token=False)
+            except RepositoryNotFoundError as error:  # Also the type of a gated one's refusal.
+                raise UsageError(
+                    f"Dataflow's workers cannot read {source}: it is gated or private, and they "
+                    "have no Hub token. Copy it to a gs:// bucket, or use another runner."
+                ) from error

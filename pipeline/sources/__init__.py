@@ -1,0 +1,1 @@
+"""Listing a source's files, reading their documents, and cutting those into chunks."""

@@ -1,0 +1,1 @@
+"""The fast encoder and its back ends."""

@@ -1,0 +1,129 @@
+"""The tokenizers of a build, prepared once and cached, so that workers need no transformers."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from numerologic_core.artifacts.folders import versions
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.errors import first_line
+from numerologic_core.formats import Cut, get_format
+from pipeline.ragged import Ragged
+from pipeline.tokenization.backends import BACKENDS, REFERENCE, adapt
+from pipeline.tokenization.encoder import BACKEND_FILE, SPEC, Encoder, EncoderSpec
+
+_LAYOUT = 2  # Raise it when what is prepared changes, so that older entries are passed over.
+_LIBRARIES = ("transformers", "tokenizers", *BACKENDS)
+_TOKENIZER_SUFFIXES = {".json", ".txt", ".model", ".tiktoken", ".jinja"}
+
+# What has made tokenizers disagree: numbers at the edges, runs of white space, contractions,
+# other scripts, combining marks, control bytes, and spelt-out special tokens and markers.
+PROBES = (
+    "42",
+    " 7 and  8,   9\n\n10\t11 \n 12\r\n13.",
+    "It's 3.14, isn't it? They'd paid $1,234.50 (or -0.5%) for H2O in the '90s; 1.2.3 .5 5. 007",
+    "The quick brown fox\n\n\njumps    over the lazy dog.  \n",
+    "東京2020オリンピック ٣٤ 5½ x² naïve cafe\u0301 1\u0301 😀1😀 \u00a05\u2009000 ▁ 1▁ ▁2",
+    "def f(x):\n        return x[0] ** 2  # {2:42} <sn>2<mn>42<en>\n",
+    "a\x00b \x041\x1f \x7f 2\x85 3",
+    "<s> 1 </s><|endoftext|>2 <unk> <pad>",
+    "https://example.org/2024/01/31?id=" + "1234567890" * 30,
+)
+
+
+def prepare(tokenizer: str, formats: tuple[str, ...]) -> Folder:
+    """A local folder with each format's tokenizer, and the choice of back end."""
+    cached = _cache_entry(tokenizer, formats)
+    if (cached / SPEC).exists():
+        return Folder.at(cached)
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+        made = Path(scratch, "prepared")
+        _make(tokenizer, formats, Folder.at(made))
+        cached = _cache_entry(tokenizer, formats)  # A download has only now pinned a revision.
+        if not (cached / SPEC).exists():
+            shutil.rmtree(cached, ignore_errors=True)
+        with suppress(OSError):  # Another build may have got there first.
+            made.rename(cached)
+    return Folder.at(cached)
+
+
+def _cache_entry(tokenizer: str, formats: tuple[str, ...]) -> Path:
+    markers = [(name, [marker.text for marker in get_format(name).markers]) for name in formats]
+    key = hashlib.sha256(json.dumps([_LAYOUT, markers, versions(*_LIBRARIES)]).encode())
+    if os.path.isdir(tokenizer):
+        for file in sorted(Path(tokenizer).iterdir()):
+            if file.suffix in _TOKENIZER_SUFFIXES and file.is_file():
+                key.update(file.name.encode() + hashlib.sha256(file.read_bytes()).digest())
+    else:
+        # The revision that the Hub's own cache holds: a warm build asks the network nothing.
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        key.update(tokenizer.encode())
+        with suppress(OSError):
+            repository = "--".join(["models", *tokenizer.split("/")])
+            key.update(Path(HF_HUB_CACHE, repository, "refs", "main").read_bytes())
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "numerologic")
+    root = Path(os.environ.get("NUMEROLOGIC_CACHE") or home).expanduser()
+    return root / "tokenizers" / key.hexdigest()[:32]
+
+
+def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
+    from numerologic_core.tokenization.tokenizer import (
+        add_markers,
+        fingerprint,
+        load_tokenizer,
+        make_codec,
+    )
+
+    base = load_tokenizer(name)
+    codecs = {}
+    for format in map(get_format, formats):
+        tokenizer = load_tokenizer(name) if format.markers else base
+        add_markers(tokenizer, format)
+        codecs[format.name] = make_codec(tokenizer, format)
+        for key in ("is_local", "local_files_only"):  # How it was loaded is not its content.
+            tokenizer.init_kwargs.pop(key, None)
+        tokenizer.save_pretrained(folder.path / "tokenizers" / format.name)
+
+    private = sorted({Cut().text}.union(*(codec.marker_ids for codec in codecs.values())))
+    backend_files, first_private_id, suspect = adapt(base.backend_tokenizer.to_str(), len(private))
+    first = codecs[formats[0]]
+    spec = EncoderSpec(
+        fingerprint=fingerprint(base),
+        formats=list(formats),
+        bos_id=first.bos_id,
+        eos_id=first.eos_id,
+        backend=REFERENCE,
+        private=private,
+        first_private_id=first_private_id,
+        suspect_ids=sorted({*suspect, *first.prefix, first.eos_id}),
+    )
+    for backend in BACKENDS:
+        trial = Encoder(spec.model_copy(update={"backend": backend}), codecs, backend_files)
+        refusal = _refusal(trial)
+        if refusal is None:
+            spec.backend = backend
+            break
+        spec.refusals.append(f"{backend} {refusal}")
+    folder.write(BACKEND_FILE, json.dumps(backend_files))
+    folder.write(SPEC, spec.model_dump_json())
+
+
+def _refusal(encoder: Encoder) -> str | None:
+    """Why the encoder's back end will not do, if it will not."""
+    probes = Ragged.of_bytes([probe.encode() for probe in PROBES])
+    try:
+        found = encoder.by_backend(probes)
+    except Exception as error:  # Each back end has its own types for "not supported".
+        return f"does not take this tokenizer ({first_line(error)})"
+    expected = encoder.by_codec(probes)
+    if all(np.array_equal(found[name].values, expected[name].values) for name in expected):
+        return None
+    return "disagrees with `tokenizers` on a probe text"

@@ -1,0 +1,1 @@
+"""Packing ids into rows, and writing shards, the manifest and the card."""

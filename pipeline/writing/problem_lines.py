@@ -1,0 +1,40 @@
+"""Generated problems as JSON Lines of prompts and completions, for other trainers."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.storage import Folder
+from numerologic_core.formats import Plain, get_format
+from numerologic_core.problems.problem import Draw
+
+KIND = "lines"
+
+
+class LinesManifest(folders.Manifest):
+    kind: str = KIND
+    lines: dict[str, int]
+
+
+def write_lines(
+    draw: Draw, settings: Mapping[str, Any], format_name: str, out: str | Path
+) -> LinesManifest:
+    """Write `train.jsonl` and `test.jsonl` in a format's text form, unless `out` has them."""
+    folder, format = Folder.at(out), get_format(format_name)
+    with folders.claim(folder, KIND, {"problems": settings, "format": format_name}) as finished:
+        if not finished:
+            lines = {}
+            for name, problems in zip(("train.jsonl", "test.jsonl"), draw(), strict=True):
+                with folder.create(name) as stream:
+                    for count, (task, prompt, target, _, seen, _) in enumerate(problems, 1):
+                        if not isinstance(format, Plain):
+                            whole, prompt = format.encode(prompt + target), format.encode(prompt)
+                            target = whole[len(prompt) :]
+                        line = {"prompt": prompt, "completion": target}
+                        extra = {"task": task, "seen": seen} if name == "test.jsonl" else {}
+                        stream.write(json.dumps(line | extra).encode() + b"\n")
+                        lines[name] = count
+            LinesManifest(versions=folders.versions(), lines=lines).write(folder)
+    return LinesManifest.read(folder)

@@ -1,0 +1,99 @@
+import pytest
+
+from numerologic.experiments.recipe import load_recipe
+from numerologic_core.errors import UsageError
+
+CLEAN = """\
+model: some/model
+seeds: [0, 10]
+build:
+  tokens: 22M
+  seq_len: 512
+  formats: [plain, braces]
+train:
+  lr: 0.0001
+  gradient_checkpointing: true
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8", **overrides):
+        (tmp_path / "recipe.yaml").write_bytes(text.encode(encoding))
+        return load_recipe(str(tmp_path / "recipe.yaml"), **overrides)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("model:", "\ufeff---\n# mine\nModel:"),
+        ("\n", " \r\n\r\n"),
+        ("  ", "\t"),
+        ("  seq_len", "\tseq_len"),
+        ("seq_len", "seq-len"),
+        ("22M", "22,000,000"),
+        ("22M", "'2.2e7'"),
+        ("0.0001", "1e-4"),
+        ("true", "Yes"),
+        ("[0, 10]", "0, 010"),
+        ("[plain, braces]", "plain, braces"),
+        ("[plain, braces]", "\n    - plain\n    - braces"),
+        ("train:", "evaluate:\ntrain:"),
+    ],
+)
+def test_a_recipe_reads_the_same_however_it_is_typed(load, old, new):
+    clean = load(CLEAN)
+    assert (clean.seeds, clean.build.tokens, clean.train.lr) == ((0, 10), 22_000_000, 1e-4)
+    assert load(CLEAN.replace(old, new)) == load(CLEAN, "utf-16") == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seq_len", "seqlen", "build: Unknown key 'seqlen'. Did you mean 'seq_len'"),
+        ("model:", "modle:", "Did you mean 'model'"),
+        ("  tokens: 22M\n", "", "build.tokens: A value is required"),
+        (" 512", "", "line 5: seq_len has no value"),
+        ("braces", "brackets", "Unknown number format 'brackets'"),
+        ("0.0001", "0,0001", "train.lr: .*'0,0001'"),
+        ("  seq_len: 512\n", "  seq_len: 512\n  seq-len: 64\n", "line 6: seq_len is set twice"),
+        ("  seq_len", "   seq_len", "line 5: not valid YAML"),
+        ("  lr:", "  seed: 3\n  lr:", "List the seeds at the top"),
+        ("[0, 10]", "[1, 1]", "each only once"),
+        ("some/model", "“some/model”", "straight quotes"),
+        ("seeds: [0, 10]", "seeds: &a [*a]", "nested this deeply"),
+        (CLEAN, "just words", "not a recipe"),
+        ("train:", "#" * 70_000 + "\ntrain:", "limit is 64 KiB"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_a_mistake_is_named(load, old, new, message):
+    with pytest.raises(UsageError, match=message):
+        load(CLEAN.replace(old, new))
+
+
+def test_paths_count_from_the_recipe_and_the_command_line_wins(load, tmp_path):
+    (tmp_path / "texts").mkdir()
+    text = CLEAN.replace(
+        "build:", "evaluate: {mmlu: ./quiz, label: my quiz}\nbuild:\n  source: texts"
+    )
+    recipe = load(text)
+    assert (recipe.build.source, recipe.evaluate.mmlu) == (f"{tmp_path}/texts", f"{tmp_path}/quiz")
+    recipe = load(text, source="other", mmlu="real", model="a/b")
+    assert (recipe.build.source, recipe.build.tokenizer, recipe.evaluate.label) == (
+        "other",
+        "a/b",
+        "MMLU",
+    )
+
+
+def test_the_packaged_recipes():
+    paper = load_recipe("paper")
+    assert (paper.build.tokens, len(paper.seeds), paper.evaluate.limit) == (22_000_000, 3, None)
+    assert (paper.train.embeddings, paper.train.rank) == ("full", 8)
+    assert "refinedweb" in load_recipe("laptop").build.source
+    assert "MMLU" not in load_recipe("demo").evaluate.label
+    with pytest.raises(UsageError, match="Did you mean 'laptop'"):
+        load_recipe("labtop")
