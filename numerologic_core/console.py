@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rich import box
 from rich import progress as bars
@@ -38,6 +38,14 @@ def note(message: str) -> None:
 def is_verbose() -> bool:
     """Say whether the user wants the libraries' logs: `--verbose` sets the root logger to INFO."""
     return logging.getLogger().isEnabledFor(logging.INFO)
+
+
+class TextTable(NamedTuple):
+    """A result that is only ever shown in the terminal, such as a dry run's."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -12,11 +12,16 @@ class RunError(RuntimeError):
     """Work that started on good input and failed. Exit code 1."""
 
 
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """Return a sentence, after a space, that suggests the nearest known name, if one is near."""
+    close = difflib.get_close_matches(str(name).lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
     """The error for a name that is not on a list, with the nearest one that is."""
     names = list(known)
-    close = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    hint = did_you_mean(name, names)
     return UsageError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from numerologic_core.errors import UsageError, unknown
+from numerologic_core.formats import Format
 
 _COUNT = re.compile(
     r"(\d[\d_]*|\d{1,3}(?:,\d{3})+)(\.\d+)?(e\+?\d{1,2})?\s*([kmbgt]?)", re.I | re.A
@@ -32,7 +33,9 @@ Count = Annotated[int, BeforeValidator(parse_count)]
 def comma_separated(value: Any) -> Any:
     """Names from `a,b` or from a list."""
     names = value.split(",") if isinstance(value, str) else value
-    return [str(name).strip() for name in names] if isinstance(names, list | tuple) else names
+    if not isinstance(names, list | tuple):
+        return names
+    return [name if isinstance(name, Format) else str(name).strip() for name in names]
 
 
 class Settings(BaseModel):

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import get_format
+from numerologic_core.formats import Format, format_name
 from numerologic_core.settings import Count, Settings, comma_separated, parse_count
 
 REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
@@ -16,17 +16,17 @@ def _budget(value: object) -> int | str:
     return "all" if str(value).strip().lower() == "all" else parse_count(value)
 
 
-def _known_and_distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    for name in names:
-        get_format(name)
+def _format_names(formats: object) -> list[str]:
+    given = [formats] if isinstance(formats, Format) else comma_separated(formats)
+    if not isinstance(given, list) or not all(isinstance(each, str | Format) for each in given):
+        raise UsageError("Give a list of formats, each as a name, file.py:Class or an instance.")
+    names = [format_name(format) for format in given]
     if not names or len(set(names)) < len(names):
         raise UsageError("Name at least one format, and each only once.")
     return names
 
 
-Formats = Annotated[
-    tuple[str, ...], BeforeValidator(comma_separated), AfterValidator(_known_and_distinct)
-]
+Formats = Annotated[tuple[str, ...], BeforeValidator(_format_names)]
 
 
 class BuildSettings(Settings):

@@ -76,7 +76,7 @@ def _totals(dataset: Dataset) -> Iterator[str]:
     manifest = dataset.manifest
     budget = (read_record(dataset.folder, PLAN) or {}).get("settings", {}).get("tokens")
     for name, arm in manifest.arms.items():
-        if sum(dataset.unit_rows(name)) != arm.rows:
+        if sum(dataset.chunk_rows(name)) != arm.rows:
             yield f"manifest.json: the shards of {name} do not add up to {arm.rows:,} rows"
         if (
             manifest.match == "tokens"

@@ -62,11 +62,11 @@ class Schedule:
 
     def _units(self, skip: int) -> Iterator[tuple[Rows, np.ndarray]]:
         """Units in the dataset's order, each with the order of its rows that remain to be read."""
-        starts = np.cumsum([0, *self.dataset.unit_rows(self.arm)])
+        starts = np.cumsum([0, *self.dataset.chunk_rows(self.arm)])
         first_pass, offset = divmod(skip, int(starts[-1]))
         first = int(np.searchsorted(starts, offset, side="right")) - 1
         for lap in range(first_pass, math.ceil(self.rows / starts[-1])):
-            for index, unit in enumerate(self.dataset.units(self.arm, first), first):
+            for index, unit in enumerate(self.dataset.chunks(self.arm, first), first):
                 start = int(lap * starts[-1] + starts[index])
                 # A unit that the budget cuts gives its first rows, so the arms share their text.
                 size = min(len(unit.input_ids), self.rows - start)
@@ -109,11 +109,11 @@ def batch_rows(settings: TrainSettings, seq_len: int, rows: int) -> int:
 
 def make_schedule(dataset: Dataset, arm: str, settings: TrainSettings) -> Schedule:
     """Place the budget and the milestones on the first arm, and find those places in `arm`."""
-    dataset.check_arm(arm)
+    dataset.format(arm)
     manifest = dataset.manifest
     first_name, first = next(iter(manifest.arms.items()))
-    theirs = np.cumsum([0, *dataset.unit_rows(first_name)])
-    ours = np.cumsum([0, *dataset.unit_rows(arm)])
+    theirs = np.cumsum([0, *dataset.chunk_rows(first_name)])
+    ours = np.cumsum([0, *dataset.chunk_rows(arm)])
 
     def first_rows(tokens: int) -> int:
         return tokens * first.rows // first.tokens

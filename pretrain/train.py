@@ -13,7 +13,7 @@ from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.run import CHECKPOINTS, RunManifest
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError, missing_extra
-from numerologic_core.formats import get_format
+from numerologic_core.formats import fingerprint, get_format
 from numerologic_core.modeling.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
@@ -57,10 +57,11 @@ def check_model(
 
 def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> Any:
     """The model's tokenizer, refused unless the dataset was built with it."""
-    from numerologic_core.tokenization.tokenizer import fingerprint, load_tokenizer
+    from numerologic_core.tokenization.tokenizer import fingerprint as tokenizer_fingerprint
+    from numerologic_core.tokenization.tokenizer import load_tokenizer
 
     tokenizer = load_tokenizer(name, revision=revision)
-    if fingerprint(tokenizer) != dataset.manifest.tokenizer_sha256:
+    if tokenizer_fingerprint(tokenizer) != dataset.manifest.tokenizer_sha256:
         raise UsageError(
             f"{dataset.folder} was built with the tokenizer of {dataset.manifest.tokenizer}, and "
             f"{name} has another. Build the dataset with --tokenizer {name}, or change --model."
@@ -115,7 +116,6 @@ def train(
 ) -> RunManifest:
     """Train a LoRA adapter or a new model on one arm, or continue or skip the run that is there."""
     settings = settings or TrainSettings()
-    get_format(arm)
     run = Folder.at(Folder.at(out).path)
     schedule = make_schedule(Dataset(dataset), arm, settings)
     scratch = None
@@ -214,6 +214,7 @@ def _train(
         base_identity=info.identity,
         context=info.context,
         format=format.name,
+        format_fingerprint=fingerprint(format),
         dataset=output.plan["dataset"],
         seed=settings.seed,
         training={**training, "dtype": placement.dtype_name},

@@ -36,10 +36,10 @@ def decode(text: Text = None, format: FormatName = "numerologic") -> None:
 def formats() -> None:
     """List the number formats, each with an example."""
     from numerologic_core.console import note, printable
-    from numerologic_core.formats.installed import registered
+    from numerologic_core.formats.own import installed
 
     print(f"How each format writes {_EXAMPLE}, with | for a forced token boundary:")
-    for name in {**FORMATS, **registered()}:
+    for name in {**FORMATS, **installed()}:
         try:
             format = get_format(name)
         except UsageError as error:
@@ -51,5 +51,5 @@ def formats() -> None:
             for piece in pieces
         )
         print(printable(f"\n{name}{': ' * bool(format.summary)}{format.summary}\n  {example}"))
-    for name in sorted(FORMATS.keys() & registered().keys()):
-        note(f"\n{registered()[name].value} is not used: the name {name} is taken. Rename it.")
+    for name in sorted(FORMATS.keys() & installed().keys()):
+        note(f"\n{installed()[name].value} is not used: the name {name} is taken. Rename it.")

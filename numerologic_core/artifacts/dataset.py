@@ -14,7 +14,8 @@ from pydantic import BaseModel
 
 from numerologic_core.artifacts.folders import Manifest
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.errors import UsageError, first_line
+from numerologic_core.errors import UsageError, did_you_mean, first_line
+from numerologic_core.formats import Format, stored_format
 
 VALIDATION_TEXT = "validation.parquet"
 
@@ -75,6 +76,7 @@ class DatasetManifest(Manifest):
     seed: int
     validation_documents: int
     arms: dict[str, Arm]
+    format_fingerprints: dict[str, str] = {}  # Of each arm. Version 1 did not record them.
     corpus: Corpus
     shards: list[Shard]
     files: dict[str, FileRecord]
@@ -132,14 +134,20 @@ class Dataset:
     def check_arm(self, arm: str) -> None:
         if arm not in self.manifest.arms:
             raise UsageError(
-                f"{self.folder} has no arm {arm!r}. It has: {', '.join(self.manifest.arms)}."
+                f"{self.folder} has no arm {arm!r}.{did_you_mean(arm, self.manifest.arms)} "
+                f"It has: {', '.join(self.manifest.arms)}."
             )
 
-    def unit_rows(self, arm: str) -> list[int]:
+    def format(self, arm: str) -> Format:
+        """Return the arm's number format, refused if it has been edited since the build."""
+        self.check_arm(arm)
+        return stored_format(arm, self.manifest.format_fingerprints.get(arm), self.folder)
+
+    def chunk_rows(self, arm: str) -> list[int]:
         """How many rows each unit has, in the order that all arms share."""
         return [rows for shard in self.manifest.shards for rows in shard.unit_rows[arm]]
 
-    def units(self, arm: str, start: int = 0) -> Iterator[Rows]:
+    def chunks(self, arm: str, start: int = 0) -> Iterator[Rows]:
         """The training rows, from unit `start` on. Shards before it are not read."""
         for shard in self.manifest.shards:
             count = len(shard.unit_rows[arm])

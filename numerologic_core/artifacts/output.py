@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numerologic_core.artifacts import folders
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import Folder, partial_of
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,10 @@ class Output:
             if folders.differences(begun, self.plan):
                 folders.write_plan(self.folder, self.kind, self.plan)
             yield finished
+
+    def finish(self, manifest: folders.Manifest, files: Mapping[str, bytes | str] = {}) -> None:
+        """Write the last files and then the manifest, and clean up what a killed attempt left."""
+        for name, content in files.items():
+            self.folder.write(name, content)
+        manifest.write(self.folder)
+        self.folder.remove(*filter(partial_of, self.folder.sizes()))

@@ -17,7 +17,7 @@ from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record
 from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
 from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import get_format
+from numerologic_core.formats import stored_format
 
 ADAPTER_CONFIG = "adapter_config.json"
 FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
@@ -98,7 +98,7 @@ def context_of(config: Any) -> int:
 
 
 def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
-    get_format(run.format)
+    stored_format(run.format, run.format_fingerprint, name)
     shared = {"base_model", "base_revision", "context", "format", "seed", "tokens", "final"}
     return ModelInfo(
         name=name,

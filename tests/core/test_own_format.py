@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 import numerologic
-from numerologic_core.formats import get_format, installed
+from numerologic_core.formats import get_format, own
 from numerologic_core.modeling.generation import readable_pieces
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer
 from tests.support import ROOT
@@ -23,8 +23,8 @@ def install(tmp_path, monkeypatch):
     """Lay the example out as pip does, with some of its text replaced."""
 
     def forget():
-        installed.registered.cache_clear()
-        installed.load.cache_clear()
+        own.installed.cache_clear()
+        own.from_entry_point.cache_clear()
         sys.modules.pop("magnitude", None)
 
     def run(old="", new=""):

@@ -29,7 +29,7 @@ def test_invariant_4_matched_on_tokens(make, tiny_source, monkeypatch, tokens, s
         rows = datasets.load_from_disk(out / arm)["train"]
         assert rows.column_names == ["input_ids"]
         assert [len(row) for row in rows["input_ids"]] == [64] * (tokens // 64)
-        assert dataset.unit_rows(arm) == dataset.unit_rows("plain")
+        assert dataset.chunk_rows(arm) == dataset.chunk_rows("plain")
         found = entries(out, arm)
         assert [id for row in rows["input_ids"] for id in row] == [
             id for e in found for id in e["ids"]
@@ -37,7 +37,7 @@ def test_invariant_4_matched_on_tokens(make, tiny_source, monkeypatch, tokens, s
         assert len(found) == dataset.manifest.arms[arm].documents
         whole = [entry for entry in found if entry["ids"][-1] == dataset.manifest.eos_id]
         assert all(entry["text"] == source[entry["file"]][entry["row"]] for entry in whole)
-        assert len(found) - len(whole) <= len(dataset.unit_rows(arm))
+        assert len(found) - len(whole) <= len(dataset.chunk_rows(arm))
     if shards > 2:
         plain, rewritten = (
             [

@@ -21,7 +21,7 @@ def places(schedule, done=0):
     """(unit, row in it) for each row that is read."""
     where = {
         row.tobytes(): (unit, place)
-        for unit, rows in enumerate(schedule.dataset.units(schedule.arm))
+        for unit, rows in enumerate(schedule.dataset.chunks(schedule.arm))
         for place, row in enumerate(rows.input_ids)
     }
     return [where[row.tobytes()] for batch in schedule.batches(done) for row in batch.input_ids]
