@@ -12,10 +12,12 @@ class Naming(NamedTuple):
     style: Literal["flag", "keyword"] = "keyword"
     # While a recipe runs, a stage's options are keys of this section; "" is the recipe's top level.
     section: str | None = None
+    # The options that are given beside the recipe, and so are not named as its keys.
+    beside_recipe: tuple[str, ...] = ("out", "device", "skip_bad", "own_format")
 
 
-# The commands that run a recipe take these themselves, so they are never a recipe's keys.
-_BESIDE_THE_RECIPE = ("out", "device", "skip_bad")
+# A recipe gives these options of its stages by a key at its top level.
+_TOP_LEVEL_KEYS = {"model": "model", "tokenizer": "model"}
 # Shared by all threads, since a stage's own threads word messages too.
 _namings = [Naming()]
 
@@ -41,15 +43,16 @@ def recipe_section(section: str) -> Iterator[None]:
         yield
 
 
-def option(name: str, value: object = None) -> str:
+def option(name: str, value: object = None, *, stage: str | None = None) -> str:
     """Spell an option, with a value if one is given, as the user would write it.
 
     `option("four_bit", True)` is `--four-bit` on the command line, `train.four_bit: true` in a
-    recipe and `four_bit=True` in Python.
+    recipe and `four_bit=True` in Python. Give `stage` for an option of another stage than the
+    one that is running.
     """
-    style, section = current_naming()
-    if section is not None and name not in _BESIDE_THE_RECIPE:
-        key = f"{section}.{name}" if section else name
+    style, section, beside_recipe = current_naming()
+    if section is not None and name not in beside_recipe:
+        key = _TOP_LEVEL_KEYS.get(name) or ".".join(filter(None, [stage or section, name]))
         if value is None:
             return key
         return f"`{key}: {json.dumps(value) if isinstance(value, bool) else value}`"
