@@ -12,10 +12,10 @@ from numerologic_core.modeling.models import FROM_SCRATCH, describe
 from numerologic_core.problems.goat.examples import (
     CUE,
     Examples,
-    ExampleSettings,
     draw_tests,
     source_named,
 )
+from numerologic_core.problems.goat.settings import ExampleSettings
 from numerologic_core.problems.goat.solver import Chain, chain_named
 from numerologic_core.problems.problem import OPENING, Problem, tests_of
 from numerologic_core.settings import Count, comma_separated

@@ -8,7 +8,8 @@ from numerologic.experiments import recipe_file
 from numerologic.experiments.recipe_file import Names, folder_name
 from numerologic.experiments.trial import Trial, read_trial
 from numerologic_core.errors import UsageError
-from numerologic_core.problems.goat.examples import MOST_SHOTS, ExampleSettings, source_named
+from numerologic_core.problems.goat.examples import source_named
+from numerologic_core.problems.goat.settings import MOST_SHOTS, ExampleSettings
 from numerologic_core.problems.goat.shapes import Mix, Shape
 from numerologic_core.problems.goat.solver import Chain, chain_named
 from numerologic_core.settings import comma_separated

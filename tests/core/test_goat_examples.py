@@ -10,12 +10,12 @@ from numerologic_core.problems.goat.checker import source_of
 from numerologic_core.problems.goat.examples import (
     GRID,
     Examples,
-    ExampleSettings,
     draw_tests,
     with_shots,
 )
 from numerologic_core.problems.goat.expression import Expression
 from numerologic_core.problems.goat.instructions import templates
+from numerologic_core.problems.goat.settings import ExampleSettings
 from numerologic_core.problems.goat.shapes import Mix, Shape
 
 SETTINGS = ExampleSettings(tests=50)

@@ -5,19 +5,17 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Annotated, Any, NamedTuple
-
-from pydantic import Field
+from typing import Any, NamedTuple
 
 from numerologic_core.errors import UsageError
 from numerologic_core.problems.goat import bigbench
 from numerologic_core.problems.goat.checker import source_of
 from numerologic_core.problems.goat.expression import Expression
 from numerologic_core.problems.goat.instructions import instruction
+from numerologic_core.problems.goat.settings import ExampleSettings, TestSettings
 from numerologic_core.problems.goat.shapes import Exercise, Mix, Question, Shape
 from numerologic_core.problems.goat.solver import CHAINS, Chain, solve
 from numerologic_core.problems.problem import OPENING, Problem, check_size
-from numerologic_core.settings import Count, Settings
 
 # The space after it opens the target, since most tokenizers join a space to what follows.
 CUE = "\nAnswer:"
@@ -30,13 +28,6 @@ _FURTHER = {
 GRID = tuple(f"{kind}-{size}" for kind in _FURTHER for size in (*"12345", *_FURTHER[kind]))
 _SPARE = 4  # A shape with fewer than this many problems for each test is not kept out of training.
 _SHOTS = ((8914, 64), (4429, 397), (50271, 836))
-MOST_SHOTS = len(_SHOTS)
-
-
-class ExampleSettings(Settings):
-    tests: Annotated[Count, Field(ge=1, le=10_000)] = 200  # Of each generated shape.
-    simplified: bool = False  # The bare, spaced expression is the whole instruction.
-    seed: int = Field(default=0, ge=0, lt=2**32)
 
 
 class Test(NamedTuple):
@@ -91,7 +82,7 @@ def _problem(task: str, question: Question, wording: str, chain: Chain) -> Probl
     return Problem(task, wording + CUE, f" {target}")
 
 
-def draw_tests(names: Sequence[str], settings: ExampleSettings) -> list[Test]:
+def draw_tests(names: Sequence[str], settings: TestSettings) -> list[Test]:
     """The tests of some shapes, of the paper's `grid`, or of BIG-bench files."""
     tests: dict[str, list[Test]] = {}
     for name in dict.fromkeys(names):
@@ -108,7 +99,7 @@ def draw_tests(names: Sequence[str], settings: ExampleSettings) -> list[Test]:
     return [test for group in tests.values() for test in group]
 
 
-def _of_shape(shape: Shape, settings: ExampleSettings) -> list[Test]:
+def _of_shape(shape: Shape, settings: TestSettings) -> list[Test]:
     rng, wanted = Random(f"{settings.seed} test {shape}"), _SPARE * max(settings.tests, 50)
     distinct: dict[Question, None] = {}
     for _ in range(10 * wanted):
@@ -140,7 +131,8 @@ class Examples:
             "chain": self.chain,
             "opening": self.opening,
             "tests": hashlib.sha256(json.dumps(self.tests).encode()).hexdigest(),
-            **self.settings.model_dump(include={"simplified", "seed"}),
+            "simplified": self.settings.simplified,
+            "seed": self.settings.seed,
         }
 
     def draw(self) -> tuple[Iterator[Problem], list[Problem]]:
