@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from tests import support
+from tests import support, texts
 
 # Set before any cloud library is imported: none of them may look for credentials off this machine.
 os.environ.update(
@@ -64,6 +64,27 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def sentencepiece_model(tmp_path_factory):
+    """A tiny model that is untied and has a SentencePiece-style tokenizer, as Llama-2 does."""
+    folder = tmp_path_factory.mktemp("model") / "sentencepiece"
+    return support.save_model(folder, tied=False, sentencepiece=True)
+
+
+@pytest.fixture(
+    scope="session", params=["tiny", pytest.param("llama2", marks=support.needs_shared)]
+)
+def sentencepiece_tokenizer(request, sentencepiece_model):
+    """The path of a SentencePiece-style tokenizer: the tiny one, and Llama-2's if it is at hand."""
+    return str(sentencepiece_model if request.param == "tiny" else texts.LLAMA)
+
+
+@pytest.fixture(scope="session", params=texts.TOKENIZERS)
+def any_tokenizer(request, sentencepiece_model):
+    """The Hub name or the path of each kind of tokenizer."""
+    return str(sentencepiece_model) if request.param == "sentencepiece" else request.param
+
+
+@pytest.fixture(scope="session")
 def tiny_source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for seed in range(3):
@@ -73,7 +94,7 @@ def tiny_source(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_dataset(tmp_path_factory, tiny_source, tiny_model):
-    """`plain` and `numerologic` for `tiny_model`: 128 rows of 64 in several units."""
+    """`plain` and `numerologic` for `tiny_model`: 128 rows of 64 in several chunks."""
     from pipeline.build import build
     from pipeline.settings import BuildSettings
 

@@ -1,6 +1,8 @@
 """Made-up text, tiny tokenizers and tiny models, for tests that run the real libraries."""
 
+import json
 import random
+import re
 import socket
 import sys
 from pathlib import Path
@@ -86,12 +88,75 @@ def save_tokenizer(folder, *, split_digits=True):
     return wrapped
 
 
-def save_model(folder, shape="llama", *, tied=True, padding=0, context=512, split_digits=True):
+def save_sentencepiece_tokenizer(folder):
+    """Train a tokenizer of about 400 ids of Llama-2's kind, save it, and return it as loaded.
+
+    It is a BPE with byte fallback, `▁` for a space, a token for each digit, and `<s>` before a
+    text. As in Llama-2's own folder, the saved tokenizer.json puts a space after each added token,
+    and the tokenizer that `AutoTokenizer` makes of it does not.
+    """
+    from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+    from tokenizers.processors import TemplateProcessing
+    from transformers import AutoTokenizer
+
+    special = ["<unk>", "<s>", "</s>"]
+    learner = Tokenizer(models.BPE())
+    learner.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    # Only in training, so that no merge holds a digit or crosses a word. Runs of spaces do merge.
+    learner.pre_tokenizer = pre_tokenizers.Split(Regex("[0-9]|▁?[A-Za-zéï]+|▁+|."), "isolated")
+    trainer = trainers.BpeTrainer(
+        vocab_size=400 - len(special) - 256, initial_alphabet=[*"{}<>/=+-"], show_progress=False
+    )
+    # The vocabulary lacks a line break and these characters, so they fall back to their bytes.
+    texts = [re.sub("[\n東京]", " ", text) for text in documents(200)]
+    learner.train_from_iterator(texts + ["Answer: A B C D. It is a b m"] * 200, trainer)
+    learnt = json.loads(learner.to_str())["model"]
+
+    tokens = [*special, *(f"<0x{byte:02X}>" for byte in range(256)), *learnt["vocab"]]
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    merges = [tuple(pair) for pair in learnt["merges"]]
+    tokenizer = Tokenizer(
+        models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    tokenizer.add_special_tokens(special)
+    tokenizer.normalizer = learner.normalizer
+    tokenizer.post_processor = TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", left=1),
+        ]
+    )
+    config = dict(zip(("unk_token", "bos_token", "eos_token"), special, strict=True))
+    config |= {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    tokenizer.save(str(Path(folder, "tokenizer.json")))
+    Path(folder, "tokenizer_config.json").write_text(json.dumps(config))
+    return AutoTokenizer.from_pretrained(folder)
+
+
+def save_model(
+    folder,
+    shape="llama",
+    *,
+    tied=True,
+    padding=0,
+    context=512,
+    split_digits=True,
+    sentencepiece=False,
+):
     """A random two-layer model with its tokenizer. `shape` is `neox` or a model type."""
     import torch
     import transformers
 
-    tokenizer = save_tokenizer(folder, split_digits=split_digits)
+    if sentencepiece:
+        tokenizer = save_sentencepiece_tokenizer(folder)
+    else:
+        tokenizer = save_tokenizer(folder, split_digits=split_digits)
     grouped = {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8}
     own = {
         "llama": {"intermediate_size": 64},
@@ -108,7 +173,7 @@ def save_model(folder, shape="llama", *, tied=True, padding=0, context=512, spli
         num_attention_heads=4,
         max_position_embeddings=context,
         tie_word_embeddings=tied,
-        bos_token_id=tokenizer.eos_token_id,
+        bos_token_id=tokenizer.bos_token_id or tokenizer.eos_token_id,
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(0)

@@ -47,5 +47,6 @@ TOKENIZERS = [
     "HuggingFaceTB/SmolLM2-135M",
     "openai-community/gpt2",
     "EleutherAI/pythia-160m",
+    "sentencepiece",  # The `any_tokenizer` fixture turns this into the tiny one's path.
     pytest.param(LLAMA, marks=needs_shared, id="llama2"),
 ]

@@ -2,21 +2,21 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import FORMATS, NUMBER, Cut, Marker, Plain, get_format
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
-from tests.support import needs_shared, save_tokenizer
-from tests.texts import LLAMA, TOKENIZERS, awkward_text, ordinary_text
+from tests.support import save_sentencepiece_tokenizer, save_tokenizer
+from tests.texts import awkward_text, ordinary_text
 
 
-@pytest.fixture(scope="module", params=TOKENIZERS)
-def arms(request):
+@pytest.fixture(scope="module")
+def arms(any_tokenizer):
     found = {}
     for name, format in FORMATS.items():
-        tokenizer = load_tokenizer(request.param)
+        tokenizer = load_tokenizer(any_tokenizer)
         add_markers(tokenizer, format)
         found[name] = SimpleNamespace(tokenizer=tokenizer, codec=make_codec(tokenizer, format))
     return found
@@ -72,9 +72,25 @@ def test_a_cut_after_a_prompt_keeps_its_ids_and_the_whole_text(arms, prompt, tar
         assert codec.decode(whole) == f"a{prompt}={target}"
 
 
-@needs_shared
-def test_42_costs_four_more_tokens_with_the_papers_tokenizer():
-    tokenizer = load_tokenizer(LLAMA)
+def test_the_tiny_sentencepiece_tokenizer_is_the_same_each_time(sentencepiece_model, tmp_path):
+    save_sentencepiece_tokenizer(tmp_path)
+    first, second = (folder / "tokenizer.json" for folder in (sentencepiece_model, tmp_path))
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_sentencepiece_tokenizer_has_llama_2s_traps(sentencepiece_tokenizer):
+    tokenizer = load_tokenizer(sentencepiece_tokenizer)
+    assert type(tokenizer).__name__ == "LlamaTokenizer"
+    tokens = tokenizer.convert_ids_to_tokens(tokenizer.encode("42\n"))
+    assert tokens == ["<s>", "▁", "4", "2", "<0x0A>"]
+    # The shipped file, unlike what `AutoTokenizer` makes of it, puts a space after a marker.
+    shipped = Tokenizer.from_file(f"{sentencepiece_tokenizer}/tokenizer.json")
+    shipped.add_tokens([AddedToken("<sn>", normalized=False)])
+    assert shipped.encode("<sn>2").tokens == ["<s>", "<sn>", "▁", "2"]
+
+
+def test_42_costs_four_more_tokens_with_the_papers_kind_of_tokenizer(sentencepiece_tokenizer):
+    tokenizer = load_tokenizer(sentencepiece_tokenizer)
     plain = make_codec(tokenizer, get_format("plain")).encode("a 42 b")
     add_markers(tokenizer, format := get_format("numerologic"))
     ids = make_codec(tokenizer, format).encode("a 42 b")

@@ -12,7 +12,7 @@ from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import prepare
 from tests.pipeline.reading import checksums
 from tests.support import save_tokenizer
-from tests.texts import TOKENIZERS, awkward_text, ordinary_text
+from tests.texts import awkward_text, ordinary_text
 
 batches = st.lists((ordinary_text | awkward_text).filter(bool), min_size=1, max_size=8)
 
@@ -27,9 +27,9 @@ def assert_equals_codecs(encoder, texts):
         assert [ids[row].tolist() for row in range(len(ids))] == expected
 
 
-@pytest.fixture(scope="module", params=TOKENIZERS)
-def encoder(request):
-    return Encoder(*Encoder.read(prepare(request.param, tuple(FORMATS))))
+@pytest.fixture(scope="module")
+def encoder(any_tokenizer):
+    return Encoder(*Encoder.read(prepare(any_tokenizer, tuple(FORMATS))))
 
 
 @given(texts=batches)
