@@ -4,14 +4,14 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple, Protocol
 
 from rich import box
 from rich import progress as bars
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -58,6 +58,17 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     print(printable(title))
     make_console().print(table)
     print()
+
+
+def show(parts: Iterable[TextTable | RenderableType]) -> None:
+    """Print a result that a stage returned: its tables, lines of text and `rich` objects."""
+    for part in parts:
+        if isinstance(part, TextTable):
+            print_table(*part)
+        elif isinstance(part, str):
+            print(printable(part))
+        else:
+            make_console().print(part)
 
 
 class Progress(Protocol):

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
-from numerologic_core import console
 from numerologic_core.artifacts.storage import Folder
+from numerologic_core.console import TextTable
 from pipeline.curation import validation
 from pipeline.inputs import finished_manifest, resolve
 from pipeline.job.plan import Schedule, Survey
@@ -17,12 +17,14 @@ from pipeline.sources import listing as sources
 from pipeline.tokenization.encoder import Encoder
 
 
-def print_estimate(settings: BuildSettings, out: str | Path, execution: Execution) -> None:
+def estimate(
+    settings: BuildSettings, out: str | Path, execution: Execution
+) -> list[TextTable | str]:
+    """Return the plan of a build and what it would cost, for `console.show`. Nothing is written."""
     folder = Folder.at(out)
     folder.check_reachable()
     if finished_manifest(settings, folder):
-        print("That dataset is already finished.")
-        return
+        return ["That dataset is already finished."]
     inputs = resolve(settings, folder)
     settings, listing = inputs.settings, inputs.listing
     inputs.check(folder)
@@ -72,11 +74,10 @@ def print_estimate(settings: BuildSettings, out: str | Path, execution: Executio
     }
     if sources.on_hub(listing.location):
         lines["Requests"] = f"about {_hub_requests(schedule, survey):,} that the Hub rate-limits"
-    for name, value in lines.items():
-        print(console.printable(f"{name:<10} {value}"))
+    parts = [f"{name:<10} {value}" for name, value in lines.items()]
     if settings.budget and settings.budget > available:
-        print("The budget is probably more than the source holds.")
-    print("Nothing was written.")
+        parts.append("The budget is probably more than the source holds.")
+    return [*parts, "Nothing was written."]
 
 
 def _hub_requests(schedule: Schedule, survey: Survey) -> int:

@@ -7,10 +7,11 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from numerologic_core import console
-from numerologic_core.artifacts.dataset import Dataset, Shard, index_path, shard_path
+from numerologic_core.artifacts.dataset import Corpus, Dataset, Shard, index_path, shard_path
+from numerologic_core.console import TextTable, printable
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import NUMBER
+from numerologic_core.options import option
 from pipeline.verify import codecs_of
 from pipeline.writing import card
 from pipeline.writing.shards import MANY_DIGITS
@@ -19,71 +20,69 @@ _SHOWN_CHARACTERS = 4000
 _SEARCHED = 100  # Documents, for a short one with a number.
 
 
-def print_inspection(location: str | Path, document: int | None = None) -> None:
+def inspect(location: str | Path, document: int | None = None) -> list[TextTable | Table | str]:
+    """Return one document in every arm, and the dataset's statistics, for `console.show`.
+
+    Documents are counted from 0. The default is a short one with a number.
+    """
     dataset = Dataset(location)
-    _print_document(dataset, document)
-    card.print_summary(dataset.manifest)
-    corpus = dataset.manifest.corpus
+    heading, arms = _side_by_side(dataset, document)
+    lengths = _numbers_by_length(dataset.manifest.corpus)
+    return [heading, arms, "", *card.summary(dataset.manifest), "", lengths]
+
+
+def _numbers_by_length(corpus: Corpus) -> TextTable:
     total = sum(corpus.numbers_by_digits.values())
-    print()
-    console.print_table(
+    return TextTable(
         f"{total:,} numbers in {corpus.documents:,} documents read ({corpus.source_bytes:,} bytes)",
         ["Digits", "Numbers", "Share"],
         [
-            [f"{digits}{'+' * (digits == MANY_DIGITS)}", f"{count:,}", f"{count / total:.1%}"]
-            for digits, count in corpus.numbers_by_digits.items()
+            [f"{digits}+" if digits == MANY_DIGITS else str(digits), f"{n:,}", f"{n / total:.1%}"]
+            for digits, n in corpus.numbers_by_digits.items()
         ],
     )
 
 
 def _locate(dataset: Dataset, document: int) -> tuple[Shard, int]:
-    place = document
+    """Return the shard that holds a document, and the document's row in that shard's index."""
+    row = document
     for shard in dataset.manifest.shards:
-        if 0 <= place < shard.documents:
-            return shard, place
-        place -= shard.documents
+        if 0 <= row < shard.documents:
+            return shard, row
+        row -= shard.documents
     raise UsageError(
-        f"--document: there is no document {document}. Give 0 to {document - place - 1}."
+        f"{option('document')}: there is no document {document}. Give 0 to {document - row - 1}."
     )
 
 
-def _print_document(dataset: Dataset, document: int | None) -> None:
-    shard, place = _locate(dataset, document or 0)
+def _side_by_side(dataset: Dataset, document: int | None) -> tuple[str, Table]:
+    """Return a line that says where a document comes from, and a table of its arms."""
+    shard, row = _locate(dataset, document or 0)
     index = dataset.read_table(index_path(shard.name))
     codecs = codecs_of(dataset)
-    ids = {
-        arm: np.concatenate(
-            [u.input_ids.ravel() for u in dataset.read_shard(shard_path(arm, shard.name))]
-        )
-        for arm in codecs
-    }
+    shard_ids = {}
+    for arm in codecs:
+        chunks = dataset.read_shard(shard_path(arm, shard.name))
+        shard_ids[arm] = np.concatenate([chunk.input_ids.ravel() for chunk in chunks])
 
     def ids_of(entry: dict[str, Any], arm: str) -> list[int]:
-        return list(ids[arm][entry[f"{arm}_start"] :][: entry[f"{arm}_tokens"]].tolist())
+        return list(shard_ids[arm][entry[f"{arm}_start"] :][: entry[f"{arm}_tokens"]].tolist())
 
     if document is None:
         arm, codec = next(iter(codecs.items()))
         texts = [codec.decode(ids_of(entry, arm)) for entry in index[:_SEARCHED].to_pylist()]
         fitting = [n for n, text in enumerate(texts) if NUMBER.search(text[:_SHOWN_CHARACTERS])]
-        document = place = min(fitting, key=lambda n: max(len(texts[n]), 600), default=0)
-    (entry,) = index[place : place + 1].to_pylist()
+        document = row = min(fitting, key=lambda n: max(len(texts[n]), 600), default=0)
+    (entry,) = index[row : row + 1].to_pylist()
     table = Table(box=box.SQUARE, expand=True)
     cells = []
     for arm, codec in codecs.items():
-        own = ids_of(entry, arm)
-        whole = len(own) > 1 and own[-1] == codec.eos_id
-        table.add_column(
-            f"{arm}: {len(own):,} tokens{'' if whole else ', cut'}", overflow="fold", ratio=1
-        )
-        text = codec.text_form(own) or "(past the end of this arm's unit)"
-        cells.append(
-            console.printable(text[:_SHOWN_CHARACTERS]) + " …" * (len(text) > _SHOWN_CHARACTERS)
-        )
+        ids = ids_of(entry, arm)
+        cut = "" if len(ids) > 1 and ids[-1] == codec.eos_id else ", cut"
+        table.add_column(f"{arm}: {len(ids):,} tokens{cut}", overflow="fold", ratio=1)
+        text = codec.text_form(ids) or "(past the end of this arm's chunk)"
+        if len(text) > _SHOWN_CHARACTERS:
+            text = f"{text[:_SHOWN_CHARACTERS]} …"
+        cells.append(printable(text))
     table.add_row(*cells)
-    print(
-        console.printable(
-            f"Document {document}: {entry['file']}, row {entry['row']}, in {shard.name}"
-        )
-    )
-    console.make_console().print(table)
-    print()
+    return f"Document {document}: {entry['file']}, row {entry['row']}, in {shard.name}", table

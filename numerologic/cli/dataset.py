@@ -55,6 +55,7 @@ def build(
 
     tune_process()
 
+    from numerologic_core.console import show
     from pipeline.build import build
     from pipeline.settings import BuildSettings, Execution
     from pipeline.writing import card
@@ -78,11 +79,11 @@ def build(
         given(runner=runner, workers=workers, skip_bad=skip_bad, beam_options=beam_options)
     )
     if dry_run:
-        from pipeline.estimate import print_estimate
+        from pipeline.estimate import estimate
 
-        print_estimate(settings, out, execution)
+        show(estimate(settings, out, execution))
     else:
-        card.print_summary(build(settings, out, execution))
+        show(card.summary(build(settings, out, execution)))
 
 
 def verify(dataset: Dataset) -> None:
@@ -99,6 +100,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Show one document in every arm, and the corpus's statistics."""
-    from pipeline.inspect import print_inspection
+    from numerologic_core.console import show
+    from pipeline.inspect import inspect
 
-    print_inspection(dataset, count("--document", document))
+    show(inspect(dataset, count("--document", document)))

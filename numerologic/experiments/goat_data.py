@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from numerologic.experiments.recipe_file import Names
 from numerologic_core.artifacts.dataset import Dataset
-from numerologic_core.console import note
+from numerologic_core.console import note, show
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.models import FROM_SCRATCH, describe
 from numerologic_core.problems.goat.examples import (
@@ -54,11 +54,11 @@ def write_data(settings: DataSettings, out: str) -> None:
     opening = OPENING * (settings.tokenizer not in (None, CHARACTERS))
     examples = Examples(source, settings.examples, tests, settings.chain, settings, opening)
     if settings.tokenizer:
-        from pipeline.writing.card import print_summary
+        from pipeline.writing.card import summary
         from pipeline.writing.problems import Layout, build_problems
 
         layout = Layout(settings.tokenizer, settings.formats, _LONGEST_ROW, targets_only=True)
-        print_summary(build_problems(examples.draw, examples.plan, layout, out))
+        show(summary(build_problems(examples.draw, examples.plan, layout, out)))
     else:
         from pipeline.writing.problem_lines import write_lines
 

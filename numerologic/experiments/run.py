@@ -10,6 +10,7 @@ from numerologic.experiments.recipe import Recipe
 from numerologic.experiments.stages import Experiment
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.run import milestones
+from numerologic_core.console import show
 from numerologic_core.modeling.devices import choose_placement
 from numerologic_core.options import recipe_section
 from pipeline.build import build
@@ -54,7 +55,7 @@ def run_recipe(
         begin("Building the dataset")
         with recipe_section("build"):
             manifest = build(recipe.build, dataset, Execution(skip_bad=skip_bad))
-        card.print_summary(manifest)
+        show(card.summary(manifest))
         print()
         with recipe_section("train"):
             # Refuse to train on more than the dataset holds now, and not after an hour of scoring.

@@ -5,6 +5,7 @@ import re
 
 from numerologic_core import console
 from numerologic_core.artifacts.dataset import DatasetManifest, shard_path
+from numerologic_core.console import TextTable
 from pipeline.settings import BuildSettings
 from pipeline.sources.chunks import HELD_OUT, NOT_UTF8
 
@@ -54,11 +55,11 @@ def _remarks(manifest: DatasetManifest) -> list[str]:
     return remarks
 
 
-def print_summary(manifest: DatasetManifest) -> None:
+def summary(manifest: DatasetManifest) -> list[TextTable | str]:
+    """Return the table of the arms and the remarks on the dataset, for `console.show`."""
     title = f"Rows of {manifest.seq_len:,} tokens, matched on {manifest.match}"
-    console.print_table(title, _HEADER, _arm_rows(manifest))
-    for line in _remarks(manifest) + manifest.corpus.damaged[:_DAMAGE_SHOWN]:
-        print(console.printable(line))
+    table = TextTable(title, _HEADER, _arm_rows(manifest))
+    return [table, *_remarks(manifest), *manifest.corpus.damaged[:_DAMAGE_SHOWN]]
 
 
 def _code(value: object) -> str:

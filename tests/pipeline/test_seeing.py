@@ -29,7 +29,7 @@ def test_a_dry_run_estimates_and_writes_nothing(cli, tiny_source, tiny_model, tm
 def test_a_dry_run_is_quiet_without_the_gcp_extra(tiny_source, tiny_model, tmp_path):
     clients = ["apitools", "google.api_core", "google.auth", "google.cloud", "pymongo"]
     script = f"import sys; sys.modules.update(dict.fromkeys({clients}))\n"
-    script += "from experiment.cli import main; main()"
+    script += "from numerologic.cli.main import main; main()"
     command = ["build", "--source", tiny_source, "--tokenizer", tiny_model, "--tokens=20k"]
     command += ["--validation-docs=8", "--out", tmp_path, "--dry-run"]
     prepare(str(tiny_model), ("plain", "numerologic"))
