@@ -133,7 +133,7 @@ def _unfair(model: Model, baseline: Model) -> list[str]:
 
     theirs = {scores.seed: scores for scores in baseline.runs}
     changed = {
-        change.replace(" there,", f" for {baseline.name},").replace(" here)", f" for {model.name})")
+        f"{change.name} ({change.old} for {baseline.name}, {change.new} for {model.name})"
         for scores in model.runs
         for change in differences(facts(theirs.get(scores.seed, baseline.runs[0])), facts(scores))
     }

@@ -10,18 +10,20 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ValidationError
 
 from numerologic_core.artifacts.storage import Folder, partial_of
 from numerologic_core.errors import UsageError, first_line
+from numerologic_core.options import option
 
 FORMAT_VERSION = 1
 PLAN = "plan.json"
 MANIFEST = "manifest.json"
 # What a desktop or a fresh volume leaves in a folder that its owner would call empty.
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
+_VERBS = {"dataset": "built", "run": "trained", "export": "exported", "scores": "scored"}
 
 
 def versions(*libraries: str) -> dict[str, str]:
@@ -85,39 +87,45 @@ class Manifest(BaseModel):
         folder.write(MANIFEST, self.model_dump_json(indent=1) + "\n")
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """Each setting that differs, as `name (old there, new here)`."""
-    found = []
+class Change(NamedTuple):
+    """One setting that differs between two plans, with both of its values as JSON."""
+
+    name: str
+    old: str
+    new: str
+
+
+def differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
+) -> Iterator[Change]:
+    """Yield each setting that differs. One inside a section has a name such as `lora.rank`."""
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict):
-            found += differences(before, after, f"{prefix}{key}.")
+            yield from differences(before, after, f"{prefix}{key}.")
         elif before != after:
-            found.append(f"{prefix}{key} ({json.dumps(before)} there, {json.dumps(after)} here)")
-    return found
+            yield Change(f"{prefix}{key}", json.dumps(before), json.dumps(after))
 
 
 def check(folder: Folder, kind: str, settings: Mapping[str, Any]) -> bool:
-    """Refuse a folder that holds anything but this work. Says whether the work is finished."""
+    """Refuse a folder that holds anything but this work, and say whether the work is finished."""
+    remedy = f"Give {option('out')} a new or empty folder."
     if folder.is_local and folder.path.exists() and not folder.path.is_dir():
-        raise UsageError(f"{folder} is a file. Give --out a new or empty folder.")
+        raise UsageError(f"{folder} is a file. {remedy}")
     plan = read_record(folder, PLAN)
     if plan is None:
-        others = [
-            name for name in folder.names() if name not in _LITTER and partial_of(name) != PLAN
-        ]
-        if others:
-            raise UsageError(
-                f"{folder} holds something else ({others[0]}). Give --out a new or empty folder."
-            )
+        for name in folder.names():
+            if name not in _LITTER and partial_of(name) != PLAN:
+                raise UsageError(f"{folder} holds something else ({name}). {remedy}")
         return False
     if plan["kind"] != kind:
-        raise UsageError(f"{folder} is {_named(plan['kind'])}. Give --out a new or empty folder.")
-    changed = differences(plan.get("settings", {}), json.loads(json.dumps(settings)))
-    if changed:
+        raise UsageError(f"{folder} is {_named(plan['kind'])}. {remedy}")
+    changes = differences(plan.get("settings", {}), json.loads(json.dumps(settings)))
+    clauses = [f"with {name}={old}, but you asked for {name}={new}" for name, old, new in changes]
+    if clauses:
         raise UsageError(
-            f"{folder} was begun with other settings: {'; '.join(changed)}. "
-            "Repeat those, or give --out a new folder."
+            f"{folder} was {_VERBS.get(kind, 'begun')} {'; and '.join(clauses)}. "
+            f"For other settings, give {option('out')} a new folder."
         )
     return folder.exists(MANIFEST)
 
@@ -133,14 +141,14 @@ def _locked(folder: Folder) -> Iterator[None]:
         handle = os.open(folder.path, os.O_RDONLY)
     except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
         raise UsageError(
-            f"Cannot create {folder}: {error.strerror}. Choose another --out."
+            f"Cannot create {folder}: {error.strerror}. Choose another {option('out')}."
         ) from error
     try:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(
-                f"Another process is writing {folder}. Wait for it, or give --out a new folder."
+                f"Another process is writing {folder}. Wait for it, or change {option('out')}."
             ) from None
         except OSError:
             pass  # Some network file systems have no locks; the plan still keeps settings apart.

@@ -37,7 +37,7 @@ class Output:
         """Begin or continue the work, alone. Yields whether it is already finished."""
         begun = self._plan_as_begun()
         with folders.claim(self.folder, self.kind, begun) as finished:
-            if folders.differences(begun, self.plan):
+            if any(folders.differences(begun, self.plan)):
                 folders.write_plan(self.folder, self.kind, self.plan)
             yield finished
 

@@ -6,6 +6,7 @@ from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import DatasetManifest
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
+from numerologic_core.options import Naming, naming
 from numerologic_core.settings import parse_count
 
 
@@ -34,8 +35,12 @@ def test_other_settings_are_refused_by_name(tmp_path):
     folder = Folder.at(tmp_path)
     with folders.claim(folder, "run", {"seed": 0, "lora": {"rank": 8}}) as finished:
         assert not finished
-    with pytest.raises(UsageError, match=r"lora.rank \(8 there, 4 here\)"):
-        folders.check(folder, "run", {"seed": 0, "lora": {"rank": 4}})
+    with pytest.raises(UsageError) as refusal, naming(Naming("flag")):
+        folders.check(folder, "run", {"seed": 1, "lora": {"rank": 4}})
+    assert str(refusal.value) == (
+        f"{folder} was trained with seed=0, but you asked for seed=1; and with lora.rank=8, but "
+        "you asked for lora.rank=4. For other settings, give --out a new folder."
+    )
     with pytest.raises(UsageError, match="is a run folder"):
         folders.check(folder, "dataset", {})
 

@@ -140,9 +140,13 @@ def test_other_settings_are_refused_by_name_and_change_nothing(cli, tmp_path, mm
     cli("evaluate", arms["plain"], "--mmlu", mmlu, "--out", tmp_path)
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
     for model, flags, named in (
-        ("plain", ["--limit", 2], "questions.limit (null there, 2 here)"),
-        ("plain", ["--style", "cloze"], 'questions.style ("letters" there, "cloze" here)'),
-        ("braces", [], 'format ("plain" there, "braces" here)'),
+        ("plain", ["--limit", 2], "questions.limit=null, but you asked for questions.limit=2"),
+        (
+            "plain",
+            ["--style", "cloze"],
+            'questions.style="letters", but you asked for questions.style="cloze"',
+        ),
+        ("braces", [], 'format="plain", but you asked for format="braces"'),
     ):
         ran = cli("evaluate", arms[model], "--mmlu", mmlu, "--out", tmp_path, *flags, code=2)
         assert named in ran.err

@@ -53,7 +53,7 @@ def test_a_model_from_scratch_learns_what_it_saw_and_the_experiment_resumes(cli,
     again = cli("arithmetic", out / "recipe.yaml", "--out", out)
     assert again.out == printed and "Training" not in again.err
     recipe(tmp_path, SCRATCH.replace("lr: 1e-2", "lr: 1e-3"))
-    assert "lr (0.01 there, 0.001 here)" in cli(*command, code=2).err
+    assert "lr=0.01, but you asked for lr=0.001" in cli(*command, code=2).err
 
 
 def test_a_lora_trains_and_answers_in_every_format(cli, tmp_path, tiny_model):

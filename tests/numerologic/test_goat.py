@@ -46,7 +46,7 @@ def test_the_dataset_folder_and_json_lines_hold_the_same_examples(cli, tmp_path,
         learnt = [id for id, counts in zip(ids, mask, strict=True) if counts]
         assert codec.text_form(learnt) == line["completion"] + "<|endoftext|>"
     assert (
-        "examples (60 there, 61 here)"
+        "examples=60, but you asked for problems.examples=61"
         in cli(*options, "--examples", 61, "--jsonl", "--out", tmp_path / "lines", code=2).err
     )
 

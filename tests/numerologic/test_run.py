@@ -37,7 +37,10 @@ def test_a_recipe_runs_to_its_tables_and_then_skips_every_stage(run, cli, tmp_pa
     stamps = {file: file.stat().st_mtime_ns for file in out.glob("[dsr][acu]*/**/*")}
     assert cli("run", out / "recipe.yaml", "--out", out).out == first.out
     assert {file: file.stat().st_mtime_ns for file in stamps} == stamps
-    assert "batch_tokens (512 there, 256 here)" in run(RECIPE.replace("512", "256"), code=2).err
+    assert (
+        "batch_tokens=512, but you asked for batch_tokens=256"
+        in run(RECIPE.replace("512", "256"), code=2).err
+    )
 
 
 def test_milestones_can_be_scored_on_held_out_text_alone(run, tmp_path):

@@ -123,7 +123,7 @@ def test_the_same_command_again_changes_nothing_and_the_folder_can_move(make, tm
 def test_other_settings_or_a_changed_source_are_refused(make, tmp_path):
     source = write_parquet(tmp_path / "a.parquet", documents(100))
     before = checksums(out := make(source=source))
-    with pytest.raises(UsageError, match=r"seq_len \(64 there, 32 here\)"):
+    with pytest.raises(UsageError, match=r"seq_len=64, but you asked for seq_len=32"):
         make(source=source, seq_len=32)
     write_parquet(source, documents(100, seed=9))
     with pytest.raises(UsageError, match="have changed"):

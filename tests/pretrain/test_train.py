@@ -191,4 +191,4 @@ def test_the_command_prints_its_result_and_does_not_train_twice(
     monkeypatch.setattr("pretrain.train._train", None)
     again = cli(*command, *flags(micro_batch_tokens=64))
     assert again.out == first.out and "already trained" in again.err
-    assert "lr (0.01 there, 0.5 here)" in cli(*command, *flags(lr=0.5), code=2).err
+    assert "lr=0.01, but you asked for lr=0.5" in cli(*command, *flags(lr=0.5), code=2).err

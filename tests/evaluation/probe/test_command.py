@@ -30,7 +30,7 @@ def test_a_killed_probe_resumes_and_a_prompt_stays_text(cli, tmp_path, monkeypat
         "fits",
     }
     assert cli(*command).out == resumed.out
-    assert "pairs (100 there, 5 here)" in cli(*command, "--pairs", 5, code=2).err
+    assert "pairs=100, but you asked for pairs=5" in cli(*command, "--pairs", 5, code=2).err
 
 
 def test_a_model_of_another_shape_is_still_asked_and_fitted(cli, tmp_path):
