@@ -1,61 +1,78 @@
-"""One scores folder at a glance. Comparing folders is `report`'s job."""
+"""The headline figures of one scores folder. Comparing folders is `report`'s job."""
 
 import json
-from pathlib import Path
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evaluation import scores
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.console import print_table
+from numerologic_core.console import TextTable
 from numerologic_core.modeling.heldout import DocumentScore, summarise
+
+
+class _Figure(NamedTuple):
+    key: str
+    label: str
+    n: int
+    value: float
+    style: str  # The format specification of `value`.
 
 
 def _table(folder: Folder, name: str) -> pa.Table:
     return pq.read_table(pa.BufferReader(folder.read(name)))
 
 
-def print_summary(location: str | Path) -> None:
-    folder = Folder.at(location)
-    manifest = scores.ScoresManifest.read(folder)
-    rows = []
+def _figures(folder: Folder, manifest: scores.ScoresManifest) -> Iterator[_Figure]:
     if asked := manifest.questions:
         table = _table(folder, scores.QUESTIONS)
-        correct = table["correct"].to_pylist()
-        name = f"{asked.label} ({asked.style}, {asked.shots}-shot): accuracy"
-        rows.append([name, f"{asked.n:,}", f"{sum(correct) / asked.n:.2%}"])
+        parts = [("mmlu", f"{asked.label} ({asked.style}, {asked.shots}-shot): accuracy", table)]
         if asked.style == "cloze":
-            flags = table[scores.UNEVEN_NUMBERS].to_pylist()
-            flagged = [right for right, flag in zip(correct, flags, strict=True) if flag]
-            if flagged:
-                name = "  where some choices hold more numbers"
-                rows.append([name, f"{len(flagged):,}", f"{sum(flagged) / len(flagged):.2%}"])
-    results = json.loads(folder.read(scores.LM_EVAL_RESULTS))
+            uneven = table.filter(table[scores.UNEVEN_NUMBERS])
+            parts.append(("mmlu_uneven_numbers", "  where some choices hold more numbers", uneven))
+        for key, label, part in parts:
+            if correct := part["correct"].to_pylist():
+                yield _Figure(key, label, len(correct), sum(correct) / len(correct), ".2%")
+    results = json.loads(folder.read(scores.LM_EVAL_RESULTS))["results"]
     for task in manifest.tasks:
         log = folder.read(f"{scores.TASKS}/{task}.jsonl").splitlines()
-        members = dict.fromkeys(json.loads(line)["task"] for line in log)
-        for name in {task: None} | members:
-            found = results["results"].get(name, {})
-            rows += [
-                [
-                    f"{name}: {metric.removesuffix(',none')}",
-                    f"{found['sample_len']:,}",
-                    f"{value:.4g}",
-                ]
-                for metric, value in found.items()
-                if "," in metric and "_stderr," not in metric and isinstance(value, int | float)
-            ]
-    if held := manifest.heldout:
-        found = summarise(
-            [DocumentScore(**row) for row in _table(folder, scores.HELDOUT).to_pylist()]
-        )
+        for name in dict.fromkeys([task, *(json.loads(line)["task"] for line in log)]):
+            for key, value in results.get(name, {}).items():
+                if "," in key and "_stderr," not in key and isinstance(value, int | float):
+                    metric, n = key.removesuffix(",none"), results[name]["sample_len"]
+                    yield _Figure(f"{name}/{metric}", f"{name}: {metric}", n, value, ".4g")
+    if heldout := manifest.heldout:
+        documents = [DocumentScore(**row) for row in _table(folder, scores.HELDOUT).to_pylist()]
         bound = "" if manifest.model.format == "plain" else " (an upper bound)"
-        names = {"bits_per_byte": f"bits per byte{bound}", "marker_loss": "markers' loss in nats"}
-        rows += [
-            [f"Held-out documents: {names[key]}", f"{held.documents:,}", f"{value:.4f}"]
-            for key, value in found.items()
-            if key in names
-        ]
+        labels = {"bits_per_byte": f"bits per byte{bound}", "marker_loss": "markers' loss in nats"}
+        for key, value in summarise(documents).items():
+            label = f"Held-out documents: {labels[key]}"
+            yield _Figure(f"heldout_{key}", label, heldout.documents, value, ".4f")
+
+
+def figures(folder: str | os.PathLike[str]) -> dict[str, float]:
+    """Return the headline figures of a scores folder. What was not scored has no key.
+
+    `mmlu` is the accuracy from 0 to 1, and `mmlu_uneven_numbers` that on the flagged cloze
+    questions. A task has a key `name/metric` for each metric, as in `arc_easy/acc` or, with a
+    filter, `gsm8k/exact_match,strict-match`. Held-out documents have `heldout_bits_per_byte` and,
+    in a format with markers, `heldout_marker_loss`.
+    """
+    stored = Folder.at(folder)
+    manifest = scores.ScoresManifest.read(stored)
+    return {figure.key: float(figure.value) for figure in _figures(stored, manifest)}
+
+
+def summary(folder: str | os.PathLike[str]) -> TextTable:
+    """Return the same figures as a table for the terminal."""
+    stored = Folder.at(folder)
+    manifest = scores.ScoresManifest.read(stored)
+    rows = [
+        [figure.label, f"{figure.n:,}", format(figure.value, figure.style)]
+        for figure in _figures(stored, manifest)
+    ]
     title = f"{manifest.model.name} ({manifest.model.format} format, {manifest.dtype})"
-    print_table(title, ["Measure", "n", "Score"], rows)
+    return TextTable(title, ["Measure", "n", "Score"], rows)

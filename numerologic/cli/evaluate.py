@@ -38,8 +38,9 @@ def evaluate(
 ) -> None:
     """Score a model on MMLU and other tasks, in its own format."""
     from evaluation.scoring import evaluate as stage
-    from evaluation.scoring.summary import print_summary
+    from evaluation.scoring.summary import summary
     from evaluation.settings import EvaluateSettings
+    from numerologic_core.console import print_table
     from numerologic_core.processes import ProcessGroup
 
     settings = EvaluateSettings.parse(
@@ -57,4 +58,4 @@ def evaluate(
     )
     stage.evaluate(model, out, settings, dataset)
     if ProcessGroup.launched().is_main_process:
-        print_summary(out)
+        print_table(*summary(out))

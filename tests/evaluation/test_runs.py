@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 import pytest
 
+from evaluation.scoring.summary import figures
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.run import milestones
-from numerologic_core.modeling.heldout import score_documents
+from numerologic_core.modeling.heldout import score_documents, summarise
 from numerologic_core.modeling.loading import load_model
 from tests.evaluation.material import manifest_of, rows_of
 
@@ -28,6 +29,10 @@ def test_runs_and_milestones_carry_their_roles_and_held_out_scores(
         loaded = load_model(model)
         expected = score_documents(loaded.model, loaded.codec, texts)
         assert rows_of(out, "heldout.parquet") == [pytest.approx(asdict(s)) for s in expected]
+        assert figures(out) == {
+            "mmlu": sum(row["correct"] for row in rows_of(out)) / 12,
+            **{f"heldout_{key}": pytest.approx(mean) for key, mean in summarise(expected).items()},
+        }
         assert "bits per byte" in ran.out
         assert ("upper bound" in ran.out) == ("markers' loss" in ran.out) == (name != "base")
         assert "another dataset" not in ran.err

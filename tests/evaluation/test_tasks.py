@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import yaml
 
+from evaluation.scoring.summary import figures
 from tests import support
 from tests.evaluation import material
 from tests.evaluation.material import manifest_of, rows_of, write_task
@@ -63,6 +64,7 @@ def test_generated_text_reaches_the_metric_as_ordinary_text(cli, tmp_path, learn
         for row in rows_of(out, "tasks/ask.parquet")
     ] == [(index, index < 2, "exact_match,none", 1) for index in range(3)]
     assert re.search(r"ask: exact_match +3 +1\b", ran.out)
+    assert figures(out)["ask/exact_match"] == 1 and "mmlu" not in figures(out)
     assert manifest_of(out)["questions"] is None
     assert not (out / "questions.parquet").exists()
 
