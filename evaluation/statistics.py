@@ -85,12 +85,17 @@ def mcnemar(gained: int, lost: int) -> float:
     return min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5)))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
-    adjusted, floor = [1.0] * len(p_values), 0.0
-    for rank, place in enumerate(np.argsort(p_values, kind="stable")):
-        floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[place]))
-        adjusted[place] = floor
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Adjust the p-values of a family of tests by Holm's method, and return them in their order.
+
+    A None, which a `Difference` has when its items are too few, stays None and counts as no test.
+    """
+    tested = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
+    if not all(0 <= p <= 1 for p, _ in tested):
+        raise ValueError("A p-value must lie between 0 and 1.")
+    adjusted, floor = list(p_values), 0.0
+    for rank, (p, index) in enumerate(tested):
+        adjusted[index] = floor = max(floor, min(1.0, (len(tested) - rank) * float(p)))
     return adjusted
 
 

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
 
 from evaluation.probe import clock
 from evaluation.probe.neurons import TOP_SHARE
 from evaluation.probe.results import Causes, Curves, Places, Representation, Results
-from evaluation.probe.tables import DIGITS, PLAIN, cell, label
-from evaluation.report.figures import ROUGH_POINTS
-from evaluation.report.wording import plural
+from evaluation.probe.tables import DIGITS, PLAIN, cell, label, shown
+from evaluation.rendering.cells import ROUGH_POINTS, plural
 from numerologic_core.formats import get_format
 
 _PERIODS = 8
@@ -22,13 +22,10 @@ def _representation(found: Representation) -> Iterator[str]:
     helix, shuffled = (
         PLAIN.plain(found.held_out_r2[name][layer]) for name in ("helix", "shuffled")
     )
+    peaks = f"the strongest periods are {periods}" if periods else "no period stands out"
     yield (
-        (
-            f"After the first block, the strongest periods are {periods}."
-            if periods
-            else "After the first block, no period stands out."
-        )
-        + f" A line explains {PLAIN.plain(found.linear_r2)} of the first component. On held-out "
+        f"After the first block, {peaks}. "
+        f"A line explains {PLAIN.plain(found.linear_r2)} of the first component. On held-out "
         f"numbers the helix explains {helix} of the state, and with shuffled labels {shuffled}."
     )
 
@@ -77,12 +74,21 @@ def _places(found: Places) -> Iterator[str]:
         yield text
 
 
+def setting(results: Results) -> str:
+    """Say in one line which model was probed, and with which prompt."""
+    model, text = results.model, results.model.name
+    if model.trained:
+        training = f"{model.tokens:,} tokens in the {model.format} format"
+        text = f"{Path(model.name).name} ({model.base_model}, {training})"
+    return f"{text}, asked {shown(results.prompt)}" if results.prompt else text
+
+
 def findings(results: Results) -> Iterator[str]:
-    """The first is the headline."""
+    """Yield what each analysis found. The first sentence is the verdict."""
     if found := results.behaviour:
         best = max(score.right / score.n for score in found.prompts)
         verdict = "can add" if found.can_add else "cannot add"
-        seen = ", any that it trained on included" * results.model.trained
+        seen = ", any that it trained on included" if results.model.trained else ""
         yield f"The model {verdict}: at best it gets {best:.1%} of the sums right{seen}."
     if results.representation:
         yield from _representation(results.representation)
@@ -93,6 +99,7 @@ def findings(results: Results) -> Iterator[str]:
 
 
 def notes(results: Results) -> list[str]:
+    """Return what a reader must know to trust the findings."""
     found = list(results.notes)
     if results.behaviour and not results.behaviour.one_token:
         found.append(

@@ -1,6 +1,8 @@
 """The probe's plots."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -8,42 +10,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from evaluation.probe import fits, tables
+from evaluation.colours import BLUE, GREY, PALETTE, arm_colours
+from evaluation.probe import fits, results, tables
 from evaluation.probe.representation import SPECTRUM
-from evaluation.probe.results import (
-    Behaviour,
-    Causes,
-    Components,
-    Mean,
-    Neurons,
-    Places,
-    Representation,
-    Results,
-)
-from evaluation.rendering.drawing import BLUE, GREY, ORANGE, colours_of, legend, saved, styled
-from evaluation.report.plots import Plot
+from evaluation.rendering import Plot
+from evaluation.rendering.drawing import with_legend
 
 _WIDEST_ERROR = 30
 _LABELLED_PEAKS = 8
 
+Curves = Mapping[str, Sequence[results.Mean]]
+
 
 def _panels(count: int, height: float = 3.2, **options: Any) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(8.5, height), layout="constrained")
+    figure = Figure(figsize=(8.5, height))
     return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])
 
 
 def _lines(
-    axes: Axes,
-    curves: Mapping[str, Sequence[Mean]],
-    scale: float = 1,
-    only: str | None = None,
-    **labels: str,
+    axes: Axes, curves: Curves, scale: float = 1, colours: Sequence[str] = PALETTE, **labels: str
 ) -> dict[str, Any]:
-    """Each curve over the layers, with its interval as a band. `only` is one colour for all."""
+    """Draw each curve over the layers, with its interval as a band, and return the legend."""
     handles = {}
-    for name, colour in colours_of([*curves]).items():
-        colour = only or colour
-        y, low, high = scale * np.array([(m.value, m.low, m.high) for m in curves[name]], float).T
+    for (name, means), colour in zip(curves.items(), cycle(colours)):
+        y, low, high = scale * np.array([(m.value, m.low, m.high) for m in means], float).T
         dashes = ":" if "shuffled" in name else "-"
         (handles[tables.label(name)],) = axes.plot(y, dashes, color=colour, marker=".", ms=4)
         axes.fill_between(range(len(y)), low, high, color=colour, alpha=0.12, linewidth=0)
@@ -52,36 +42,35 @@ def _lines(
     return handles
 
 
-def _errors(found: Behaviour) -> Figure:
-    figure, (axes,) = _panels(1, 3.2)
+def _errors(found: results.Behaviour) -> Figure:
+    figure, (axes,) = _panels(1)
     span, handles = range(-_WIDEST_ERROR, _WIDEST_ERROR + 1), {}
-    colours = colours_of([str(place) for place in range(len(found.prompts))]).values()
-    for place, (score, colour) in enumerate(zip(found.prompts, colours, strict=True)):
+    width = 0.84 / len(found.prompts)
+    for index, (score, colour) in enumerate(zip(found.prompts, cycle(PALETTE))):
         shares = [100 * score.errors.get(error, 0) / score.n for error in span]
-        width = 0.84 / len(found.prompts)
-        x = np.array(span) - 0.42 + width * (place + 0.5)
+        x = np.array(span) - 0.42 + width * (index + 0.5)
         name = tables.shown(score.prompt)
-        handles[name if len(name) < 34 else f"{place + 1}: …{name[-28:]}"] = axes.bar(
-            x, shares, width, color=colour
-        )
+        name = name if len(name) < 34 else f"{index + 1}: …{name[-28:]}"
+        handles[name] = axes.bar(x, shares, width, color=colour)
     axes.set(xlabel="The model's answer minus the right one", ylabel="Sums (%)", ylim=(0, None))
-    legend(figure, handles)
-    return figure
+    return with_legend(figure, handles)
 
 
-def _spectrum(found: Representation) -> Figure:
+def errors(found: results.Behaviour) -> Iterator[Plot]:
+    """Yield a histogram of the wrong answers, if there are any."""
+    if any(score.errors for score in found.prompts):
+        caption = f"Wrong answers within {_WIDEST_ERROR} of the right one."
+        yield Plot("errors", caption, partial(_errors, found))
+
+
+def _spectrum(found: results.Representation) -> Figure:
     figure, (left, right) = _panels(2, width_ratios=[2, 1])
     frequencies = np.arange(1, len(found.power) + 1) / len(SPECTRUM)
     left.plot(frequencies, found.power, color=BLUE, linewidth=1)
     for period in found.peaks[:_LABELLED_PEAKS]:
-        at = round(len(SPECTRUM) / period) - 1
-        left.annotate(
-            f"{period:.3g}",
-            (frequencies[at], found.power[at]),
-            (0, 3),
-            textcoords="offset points",
-            ha="center",
-        )
+        index = round(len(SPECTRUM) / period) - 1
+        peak = frequencies[index], found.power[index]
+        left.annotate(f"{period:.3g}", peak, (0, 3), textcoords="offset points", ha="center")
     scale = "log" if min(found.power) > 0 else "linear"
     left.set(xlabel="Frequency (peaks show their period)", ylabel="Mean power", yscale=scale)
     left.yaxis.set_major_formatter("{x:g}")  # The default is written as mathematics.
@@ -91,151 +80,120 @@ def _spectrum(found: Representation) -> Figure:
     return figure
 
 
-def _helix(found: Representation) -> Figure:
-    figure = Figure(figsize=(8.5, 4.4), layout="constrained")
+def _helix(found: results.Representation) -> Figure:
+    figure = Figure(figsize=(8.5, 4.4))
     grid = figure.add_gridspec(2, 4)
     linear, *waves = np.array(found.picture).T
     terms: dict[tuple[int, str], Any] = dict(zip(fits.TERMS, waves, strict=True))
     terms[2, "sin"], numbers = linear, np.arange(len(linear))
-    tube: Any = figure.add_subplot(grid[:, :2], projection="3d")
-    tube.plot(terms[10, "cos"], terms[10, "sin"], 100 * linear, color=GREY, linewidth=0.5)
-    tube.scatter(
-        terms[10, "cos"], terms[10, "sin"], 100 * linear, c=numbers % 10, cmap="viridis", s=12
-    )
-    tube.set(
-        xlabel="cos, period 10", ylabel="sin, period 10", zlabel="Linear", xticks=[], yticks=[]
-    )
+    tube: Any = figure.add_subplot(grid[:, :2], projection="3d", xticks=[], yticks=[])
+    points = terms[10, "cos"], terms[10, "sin"], 100 * linear
+    tube.plot(*points, color=GREY, linewidth=0.5)
+    tube.scatter(*points, c=numbers % 10, cmap="viridis", s=12)
+    tube.set(xlabel="cos, period 10", ylabel="sin, period 10", zlabel="Linear")
     tube.view_init(elev=14)
     tube.set_box_aspect((1, 1, 1.3), zoom=0.9)
-    for place, period in enumerate(fits.PERIODS):
-        axes = figure.add_subplot(grid[place // 2, 2 + place % 2])
+    backing = {"facecolor": "white", "alpha": 0.6, "pad": 0.5, "linewidth": 0}
+    for index, period in enumerate(fits.PERIODS):
+        axes = figure.add_subplot(grid[index // 2, 2 + index % 2], xticks=[], yticks=[])
         x, y, phase = terms[period, "cos"], terms[period, "sin"], numbers % period
         axes.scatter(x, y, c=phase, cmap="viridis", s=7, vmax=period * 1.1 - 1)
         for value in range(0, period, max(1, period // 10)):
-            near = phase == value
-            axes.text(
-                x[near].mean(),
-                y[near].mean(),
-                str(value),
-                weight="bold",
-                ha="center",
-                va="center",
-                bbox={"facecolor": "white", "alpha": 0.6, "pad": 0.5, "linewidth": 0},
-            )
-        axes.set(
-            title=f"Period {period}" + ", against linear" * (period == 2), xticks=[], yticks=[]
-        )
+            centre = x[phase == value].mean(), y[phase == value].mean()
+            axes.text(*centre, str(value), weight="bold", ha="center", va="center", bbox=backing)
+        axes.set_title("Period 2, against linear" if period == 2 else f"Period {period}")
     return figure
 
 
-def _fits(found: Representation) -> Figure:
+def _fits(found: results.Representation) -> Figure:
     figure, panels = _panels(2, sharey=True)
-    colours, handles = colours_of(["pca", *(name for name in found.r2 if name != "pca")]), {}
-    for axes, title, r2 in zip(
-        panels, ("Fitted", "Held out"), (found.r2, found.held_out_r2), strict=True
-    ):
+    names = ["pca", *(name for name in found.r2 if name != "pca")]
+    fitted, handles = {"Fitted": found.r2, "Held out": found.held_out_r2}, {}
+    for axes, (title, r2) in zip(panels, fitted.items(), strict=True):
         for name, values in r2.items():
-            (handles[tables.label(name)],) = axes.plot(
-                np.array(values, float), ".-", color=colours[name], ms=4
-            )
+            y, colour = np.array(values, float), PALETTE[names.index(name)]
+            (handles[tables.label(name)],) = axes.plot(y, ".-", color=colour, ms=4)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.axhline(0, color=GREY, linewidth=0.5)
         axes.set(title=title, xlabel="Layer", ylim=(-0.3, 1))
     panels[0].set_ylabel("R²")
-    legend(figure, handles)
-    return figure
+    return with_legend(figure, handles)
 
 
-def _curves(curves: Mapping[str, Sequence[Mean]], ylabel: str) -> Figure:
-    figure, (axes,) = _panels(1, 3.6)
-    legend(figure, _lines(axes, curves, ylabel=ylabel))
-    return figure
-
-
-def _components(found: Components) -> Figure:
-    figure, (mlps, *maps) = _panels(3, 3.6, width_ratios=[3, 2, 2])
-    effects = {
-        "total": [mlp.total for mlp in found.mlps],
-        "direct": [mlp.direct for mlp in found.mlps],
-    }
-    legend(figure, _lines(mlps, effects, xlabel="Block", ylabel="Logit gained", title="MLPs"))
-    values = np.array([(head.total.value, head.direct.value) for head in found.heads]).T
-    limit = float(np.abs(values).max()) or 1
-    for axes, name, row in zip(maps, effects, values, strict=True):
-        image = axes.imshow(
-            row.reshape(len(found.mlps), -1),
-            "RdBu",
-            vmin=-limit,
-            vmax=limit,
-            origin="lower",
-            aspect="auto",
-        )
-        axes.set(title=f"Heads, {name}", xlabel="Head", ylabel="Block")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(6, integer=True))
-    figure.colorbar(image, ax=maps)
-    return figure
-
-
-def _neurons(found: Neurons) -> Figure:
-    pictured = [neuron for neuron in found.top if neuron.grid]
-    figure, panels = _panels(len(pictured), 2.6)
-    for axes, neuron in zip(panels, pictured, strict=True):
-        axes.imshow(np.array(neuron.grid), "viridis", origin="lower", interpolation="none")
-        axes.set(
-            title=f"{neuron.block}.{neuron.index}\n{neuron.term or ''}", xlabel="b", ylabel="a"
-        )
-    return figure
-
-
-def _places(found: Places) -> Figure:
-    figure, panels = _panels(len(found.digits), 3.4, sharey=True)
-    for axes, (key, scores) in zip(panels, found.digits.items(), strict=True):
-        handles: dict[str, Any] = {}
-        for (name, model), colour in zip(scores.models.items(), (ORANGE, BLUE), strict=False):
-            curves = {name: model.accuracy, f"{name}, shuffled": model.shuffled}
-            handles |= _lines(axes, curves, 100, colour, title=tables.DIGITS[key])
-        axes.set_ylim(0, 102)
-    panels[0].set_ylabel("Place read rightly (%)")
-    legend(figure, handles)
-    return figure
-
-
-def _of_causes(found: Causes) -> Iterator[tuple[str, str, str, Figure]]:
-    gain = "Logit gained"
-    yield "operand", "operand", "Patching the first operand.", _curves(found.operand.by_layer, gain)
-    yield (
-        "ablation",
-        "operand",
-        "Ablating the first operand.",
-        _curves(found.ablation.by_layer, "Logit lost"),
+def helix(found: results.Representation) -> Iterator[Plot]:
+    """Yield the spectrum of the numbers' states, the helix in them, and how well it fits."""
+    yield Plot("spectrum", "The numbers' states after the first block.", partial(_spectrum, found))
+    caption = (
+        "The helix after the first block. Each number is placed by a fit that has not seen it. "
+        "Colours and labels give the remainder by the period."
     )
-    yield "last-token", "last", "Patching the last token.", _curves(found.last_token.by_layer, gain)
-    yield "components", "components", "Total and direct effects.", _components(found.components)
-    yield "neurons", "neurons", "The top neurons' pre-activations.", _neurons(found.neurons)
+    yield Plot("helix", caption, partial(_helix, found))
+    yield Plot("fits", "The variance that each fit explains.", partial(_fits, found))
 
 
-def _figures(results: Results) -> Iterator[tuple[str, str, str, Figure]]:
-    if results.behaviour and any(score.errors for score in results.behaviour.prompts):
-        caption = f"Wrong answers within {_WIDEST_ERROR} of the right one."
-        yield "errors", "behaviour", caption, _errors(results.behaviour)
-    if found := results.representation:
-        yield "spectrum", "helix", "The numbers' states after the first block.", _spectrum(found)
-        caption = (
-            "The helix after the first block. Each number is placed by a fit that has not seen it. "
-            "Colours and labels give the remainder by the period."
-        )
-        yield "helix", "helix", caption, _helix(found)
-        yield "fits", "helix", "The variance that each fit explains.", _fits(found)
-    if results.causes:
-        yield from _of_causes(results.causes)
-    if results.places:
-        yield "places", "places", "Reading a digit's place from its state.", _places(results.places)
+def _by_layer(found: results.Curves, ylabel: str) -> Figure:
+    figure, (axes,) = _panels(1, 3.6)
+    return with_legend(figure, _lines(axes, found.by_layer, ylabel=ylabel))
 
 
-def plots(results: Results) -> list[Plot]:
-    with styled():
-        return [
-            Plot(key, section, caption, saved(figure))
-            for key, section, caption, figure in _figures(results)
-        ]
+def patches(found: results.Causes) -> Iterator[Plot]:
+    """Yield the effects by layer of patching and ablating the operand, and patching the end."""
+    for key, caption, curves, ylabel in (
+        ("operand", "Patching the first operand.", found.operand, "Logit gained"),
+        ("ablation", "Ablating the first operand.", found.ablation, "Logit lost"),
+        ("last-token", "Patching the last token.", found.last_token, "Logit gained"),
+    ):
+        yield Plot(key, caption, partial(_by_layer, curves, ylabel))
+
+
+def components(found: results.Components) -> Plot:
+    """Return the total and direct effects of each MLP and each head."""
+
+    def draw() -> Figure:
+        figure, (mlps, *maps) = _panels(3, 3.6, width_ratios=[3, 2, 2])
+        effects = {name: [getattr(m, name) for m in found.mlps] for name in ("total", "direct")}
+        handles = _lines(mlps, effects, xlabel="Block", ylabel="Logit gained", title="MLPs")
+        values = np.array([(head.total.value, head.direct.value) for head in found.heads]).T
+        limit = float(np.abs(values).max()) or 1
+        for axes, name, row in zip(maps, effects, values, strict=True):
+            grid = row.reshape(len(found.mlps), -1)
+            image = axes.imshow(grid, "RdBu", vmin=-limit, vmax=limit, origin="lower")
+            axes.set(title=f"Heads, {name}", xlabel="Head", ylabel="Block", aspect="auto")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(MaxNLocator(6, integer=True))
+        figure.colorbar(image, ax=maps)
+        return with_legend(figure, handles)
+
+    return Plot("components", "Total and direct effects.", draw)
+
+
+def neurons(found: results.Neurons) -> Plot:
+    """Return the top neurons' pre-activations over all pairs of operands."""
+
+    def draw() -> Figure:
+        pictured = [neuron for neuron in found.top if neuron.grid]
+        figure, panels = _panels(len(pictured), 2.6)
+        for axes, neuron in zip(panels, pictured, strict=True):
+            axes.imshow(np.array(neuron.grid), "viridis", origin="lower", interpolation="none")
+            title = f"{neuron.block}.{neuron.index}\n{neuron.term or ''}"
+            axes.set(title=title, xlabel="b", ylabel="a")
+        return figure
+
+    return Plot("neurons", "The top neurons' pre-activations.", draw)
+
+
+def places(found: results.Places) -> Plot:
+    """Return how well each layer of each model tells a digit's place value."""
+
+    def draw() -> Figure:
+        figure, panels = _panels(len(found.digits), 3.4, sharey=True)
+        handles: dict[str, Any] = {}
+        for axes, (key, scores) in zip(panels, found.digits.items(), strict=True):
+            colours = arm_colours(scores.models)
+            for name, model in scores.models.items():
+                curves = {name: model.accuracy, f"{name}, shuffled": model.shuffled}
+                handles |= _lines(axes, curves, 100, [colours[name]], title=tables.DIGITS[key])
+        panels[0].set(ylabel="Place read rightly (%)", ylim=(0, 102))
+        return with_legend(figure, handles)
+
+    return Plot("places", "Reading a digit's place from its state.", draw)

@@ -12,6 +12,7 @@ from evaluation.probe.analyses import Analyses
 from evaluation.probe.prompts import usual_prompts
 from evaluation.probe.results import Results
 from evaluation.probe.settings import ProbeSettings
+from evaluation.rendering.folder import rendered_files
 from evaluation.scores import Scored
 from evaluation.scoring.work import UNITS, Journal, digest
 from numerologic_core.artifacts import folders
@@ -41,11 +42,13 @@ def read_results(out: str | Path) -> Results:
     folder = Folder.at(out)
     ProbeManifest.read(folder)
     try:
-        return Results.model_validate_json(folder.read(report.JSON))
+        results = Results.model_validate_json(folder.read(report.JSON))
     except (OSError, ValidationError) as error:
         raise UsageError(
             f"{folder}/{report.JSON} is missing or damaged. Remove {folder}, and probe again."
         ) from error
+    results.location = str(folder)
+    return results
 
 
 def _check_context(loaded: Loaded, prompts: Sequence[str]) -> None:
@@ -128,7 +131,8 @@ def probe(
 
 
 def _write(folder: Folder, results: Results, precision: str) -> None:
-    files = report.files(results)
+    results.location = str(folder)
+    files = rendered_files(report.document(results))
     for name, content in files.items():
         folder.write(name, content)
     versions = folders.versions("torch", "transformers", "tokenizers", "peft", "matplotlib")

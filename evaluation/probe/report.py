@@ -1,40 +1,54 @@
-"""What a probe shows: its files, and a summary in the terminal."""
+"""A probe's results as a document."""
 
-from evaluation.probe import tables
-from evaluation.probe.findings import findings, notes
+from collections.abc import Iterator
+
+from evaluation.probe import findings, plots, tables
 from evaluation.probe.results import Results
-from evaluation.report.page import render
-from evaluation.report.terminal import say, show_table
+from evaluation.rendering import Document, Section, Table, csv
 
-JSON, PAGE = "probe.json", "probe.html"
-_PRINTED = ("behaviour", "operand", "last", "tasks")
+STEM = "probe"
+JSON = f"{STEM}.json"
+_IN_TERMINAL = ("behaviour", "operand", "last", "tasks")
+_LEGEND = (
+    "Layer 0 is the embedding, and layer 1 the state after the first block. "
+    "Brackets and bands are 95% intervals."
+)
 
 
-def files(results: Results) -> dict[str, bytes | str]:
-    from evaluation.probe.plots import plots  # matplotlib takes a second to import.
+def _sections(results: Results) -> Iterator[Section]:
+    if asked := results.behaviour:
+        yield Section("behaviour", "Behaviour", [*plots.errors(asked), tables.behaviour(asked)])
+    if fitted := results.representation:
+        yield Section("helix", "Representation", [*plots.helix(fitted), tables.fits(fitted)])
+    if causes := results.causes:
+        operand, ablation, last = plots.patches(causes)
+        scores = [*tables.operand(causes), tables.other_tasks(causes.tasks)]
+        yield Section("operand", "The operand's helix", [operand, ablation, *scores])
+        yield Section("last", "The sum's helix", [last, tables.last_token(causes)])
+        parts, neurons = causes.components, causes.neurons
+        scores = [*tables.components(parts)]
+        yield Section("components", "MLPs and heads", [plots.components(parts), *scores])
+        yield Section("neurons", "Neurons", [plots.neurons(neurons), *tables.neurons(neurons)])
+    if places := results.places:
+        yield Section("places", "Place value", [plots.places(places), *tables.places(places)])
 
-    drawn = plots(results)
-    page = render(
-        "evaluation.probe",
+
+def document(results: Results) -> Document:
+    """Arrange what `probe` returned as a document. `probe` has written its files."""
+    sections = [*_sections(results)]
+    every = [block for section in sections for block in section.blocks if isinstance(block, Table)]
+    verdict, *others = [*findings.findings(results)] or [""]
+    return Document(
         title="Helix probe",
-        setting=tables.setting(results),
-        findings=list(findings(results)),
-        notes=notes(results),
-        sections=tables.sections(results),
-        plots=drawn,
+        subtitle=findings.setting(results),
+        verdict=verdict,
+        findings=others,
+        notes=findings.notes(results),
+        legend=_LEGEND,
+        sections=sections,
+        summary=[table for table in every if table.key in _IN_TERMINAL],
+        csv_files=[*map(csv.from_table, every)],
+        json_text=results.model_dump_json(),
+        location=results.location,
+        stem=STEM,
     )
-    pictures = {f"plots/{p.key}.{kind}": p.files[kind] for p in drawn for kind in ("pdf", "png")}
-    return {JSON: results.model_dump_json() + "\n", PAGE: page, **pictures}
-
-
-def show(results: Results) -> None:
-    say(tables.setting(results))
-    print()
-    for section in tables.sections(results):
-        for table in section.tables:
-            if table.key in _PRINTED:
-                show_table(table)
-    for finding in findings(results):
-        say(finding)
-    for note in notes(results):
-        say(note, "Note: ")

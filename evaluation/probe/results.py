@@ -5,7 +5,7 @@ Layer `l` is the state after `l` blocks, so layer 0 is the embedding and the inp
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from evaluation.scores import Scored
 
@@ -144,3 +144,4 @@ class Results(BaseModel):
     representation: Representation | None = None
     causes: Causes | None = None
     places: Places | None = None
+    location: str = Field(default="", exclude=True)  # The folder that holds these results.

@@ -1,19 +1,17 @@
-"""What all plots share: the style, the colours, and saving the same bytes every time."""
+"""What all plots share: the style, the legend, and saving the same bytes every time."""
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import cycle
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-# Okabe and Ito's colours, which readers with any colour vision can tell apart.
-BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
-OTHERS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _STYLE: Any = {
+    "figure.constrained_layout.use": True,
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -25,38 +23,32 @@ _STYLE: Any = {
     "svg.hashsalt": "numerologic",
 }
 # Without dates, the same scores give the same bytes.
-_KINDS: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_METADATA: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-@contextmanager
-def styled() -> Iterator[None]:
-    """Draw and save inside this. The user's own matplotlib settings play no part."""
+def with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
+    """Put one legend below all panels, and return the figure."""
+    columns = min(len(handles), 4)
+    figure.legend([*handles.values()], [*handles], loc="outside lower center", ncols=columns)
+    return figure
+
+
+def count_axis(axes: Axes, label: str) -> None:
+    """Make the x axis one of large counts: from zero, with a few ticks such as `2M`."""
+    axes.set(xlabel=label, xlim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def images(draw: Callable[[], Figure]) -> dict[str, bytes]:
+    """Draw a figure, and return it as PNG, PDF and SVG. The user's matplotlibrc plays no part."""
+    files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
-
-
-def colours_of(names: Sequence[str]) -> dict[str, str]:
-    """Grey for the first, which is the baseline."""
-    return dict(zip(names, cycle([GREY, BLUE, ORANGE, *OTHERS]), strict=False))
-
-
-def legend(figure: Figure, handles: dict[str, Any]) -> None:
-    """One legend below all panels."""
-    figure.legend(
-        list(handles.values()),
-        list(handles),
-        loc="outside lower center",
-        ncols=min(len(handles), 4),
-    )
-
-
-def saved(figure: Figure) -> dict[str, bytes]:
-    """The figure as PNG, PDF and SVG, by extension."""
-    files = {}
-    for kind, metadata in _KINDS.items():
-        out = io.BytesIO()
-        figure.savefig(out, format=kind, dpi=160, metadata=metadata)
-        files[kind] = out.getvalue()
-        figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
+        figure = draw()
+        for extension, metadata in _METADATA.items():
+            out = io.BytesIO()
+            figure.savefig(out, format=extension, dpi=160, metadata=metadata)
+            files[extension] = out.getvalue()
+            figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
     return files

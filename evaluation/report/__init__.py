@@ -1,23 +1,16 @@
-"""Scores in; tables, plots and a verdict out."""
+"""Comparing scores on MMLU, held-out text and other tasks: tables, plots and a verdict."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from evaluation.report import inputs, slices, terminal, wording
+from evaluation.rendering import Document
+from evaluation.rendering.folder import write_report
+from evaluation.report import inputs, narrative, slices
 from evaluation.report.analysis import analyse
 from evaluation.report.checks import check_comparable
-from evaluation.report.folder import write_report
-from evaluation.report.results import Results
-from evaluation.report.study import Study, assign_roles
+from evaluation.report.outline import document
+from evaluation.report.study import assign_roles
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.console import note
-
-
-def _plan(study: Study, categories: str) -> dict[str, Any]:
-    checksums = {m.name: [s.checksum() for s in m.runs + m.milestones] for m in study.models}
-    baseline = study.pairs[0][1].name if study.pairs else None
-    return {"categories": categories, "baseline": baseline, "scores": checksums}
 
 
 def report(
@@ -26,8 +19,8 @@ def report(
     *,
     categories: str = "lm-eval",
     replace: bool = False,
-) -> Results:
-    """Compare the scores, write the report's files to `out`, and print its main tables.
+) -> Document:
+    """Compare the scores, write the report's files to `out`, and return the report.
 
     With `replace`, a report of other scores in `out` gives way to this one.
     """
@@ -35,16 +28,8 @@ def report(
     study = assign_roles(inputs.read_all(scores))
     check_comparable(study)
     results = analyse(study, categories)
-    wording.describe(results, study)
-
-    def files() -> dict[str, bytes | str]:
-        # Imported here, since matplotlib takes a second that a finished report can save.
-        from evaluation.report.files import render
-
-        return render(study, results)
-
-    folder = Folder.at(out)
-    write_report(folder, _plan(study, categories), files, replace=replace)
-    terminal.show(results)
-    note(f"\nAll slices, plots and flipped questions: {folder}/report.html")
-    return results
+    narrative.describe(results, study)
+    checksums = {m.name: [s.checksum() for s in m.runs + m.milestones] for m in study.models}
+    baseline = study.pairs[0][1].name if study.pairs else None
+    plan = {"categories": categories, "baseline": baseline, "scores": checksums}
+    return write_report(document(study, results, str(Folder.at(out))), plan, replace=replace)

@@ -191,8 +191,7 @@ def analyse(study: Study, categories: str) -> Results:
     if any(scores.asked for scores in study.scores):
         _accuracy(study, runs, results)
         overall = results.slices["all"]
-        found = [(pair, overall.between(pair)) for pair in results.leading]
-        tested = [(pair, d.p) for pair, d in found if d and d.p is not None]
+        tested = [(pair, d.p) for pair in results.leading if (d := overall.between(pair))]
         if len(tested) > 1:
             for (pair, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
                 pair.p_holm_over_arms = p

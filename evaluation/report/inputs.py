@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from evaluation.report import stock
+from evaluation.report.lm_eval_logs import read_run, stamp_of
 from evaluation.report.scores import Scores, read_folder
 from evaluation.scores import LM_EVAL_RESULTS
 from numerologic_core.artifacts.folders import MANIFEST, PLAN
@@ -24,7 +24,7 @@ def read_all(paths: Sequence[str | Path]) -> list[Scores]:
         folder = Folder.at(given)
         if folder.is_local and not folder.path.exists():
             raise UsageError(f"{given} does not exist. {_EXPECTED}")
-        stamp = stock.stamp_of(folder.path) if folder.is_local and folder.path.is_file() else None
+        stamp = stamp_of(folder.path) if folder.is_local and folder.path.is_file() else None
         if stamp is not None:
             inputs.setdefault((Folder.at(folder.path.parent), stamp), []).append(folder.path)
         elif (folder, None) in inputs:
@@ -49,12 +49,12 @@ def _read(place: Folder) -> Scores:
                 f"{file} is neither a results file (.json) nor a sample log "
                 f"(samples_TASK_TIME.jsonl). {_EXPECTED}"
             )
-        return stock.read_run(str(file), file, [])
+        return read_run(str(file), file, [])
     if _is_ours(place):
         return read_folder(place)
     # lm-eval makes a folder for the model inside its --output_path.
-    files = _stock_files(place.path, "*") or _stock_files(place.path, "*/*")
-    runs = {(file.parent, stock.stamp_of(file)) for file in files}
+    files = _lm_eval_files(place.path, "*") or _lm_eval_files(place.path, "*/*")
+    runs = {(file.parent, stamp_of(file)) for file in files}
     if not runs:
         guesses = {"*": f"*/{MANIFEST}", "*.json": "*.json"}
         inside = [guess for guess, sign in guesses.items() if any(place.path.glob(sign))]
@@ -69,15 +69,15 @@ def _read(place: Folder) -> Scores:
     return _read_files(files)
 
 
-def _stock_files(folder: Path, pattern: str) -> list[Path]:
+def _lm_eval_files(folder: Path, pattern: str) -> list[Path]:
     found = (file for file in folder.glob(pattern) if not file.name.startswith("."))
-    return sorted(file for file in found if stock.stamp_of(file) is not None and file.is_file())
+    return sorted(file for file in found if stamp_of(file) is not None and file.is_file())
 
 
 def _read_files(files: list[Path]) -> Scores:
     """The files of one run. A results file brings with it the sample logs that lie beside it."""
     results = next((file for file in files if file.suffix == ".json"), None)
     if results:
-        beside = _stock_files(results.parent, "*.jsonl")
-        files = [file for file in beside if stock.stamp_of(file) == stock.stamp_of(results)]
-    return stock.read_run(os.fspath(results or files[0].parent), results, files)
+        beside = _lm_eval_files(results.parent, "*.jsonl")
+        files = [file for file in beside if stamp_of(file) == stamp_of(results)]
+    return read_run(os.fspath(results or files[0].parent), results, files)

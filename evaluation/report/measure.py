@@ -92,7 +92,7 @@ class Measure:
 def adjusted(rows: dict[str, Row], pairs: Sequence[Pair]) -> dict[str, Row]:
     """The rows, as one family of tests for each comparison."""
     for pair in pairs:
-        family = [(d, d.p) for row in rows.values() if (d := row.between(pair)) and d.p is not None]
-        for (found, _), p in zip(family, statistics.holm([p for _, p in family]), strict=True):
+        family = [found for row in rows.values() if (found := row.between(pair))]
+        for found, p in zip(family, statistics.holm([found.p for found in family]), strict=True):
             found.p_holm = p
     return rows

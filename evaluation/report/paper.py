@@ -14,7 +14,7 @@ CHANGES = {
 }
 
 # Figure 2, in per cent, read off the plot.
-UNTOUCHED = 41.78
+BASE_MODEL_SCORE = 41.78
 TOKENS = [millions * 10**6 for millions in range(2, 23, 2)]
 CURVES = {
     "plain": [40.85, 41.23, 41.51, 41.31, 41.75, 41.56, 41.34, 41.51, 41.57, 41.73, 41.47],
@@ -22,12 +22,12 @@ CURVES = {
 }
 FINAL_GAINS = {
     "plain": round(CURVES["numerologic"][-1] - CURVES["plain"][-1], 2),
-    "untouched": round(CURVES["numerologic"][-1] - UNTOUCHED, 2),
+    "untouched": round(CURVES["numerologic"][-1] - BASE_MODEL_SCORE, 2),
 }
 
 RECORD = {
     "source": SOURCE,
     "model": MODEL,
     "change_in_points": CHANGES,
-    "figure_2_per_cent": {"tokens": TOKENS, "untouched": UNTOUCHED, **CURVES},
+    "figure_2_per_cent": {"tokens": TOKENS, "untouched": BASE_MODEL_SCORE, **CURVES},
 }

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from evaluation.report.study import Role
 from evaluation.statistics import Test
 
+LETTERS = "ABCD"
+
 
 class Compared(BaseModel):
     """A model minus a baseline. The fields are those of `statistics.Difference`, and a few more."""
@@ -39,6 +41,7 @@ class Row(BaseModel):
     differences: list[Compared] = []
 
     def between(self, pair: "Pair") -> Compared | None:
+        """Return this row's result for one comparison, if it has one."""
         names = pair.model, pair.baseline
         return next((d for d in self.differences if (d.model, d.baseline) == names), None)
 
@@ -51,11 +54,10 @@ class Pair(BaseModel):
     primary: bool  # Rewritten minus plain at the final checkpoint, as fixed in advance.
     p_holm_over_arms: float | None = None  # Where several arms each have a primary result.
 
-    def __str__(self) -> str:
-        return f"{self.model} minus {self.baseline}"
-
 
 class ModelSummary(BaseModel):
+    """What one model is, and what may make its scores hard to trust."""
+
     name: str
     role: Role
     format: str | None
@@ -67,13 +69,20 @@ class ModelSummary(BaseModel):
     at_chance: bool | None = None
     answers: list[float] | None = None  # The shares of A, B, C and D among its answers.
     marker_nats: float | None = None
-    # The most in any one run; None for stock lm-eval, which does not count them.
+    # The most in any one run; None for lm-eval logs, which do not count them.
     truncated_prompts: int | None = None
     truncated_by_rewriting: int | None = None
     boundary_numbers: int | None = None
 
+    @property
+    def spoken(self) -> str:
+        """What a sentence calls this model."""
+        return "the base model" if self.role == "untouched" else self.name
+
 
 class Questions(BaseModel):
+    """Which multiple-choice questions were asked, and how."""
+
     label: str
     style: str
     shots: int | None
@@ -82,6 +91,8 @@ class Questions(BaseModel):
 
 
 class Results(BaseModel):
+    """Everything that report.json holds."""
+
     verdict: str = ""
     findings: list[str] = []
     notes: list[str] = []
@@ -105,4 +116,19 @@ class Results(BaseModel):
         return [pair for pair in self.comparisons if pair.baseline == self.comparisons[0].baseline]
 
     def model(self, name: str) -> ModelSummary:
+        """Return the model of that name."""
         return next(model for model in self.models if model.name == name)
+
+    def is_upper_bound(self, name: str) -> bool:
+        """Say whether a model also spends probability on forms that no source text has."""
+        return self.model(name).format not in (None, "plain")
+
+    def label(self, name: str, *, bits: bool = False) -> str:
+        """Return what a table or a plot calls a model; with `bits`, one of held-out bits."""
+        if self.model(name).role == "untouched":
+            return "base model"
+        return f"{name} (upper bound)" if bits and self.is_upper_bound(name) else name
+
+    def title(self, pair: Pair, *, bits: bool = False) -> str:
+        """Return what a table or a plot calls a comparison."""
+        return " minus ".join(self.label(name, bits=bits) for name in (pair.model, pair.baseline))

@@ -156,7 +156,7 @@ def tokenizers(
 ) -> None:
     """Show how each tokenizer cuts numbers, and how consistently."""
     from evaluation.problems.goat.cuts import cut_tables
-    from evaluation.report.terminal import show_table
+    from evaluation.rendering.terminal import show_table
 
     for table in cut_tables(names):
         show_table(table)

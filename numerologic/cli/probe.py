@@ -48,11 +48,10 @@ def probe(
 
     from evaluation.probe import probe as stage
     from evaluation.probe import report
-    from numerologic_core.console import note
+    from evaluation.rendering.terminal import show
     from numerologic_core.modeling.models import describe
 
     for name in folders:
         describe(name)  # A gated or misspelt model shows now, and not after the others' hours.
     for name, folder in folders.items():
-        report.show(stage.probe(name, folder, settings, dataset, baseline))
-        note(f"\nAll tables and plots: {folder}/{report.PAGE}\n")
+        show(report.document(stage.probe(name, folder, settings, dataset, baseline)))

@@ -23,6 +23,7 @@ def report(
     ] = False,
 ) -> None:
     """Compare scores, and say how sure one can be of the difference."""
+    from evaluation.rendering.terminal import show
     from evaluation.report import report as write_report
 
-    write_report(scores, out, categories=categories, replace=replace)
+    show(write_report(scores, out, categories=categories, replace=replace))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evaluation.problems.arithmetic.analysis import Arms, Run
 from evaluation.problems.arithmetic.report import report
+from evaluation.rendering.terminal import show
 from numerologic.experiments.arithmetic_recipe import ArithmeticRecipe
 from numerologic.experiments.arm import train_and_answer
 from numerologic.experiments.stages import Experiment
@@ -40,7 +41,7 @@ def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path, device: str | None
         model = recipe.description(str(recipe.model))
         if len(recipe.tasks) > 1:
             model += ", for all tasks at once" if recipe.together else ", for each task"
-        report(model, results, root / "report", paper=recipe.paper)
+        show(report(model, results, root / "report", paper=recipe.paper))
 
 
 def _build(recipe: ArithmeticRecipe, counts: Mapping[Task, int], layout: Layout, out: Path) -> None:

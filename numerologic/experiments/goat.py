@@ -9,6 +9,7 @@ from evaluation.problems.answers import answer
 from evaluation.problems.arithmetic.analysis import Run
 from evaluation.problems.goat.grading import grade
 from evaluation.problems.goat.report import report
+from evaluation.rendering.terminal import show
 from numerologic.experiments.arm import train_and_answer
 from numerologic.experiments.goat_recipe import GoatRecipe
 from numerologic.experiments.recipe_file import folder_name
@@ -62,7 +63,7 @@ def run_goat(recipe: GoatRecipe, out: str | Path, device: str | None = None) -> 
         begin("Reporting")
         experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))
         description = recipe.description(" or ".join(recipe.model))
-        report(description, [*results.values()], experiment.root / "report")
+        show(report(description, [*results.values()], experiment.root / "report"))
 
 
 def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path, device: str) -> Run:
@@ -86,4 +87,4 @@ def score_goat(
         run = _answer(model, problems, shots, experiment.root / "answers", device)
         begin("Reporting")
         name = Path(info.name).name + ", which may have trained on these tests" * maybe_seen
-        report(name, [{f"{shots}-shot": [run]}], experiment.root / "report")
+        show(report(name, [{f"{shots}-shot": [run]}], experiment.root / "report"))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from evaluation.rendering import terminal
 from evaluation.report import report
 from evaluation.scoring.evaluate import check_inputs, evaluate
 from evaluation.settings import EvaluateSettings
@@ -88,4 +89,4 @@ def run_recipe(
             mode="json", exclude_none=True, exclude={"build": {"tokenizer"}, "train": {"seed"}}
         )
         experiment.keep_recipe(resolved)
-        report(scores, root / "report", replace=True)
+        terminal.show(report(scores, root / "report", replace=True))

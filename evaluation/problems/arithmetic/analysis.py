@@ -1,4 +1,4 @@
-"""Answers in; each arm's accuracy, its difference from the first arm, and its curve out."""
+"""Measuring each arm's accuracy, its difference from the first arm, and its learning curve."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,6 +24,7 @@ class Run:
     milestones: Sequence[Answers]
 
     def column(self, name: str) -> NDArray[np.generic]:
+        """Return one column of the final answers."""
         return np.asarray(self.final.table[name].to_numpy())
 
 
@@ -32,6 +33,8 @@ Arms = Mapping[str, Sequence[Run]]
 
 
 class Score(BaseModel):
+    """One arm's exact match on some problems, with its 95% interval."""
+
     accuracy: float
     low: float
     high: float
@@ -45,26 +48,45 @@ class Score(BaseModel):
 
 
 class Row(BaseModel):
+    """Every arm's score on one task, or on its problems of one length."""
+
     task: str
     length: str | None = None
     seen: bool = False
     n: int
     scores: dict[str, Score]
 
+    @property
+    def label(self) -> str:
+        """What a table calls this row: its length if it has one, or else its task."""
+        name = self.length or self.task
+        return f"{name} (seen)" if self.seen else name
+
+    @property
+    def operation(self) -> str:
+        """The start of the task's name, such as `add`."""
+        return self.task.partition("-")[0]
+
 
 class Point(BaseModel):
+    """One arm's exact match at one milestone."""
+
     steps: int
     tokens: float  # The mean over the seeds.
     by_seed: list[float]
 
 
 class Curves(BaseModel):
+    """Every arm's learning curve on the first `n` problems of one task."""
+
     task: str
     n: int
     points: dict[str, list[Point]]
 
 
 class Results(BaseModel):
+    """Everything that report.json holds."""
+
     format_version: int = FORMAT_VERSION
     model: str
     arms: list[str]
@@ -80,7 +102,7 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
 
     def difference(model: str, baseline: str) -> Difference:
         ours, theirs = stacked(arms[model], "correct"), stacked(arms[baseline], "correct")
-        matched = len(ours) == len(theirs)  # An untuned model has no seeds.
+        matched = len(ours) == len(theirs)  # A base model has no seeds.
         return statistics.paired_accuracy(ours, theirs, matched=matched)
 
     first, last = next(iter(arms)), [*arms][-1]
@@ -106,16 +128,12 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
     return scores
 
 
-def _adjust(rows: Sequence[Row]) -> None:
-    """Holm's adjustment over all the differences of one table."""
-    tested = [
-        (score, score.difference.p)
-        for row in rows
-        for score in row.scores.values()
-        if score.difference and score.difference.p is not None
-    ]
-    for (score, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
-        score.p_holm = p
+def differences(
+    rows: Sequence[Row], field: str = "difference"
+) -> list[tuple[Row, str, Difference]]:
+    """Return each row and arm whose score has a difference in that field, with the difference."""
+    scores = ((row, arm, score) for row in rows for arm, score in row.scores.items())
+    return [(row, arm, found) for row, arm, score in scores if (found := getattr(score, field))]
 
 
 def _curve(runs: Sequence[Run], task: str, n: int) -> list[Point]:
@@ -135,7 +153,7 @@ def _curve(runs: Sequence[Run], task: str, n: int) -> list[Point]:
 
 
 def analyse(model: str, datasets: Sequence[Arms]) -> Results:
-    """The tasks of all `datasets`, whose trained arms have the same seeds."""
+    """Compare the arms on the tasks of all `datasets`, whose trained arms have the same seeds."""
     tasks, lengths, curves = [], [], []
     for arms in datasets:
         first = next(iter(arms.values()))[0]
@@ -157,8 +175,10 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
                 n = early.table["task"].to_pylist().count(task)
                 points = {name: _curve(runs, task, n) for name, runs in kept.items()}
                 curves.append(Curves(task=task, n=n, points=points))
-    _adjust(tasks)
-    _adjust(lengths)
+    for family in map(differences, (tasks, lengths)):
+        adjusted = statistics.holm([found.p for _, _, found in family])
+        for (row, arm, _), p in zip(family, adjusted, strict=True):
+            row.scores[arm].p_holm = p
     *_, runs = datasets[0].values()
     return Results(
         model=model,

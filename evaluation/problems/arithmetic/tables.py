@@ -1,139 +1,106 @@
 """The arithmetic results as tables, and in a sentence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from evaluation.problems.arithmetic.analysis import Results, Row, Score
+from evaluation.problems.arithmetic.analysis import Results, Row, differences
 from evaluation.problems.arithmetic.paper import TABLES
-from evaluation.report.figures import POINTS, ROUGH_POINTS, Figure, count, p_value
-from evaluation.report.tables import Table
-from evaluation.statistics import ALPHA, Difference, holm
+from evaluation.rendering import Cell, Table
+from evaluation.rendering.cells import MISSING, POINTS, ROUGH_POINTS, count, p_value
+from evaluation.statistics import ALPHA, holm
+
+_NAMED_IN_VERDICT = 6
 
 
-def _differences(results: Results) -> Iterator[tuple[Row, str, Score, Difference]]:
+def _accuracy_table(results: Results, arm: str) -> Table:
+    several, plain = len(results.seeds) > 1, ROUGH_POINTS.plain
+    header = ["Task", arm, "n", "Exact", "95% interval"]
+    note = "With one seed, intervals cover the choice of problems and leave out seed noise."
+    if several:
+        header.append("Seeds")
+        note = f"Intervals cover the choice of problems and of the {len(results.seeds)} seeds."
+        note += " Seeds: the worst and the best."
+    note += " Miscounts: the numbers written with a wrong or malformed count."
+    rows = []
     for row in results.tasks:
         for name, score in row.scores.items():
-            if score.difference:
-                yield row, name, score, score.difference
+            cells = [plain(score.accuracy), Cell(f"[{plain(score.low)}, {plain(score.high)}]")]
+            if several:
+                cells.append(Cell(f"{plain(min(score.by_seed))}, {plain(max(score.by_seed))}"))
+            rows.append([row.label, name, count(row.n), *cells, POINTS.plain(score.wrong_counts)])
+    groups = [cells[0] for cells in rows]
+    return Table("accuracy", "Exact match (%)", [*header, "Miscounts"], rows, note, groups)
 
 
-def _rules(rows: list[list[str]]) -> set[int]:
-    return {place for place in range(1, len(rows)) if rows[place][0] != rows[place - 1][0]}
-
-
-def _noise(results: Results) -> str:
-    if len(results.seeds) < 2:
-        return "With one seed, intervals cover the choice of problems and leave out seed noise."
-    return f"Intervals cover the choice of problems and of the {len(results.seeds)} seeds."
-
-
-def accuracy_table(results: Results, arm: str) -> Table:
-    several, plain = len(results.seeds) > 1, ROUGH_POINTS.plain
-    rows = [
-        [
-            f"{row.task}{' (seen)' * row.seen}",
-            name,
-            count(row.n),
-            plain(score.accuracy),
-            Figure(f"[{plain(score.low)}, {plain(score.high)}]"),
-            *[Figure(f"{plain(min(score.by_seed))}, {plain(max(score.by_seed))}")] * several,
-            POINTS.plain(score.wrong_counts),
-        ]
-        for row in results.tasks
-        for name, score in row.scores.items()
-    ]
-    header = ["Task", arm, "n", "Exact", "95% interval", *["Seeds"] * several, "Miscounts"]
-    note = f"{_noise(results)}{' Seeds: the worst and the best.' * several} "
-    note += "Miscounts: the numbers written with a wrong or malformed count."
-    rules = _rules(rows)
-    return Table("accuracy", "Exact match (%)", header, rows, note, rules)
-
-
-def _paired(key: str, title: str, arm: str, found: Sequence[tuple[Row, str, Difference]]) -> Table:
-    adjusted = holm([1.0 if each.p is None else each.p for _, _, each in found])
-    rows = [
-        [
-            row.task,
-            name,
-            count(row.n),
-            ROUGH_POINTS.signed(each.difference),
-            ROUGH_POINTS.interval(each),
-            p_value(each.p),
-            p_value(p_holm),
-        ]
-        for (row, name, each), p_holm in zip(found, adjusted, strict=True)
-    ]
+def _paired_table(results: Results, key: str, title: str, arm: str, field: str) -> Table:
+    found = differences(results.tasks, field)
+    adjusted = holm([each.p for _, _, each in found])
+    rows = []
+    for (row, name, each), p_holm in zip(found, adjusted, strict=True):
+        size = ROUGH_POINTS.signed(each.difference), ROUGH_POINTS.interval(each.low, each.high)
+        rows.append([row.task, name, count(row.n), *size, p_value(each.p), p_value(p_holm)])
     header = ["Task", arm, "n", "Difference", "95% interval", "p", "Holm"]
     note = "Paired by problem and seed. Holm: p adjusted over the rows of this table."
-    return Table(key, title, header, rows, note)
+    return Table(key, f"{title}, in points", header, rows, note)
 
 
-def difference_table(results: Results, arm: str) -> Table:
-    found = [(row, name, each) for row, name, _, each in _differences(results)]
-    title = f"Each {arm.lower()} minus {results.arms[0]}, in points"
-    return _paired("differences", title, arm, found)
+def comparisons(results: Results, arm: str) -> list[Table]:
+    """Return three tables: each arm's score, its gain over the first, and the last one's lead.
 
-
-def lead_table(results: Results, arm: str) -> Table:
-    """The last arm against its variants and controls."""
-    found = [
-        (row, name, score.lead_of_last)
-        for row in results.tasks
-        for name, score in row.scores.items()
-        if score.lead_of_last
+    `arm` is the heading of the column of arms, such as `Format`.
+    """
+    first, last, noun = results.arms[0], results.arms[-1], arm.lower()
+    return [
+        _accuracy_table(results, arm),
+        _paired_table(results, "differences", f"Each {noun} minus {first}", arm, "difference"),
+        _paired_table(results, "leads", f"{last} minus each other {noun}", arm, "lead_of_last"),
     ]
-    title = f"{results.arms[-1]} minus each other {arm.lower()}, in points"
-    return _paired("leads", title, arm, found)
+
+
+def by_arm(row: Row, arms: Sequence[str], measure: str = "accuracy") -> list[Cell]:
+    """Return a row's count of problems, and one measure of each arm in per cent."""
+    cells = {arm: ROUGH_POINTS.plain(getattr(score, measure)) for arm, score in row.scores.items()}
+    return [count(row.n), *(cells.get(arm, MISSING) for arm in arms)]
 
 
 def length_table(results: Results) -> Table:
-    rows = [
-        [
-            row.task,
-            f"{row.length}{' (seen)' * row.seen}",
-            count(row.n),
-            *(ROUGH_POINTS.plain(score.accuracy) for score in row.scores.values()),
-        ]
-        for row in results.lengths
-    ]
-    header = ["Task", "Digits", "n", *results.arms]
-    note = "Seen: training holds every problem of this shape. These count in no other table."
-    note *= any(row.seen for row in results.lengths)
-    rules = _rules(rows)
-    return Table("lengths", "Exact match (%) by the operands' digits", header, rows, note, rules)
+    """Return each arm's score by the number of digits in the operands."""
+    rows = [[row.task, row.label, *by_arm(row, results.arms)] for row in results.lengths]
+    header, note = ["Task", "Digits", "n", *results.arms], ""
+    if any(row.seen for row in results.lengths):
+        note = "Seen: training holds every problem of this shape. These count in no other table."
+    groups = [row.task for row in results.lengths]
+    return Table("lengths", "Exact match (%) by the operands' digits", header, rows, note, groups)
 
 
 def paper_table(number: int) -> Table:
+    """Return one of the paper's tables, as it was published."""
     table = TABLES[number]
-    rows = [
-        [task, *(POINTS.plain(value / 100) for value in values)]
-        for task, values in table.tasks.items()
-    ]
+    rows = [[task, *(POINTS.plain(v / 100) for v in row)] for task, row in table.tasks.items()]
     title = f"The paper's Table {number}, not measured here: {table.model}"
     return Table("paper", title, ["Task", *table.formats], rows)
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:6]) + f", and {len(names) - 6} more" * (len(names) > 6)
-
-
 def verdict(results: Results) -> str:
-    """Which differences hold after Holm's adjustment."""
-    found: dict[str, list[str]] = {"better": [], "worse": []}
-    compared = list(_differences(results))
-    for row, name, score, difference in compared:
-        if score.p_holm is not None and score.p_holm < ALPHA:
-            size = ROUGH_POINTS.signed(difference.difference)
-            side = "better" if difference.difference > 0 else "worse"
-            found[side].append(f"{name} on {row.task} ({size})")
+    """Say which differences hold after Holm's adjustment. With one arm there is nothing to say."""
+    compared = differences(results.tasks)
     if not compared:
         return ""
-    first = results.arms[0]
-    sentences = [
-        f"{side.capitalize()} than {first}: {_some(found[side])}." for side in found if found[side]
-    ]
+    first, sentences = results.arms[0], []
+    sides: dict[str, list[str]] = {"Better": [], "Worse": []}
+    for row, name, each in compared:
+        if (p := row.scores[name].p_holm) is not None and p < ALPHA:
+            size = ROUGH_POINTS.signed(each.difference)
+            sides["Better" if each.difference > 0 else "Worse"] += [
+                f"{name} on {row.task} ({size})"
+            ]
+    for side, names in sides.items():
+        if len(names) > _NAMED_IN_VERDICT:
+            names = [*names[:_NAMED_IN_VERDICT], f"and {len(names) - _NAMED_IN_VERDICT} more"]
+        if names:
+            sentences.append(f"{side} than {first}: {', '.join(names)}.")
     if not sentences:
         sentences.append(f"No difference from {first} is larger than the noise.")
-    elif sum(map(len, found.values())) < len(compared):
+    elif sum(map(len, sides.values())) < len(compared):
         sentences.append("The other differences are within the noise.")
     if len(results.seeds) == 1:
         sentences.append("This holds for one seed; another may rank them otherwise.")

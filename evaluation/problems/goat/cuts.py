@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from random import Random
 
-from evaluation.report.figures import ROUGH_POINTS, Figure
-from evaluation.report.tables import Table
+from evaluation.rendering import Cell, Table
+from evaluation.rendering.cells import ROUGH_POINTS
 from numerologic_core.formats import Plain
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import load_tokenizer, make_codec
@@ -22,6 +22,7 @@ def _cut(codec: Codec, numbers: Sequence[str]) -> list[list[str]]:
 
 
 def cut_tables(names: Sequence[str]) -> list[Table]:
+    """Return two tables: how each tokenizer cuts some numbers, and how consistently."""
     rng = Random(0)
     samples = {
         digits: [str(rng.randrange(10 ** (digits - 1), 10**digits)) for _ in range(_SAMPLE)]
@@ -34,11 +35,11 @@ def cut_tables(names: Sequence[str]) -> list[Table]:
         shown.append([name, *("|".join(tokens) for tokens in cut(_EXAMPLES))])
         cuts = [Counter(tuple(map(len, tokens)) for tokens in cut(s)) for s in samples.values()]
         tokens = sum(len(way) * count for ways in cuts for way, count in ways.items())
-        density = Figure(f"{_SAMPLE * sum(_LENGTHS) / tokens:.2f}")
+        density = Cell(f"{_SAMPLE * sum(_LENGTHS) / tokens:.2f}")
         commonest = [ROUGH_POINTS.plain(max(ways.values()) / _SAMPLE) for ways in cuts]
         shares.append([name, *commonest, density])
     title = "Numbers (%) that are cut in the commonest way for their digits"
-    header = ["Tokenizer", *map(str, _LENGTHS), "Digits a token"]
+    header = ["Tokenizer", *map(str, _LENGTHS), "Digits per token"]
     note = f"Of {_SAMPLE:,} random numbers of each length, each after a space."
     return [
         Table("cuts", "How numbers are cut", ["Tokenizer", *_EXAMPLES], shown),

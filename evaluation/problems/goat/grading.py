@@ -9,9 +9,10 @@ from numerologic_core.problems.problem import Problem
 
 
 def grade(test: Problem, text: str, ended: bool, *, taught: bool = True) -> dict[str, Any]:
-    """An untuned model runs on, so an answer also ends at a blank line.
+    """Return an answer's final number, whether it is right, and its first wrong step.
 
-    `taught` says that the model has been shown the chain, and so can be held to it.
+    A base model runs on, so an answer also ends at a blank line. `taught` says that the model has
+    been shown the chain, and so can be held to it.
     """
     text = re.split(r"\n\s*\n", text.strip())[0]
     source = source_of(test.target)

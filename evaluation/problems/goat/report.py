@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from evaluation.problems.arithmetic import tables
+from evaluation.problems.arithmetic import plots, tables
 from evaluation.problems.arithmetic.analysis import Arms, Results, analyse
-from evaluation.problems.arithmetic.report import Plot, publish
-from evaluation.report.figures import MISSING, ROUGH_POINTS, count
-from evaluation.report.tables import Table
+from evaluation.problems.arithmetic.report import publish
+from evaluation.rendering import Document, Plot, Table
+from evaluation.rendering.cells import ROUGH_POINTS, count
 from numerologic_core.problems.goat.checker import SURPLUS, UNFINISHED
 from numerologic_core.problems.goat.examples import GRID
 from numerologic_core.problems.goat.solver import Kind
@@ -32,56 +32,36 @@ def _published(task: str) -> float | None:
     return PAPER.get(f"{match[2]}-{match[1]}" if match else task)
 
 
-def report(model: str, datasets: Sequence[Arms], out: Path) -> Results:
-    """Print the tables and write them to `out`, in place of an earlier report there."""
+def report(model: str, datasets: Sequence[Arms], out: Path) -> Document:
+    """Write a Goat experiment's report to `out`, in place of any there, and return it."""
     results = analyse(model, datasets)
-    shown = [_faults(results), _grid(results, "digit_match"), _grid(results, "accuracy")]
-    filed = [tables.accuracy_table(results, "Arm"), tables.difference_table(results, "Arm")]
-    filed.append(tables.lead_table(results, "Arm"))
-
-    def draw() -> dict[str, bytes]:
-        from evaluation.problems.goat.plot import by_shape  # matplotlib takes a second to import.
-
-        return by_shape(results)
-
-    plot = Plot("shapes", "Exact match by shape, with 95% intervals.", draw)
-    publish(results, datasets, out, title="Goat report", shown=shown, filed=filed, plots=[plot])
-    return results
+    main = [_grid(results, "accuracy"), _grid(results, "digit_match"), _faults(results)]
+    further = tables.comparisons(results, "Arm")
+    caption = "Exact match by shape, with 95% intervals."
+    plot = Plot("shapes", caption, lambda: plots.by_task(results))
+    return publish("Goat report", results, datasets, out, main, further, [plot])
 
 
 def _grid(results: Results, measure: str) -> Table:
-    rows = [
-        [
-            f"{row.task}{' (seen)' * row.seen}",
-            count(row.n),
-            *(
-                ROUGH_POINTS.plain(getattr(row.scores[arm], measure))
-                if arm in row.scores
-                else MISSING
-                for arm in results.arms
-            ),
-        ]
-        for row in results.tasks
-    ]
-    header = ["Shape", "n", *results.arms]
-    kinds = [row.task.partition("-")[0] for row in results.tasks]
-    rules = {place for place in range(1, len(rows)) if kinds[place] != kinds[place - 1]}
+    rows = [[row.label, *tables.by_arm(row, results.arms, measure)] for row in results.tasks]
+    header, note = ["Shape", "n", *results.arms], ""
+    groups = [row.operation for row in results.tasks]
     if measure == "digit_match":
         note = "One minus the character error rate of the final answer."
-        return Table("digits", "Digit match (%)", header, rows, note, rules)
-    note = "Seen: too few problems have this shape to keep its tests out of training. "
-    note *= any(row.seen for row in results.tasks)
+        return Table("digits", "Digit match (%)", header, rows, note, groups)
+    if any(row.seen for row in results.tasks):
+        note = "Seen: too few problems have this shape to keep its tests out of training."
     paper = [_published(row.task) for row in results.tasks]
     if any(paper):
         header.append("Paper")
         note += (
-            "Paper: Goat-7B, after a million mixed examples with full chains; not measured here."
+            " Paper: Goat-7B, after a million mixed examples with full chains; not measured here."
         )
         for cells, value in zip(rows, paper, strict=True):
             cells.append(ROUGH_POINTS.plain(value))
     if any(row.task == "div-12x6" for row in results.tasks):
         note += " About two in five of div-12x6 have a quotient of 7 digits; the paper's mix has 6."
-    return Table("exact", "Exact match (%) of the final answer", header, rows, note.strip(), rules)
+    return Table("exact", "Exact match (%) of the final answer", header, rows, note.strip(), groups)
 
 
 def _faults(results: Results) -> Table:
@@ -99,6 +79,5 @@ def _faults(results: Results) -> Table:
         if tally
     ]
     note = "Summed over an arm's shapes and seeds. report.json has them by shape."
-    return Table(
-        "faults", "Wrong answers, by their first wrong step", ["Arm", "Asked", *kinds], rows, note
-    )
+    header = ["Arm", "Asked", *kinds]
+    return Table("faults", "Wrong answers, by their first wrong step", header, rows, note)

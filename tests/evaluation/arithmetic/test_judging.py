@@ -7,6 +7,7 @@ import pytest
 from evaluation.problems.answers import Answers, judge
 from evaluation.problems.arithmetic.analysis import Run
 from evaluation.problems.arithmetic.report import report
+from evaluation.rendering.terminal import show
 from evaluation.scores import Scored
 from numerologic_core.formats import get_format
 from numerologic_core.problems.problem import Problem
@@ -60,8 +61,11 @@ def test_a_planted_gain_is_found_at_its_length_and_seen_problems_stay_out(tmp_pa
         "braces": [run(seed, 160 + seed) for seed in range(3)],
         "reversed": [run(seed, 42 - seed) for seed in range(3)],
     }
-    report("<b>A | model</b>", [arms], tmp_path, paper=5)
+    document = report("<b>A | model</b>", [arms], tmp_path, paper=5)
+    assert capsys.readouterr().out == ""
+    show(document)
     found = json.loads(Path(tmp_path, "report.json").read_text())
+    assert (document.data, document.folder) == (found, tmp_path)
     (task,) = found["tasks"]
     braces = task["scores"]["braces"]
     assert task["n"] == 400 and braces["by_seed"] == [0.9, 0.9025, 0.905]

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evaluation.report import inputs, wording
+from evaluation.report import inputs, narrative
 from evaluation.report.analysis import analyse
 from evaluation.report.checks import check_comparable
 from evaluation.report.study import assign_roles
@@ -17,7 +17,7 @@ def findings():
         study = assign_roles(inputs.read_all(paths))
         check_comparable(study)
         results = analyse(study, categories)
-        wording.describe(results, study)
+        narrative.describe(results, study)
         return results
 
     return find

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
-from evaluation.report import markup, sheets
-from evaluation.report.tables import Table
+from evaluation.rendering import CsvFile, Table, latex, markdown
+from evaluation.rendering.csv import render as csv_text
 from tests.evaluation.report.made_up import experiment, outcomes, questions, task, write
 
 AWKWARD = [
@@ -52,7 +52,7 @@ def test_every_file_tells_the_same_story(run_report, tmp_path):
         assert (report.out / f"plots/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (report.out / f"plots/{name}.png").read_bytes().startswith(b"\x89PNG")
     assert "| Slice | The paper's |" in (report.out / "report.md").read_text()
-    assert report.prose.index("numerologic minus plain") < report.prose.index("minus untouched")
+    assert report.prose.index("numerologic minus plain") < report.prose.index("minus base model")
     assert "numerologic (upper bound) minus plain" in report.prose
     assert report.data["verdict"] in report.prose
 
@@ -72,7 +72,7 @@ def test_a_small_sample_fits_80_columns_and_is_never_called_mmlu(run_report, tmp
     assert report.data["paper"] is None
 
 
-def test_a_report_is_kept_mended_or_replaced_but_never_mixed(cli, run_report, tmp_path):
+def test_a_report_is_kept_restored_or_replaced_but_never_mixed(cli, run_report, tmp_path):
     rows = questions(4)
     a, b = (write(tmp_path / name, rows, outcomes(24, ord(name))) for name in "ab")
     out = run_report(a, b).out
@@ -95,22 +95,22 @@ def test_a_report_is_kept_mended_or_replaced_but_never_mixed(cli, run_report, tm
 
 @pytest.mark.parametrize("text", AWKWARD)
 def test_text_stays_text_in_markdown(text):
-    escaped = markup.markdown_text(text)
+    escaped = markdown.escape(text)
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     for source in (escaped, f"- {escaped}", f"| {escaped} |\n|--|"):
         (inline,) = [token for token in parser.parse(source) if token.type == "inline"]
         assert [(child.type, child.content) for child in inline.children] == [("text", text)]
 
 
-def test_no_cell_of_a_sheet_is_a_formula():
+def test_no_cell_of_a_csv_file_is_a_formula():
     cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\tc", 'plain, "quoted"\nline', -0.5]
-    text = sheets.csv_text(["a"], [{"a": cell} for cell in cells])
+    text = csv_text(CsvFile("t", ["a"], [{"a": cell} for cell in cells]))
     read = [line["a"] for line in csv.DictReader(text.splitlines(keepends=True))]
     assert read == [f"'{cell}" for cell in cells[:6]] + [cells[6], "-0.5"]
 
 
 def test_text_stays_text_in_latex():
-    assert markup.latex_text(r"[a] \b{c} $d_e$ 5% --f <東>") == (
+    assert latex.escape(r"[a] \b{c} $d_e$ 5% --f <東>") == (
         r"{[}a{]} \textbackslash{}b\{c\} \$d\_e\$ 5\% -{}-f "
         r"\textless{}{[}U+6771{]}\textgreater{}"
     )
@@ -120,7 +120,7 @@ def test_text_stays_text_in_latex():
 def test_latex_compiles_whatever_the_names(tmp_path):
     every = "".join(map(chr, range(0x20, 0x250)))
     rows = [[text, text] for text in (*AWKWARD, every)]
-    table = markup.latex(Table("t", AWKWARD[2], AWKWARD[:2], rows, AWKWARD[3]))
+    table = latex.render(Table("t", AWKWARD[2], AWKWARD[:2], rows, AWKWARD[3]))
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     (tmp_path / "a.tex").write_text(preamble + table + r"\end{document}", encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "a.tex"]

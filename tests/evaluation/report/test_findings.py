@@ -204,7 +204,7 @@ def test_held_out_text_is_weighed_by_bytes_also_at_milestones_without_questions(
     assert [row.tokens for row in curve] == [1000, 4_000_000]
     assert curve[0].differences[0].difference == pytest.approx(len("numerologic") - len("plain"))
     assert "accuracy" not in results.milestones
-    assert noted(results, "Held-out text was not scored for untouched")
+    assert noted(results, "Held-out text was not scored for the base model")
 
 
 def test_other_tasks_and_the_counts_of_awkward_prompts(findings, tmp_path):

@@ -20,12 +20,12 @@ def opened(tmp_path_factory):
     before, after = outcomes(360, 0), outcomes(360, 1, redrawn=0.5)
     before[0], after[0] = False, True
     paths = write(root / "a", rows, before), write(root / "b", rows, after, model={"name": NAME})
-    results = report(paths, root / "report")
+    document = report(paths, root / "report")
     # Away from its folder, since it must need nothing there.
     file = (root / "report" / "report.html").rename(root / "alone.html")
     with chromium(root / "profile") as page:
         page.open(file)
-        yield page, results
+        yield page, document
 
 
 def texts(page, selector):
@@ -33,8 +33,8 @@ def texts(page, selector):
 
 
 def test_the_page_is_whole_without_a_network(opened):
-    page, results = opened
-    assert texts(page, "#verdict") == [results.verdict]
+    page, document = opened
+    assert texts(page, "#verdict") == [document.verdict]
     assert page.run("[...document.images].map(image => image.naturalWidth > 0)") == [True]
     urls = [event["request"]["url"] for event in page.seen("Network.requestWillBeSent")]
     assert [url.rpartition("/")[2] for url in urls if not url.startswith("data:")] == ["alone.html"]
@@ -44,14 +44,17 @@ def test_the_page_is_whole_without_a_network(opened):
 def test_names_and_questions_stay_text(opened):
     page, _ = opened
     assert NAME in texts(page, "#accuracy thead th")
-    assert texts(page, ".question")[0] == QUESTION
-    assert texts(page, ".flips ol li")[:4] == ["<i>", "</ol>", "&lt;", "-->"]
+    assert texts(page, ".listing .text")[0] == QUESTION
+    assert texts(page, ".listing ol li")[:4] == ["<i>", "</ol>", "&lt;", "-->"]
     assert page.run("document.scripts.length") == 1
 
 
 def test_subjects_sort_by_value_both_ways(opened):
-    page, results = opened
-    gains = {row.label: row.differences[0].difference for row in results.subjects.values()}
+    page, document = opened
+    gains = {
+        row["label"]: row["differences"][0]["difference"]
+        for row in document.data["subjects"].values()
+    }
     assert min(gains.values()) < 0 < max(gains.values())
     for reverse in (False, True):
         page.run("document.querySelectorAll('.sortable button')[4].click()")
@@ -62,19 +65,19 @@ def test_subjects_sort_by_value_both_ways(opened):
 
 
 def test_flips_can_be_filtered_and_searched(opened):
-    page, results = opened
-    (found,) = results.slices["all"].differences
+    page, document = opened
+    (found,) = document.data["slices"]["all"]["differences"]
 
     def shown(control, value):
         return page.run(f"""{{
             const control = document.querySelector('.filters {control}');
             control.value = '{value}';
             control.dispatchEvent(new Event('input', {{bubbles: true}}));
-            [...document.querySelectorAll('.flips > ul > li')].filter(e => e.offsetParent).length
+            [...document.querySelectorAll('.listing > ul > li')].filter(e => e.offsetParent).length
         }}""")
 
-    assert shown("select", "lost") == found.lost
-    assert shown("select", "") == found.gained + found.lost
+    assert shown("select", "lost") == found["lost"]
+    assert shown("select", "") == found["gained"] + found["lost"]
     assert shown("input", "BOLD") == 1
 
 

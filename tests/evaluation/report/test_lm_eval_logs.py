@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from evaluation.report import stock
+from evaluation.report import lm_eval_logs
 from numerologic_core.errors import UsageError
 from tests.evaluation.report import made_up
 from tests.support import SHARED, needs_shared, save_model
@@ -164,7 +164,7 @@ def test_damaged_output_is_named(findings, runs, monkeypatch):
         other.write_bytes(content)
         with pytest.raises(UsageError, match=message):
             findings(other)
-    monkeypatch.setattr(stock, "MAX_RESULTS_BYTES", 4)
+    monkeypatch.setattr(lm_eval_logs, "MAX_RESULTS_BYTES", 4)
     with pytest.raises(UsageError, match="the most that is read"):
         findings(other)
 

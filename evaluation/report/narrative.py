@@ -2,34 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 
-from evaluation.report.figures import POINTS, RAW, Unit, p_value
-from evaluation.report.results import Compared, Pair, Results
+from evaluation.rendering.cells import POINTS, RAW, Unit, p_value, plural
+from evaluation.report.results import LETTERS, Compared, ModelSummary, Pair, Results
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.report.study import Study
 from evaluation.statistics import ALPHA, POWER
-
-LETTERS = "ABCD"
 
 
 def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def plural(n: int, thing: str) -> str:
-    return f"{n:,} {thing}{'' if n == 1 else 's'}"
+def _names(models: Sequence[ModelSummary]) -> str:
+    return _listed([model.spoken for model in models])
+
+
+def _sides(results: Results, pair: Pair) -> tuple[ModelSummary, ModelSummary]:
+    return results.model(pair.model), results.model(pair.baseline)
 
 
 def setting(results: Results) -> str:
-    """What was asked, in a line."""
+    """Say in one line what was asked."""
     asked = results.questions
     if asked is None:
-        return "No multiple-choice questions were scored"
+        return "No multiple-choice questions were scored."
     first = f" (at most {asked.limit} a subject)" if asked.limit else ""
     grouping = ", Hendrycks's categories" if results.categories == "hendrycks" else ""
     return (
         f"Scored on {asked.label}: {plural(asked.n, 'question')} in "
         f"{plural(len(results.subjects), 'subject')}{first}, "
-        f"{asked.shots}-shot, {asked.style}{grouping}"
+        f"{asked.shots}-shot, {asked.style}{grouping}."
     )
 
 
@@ -55,24 +57,26 @@ def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
         *([] if results.paired else ["unpaired"]),
     ]
     details, label = f"({', '.join(evidence)})", results.questions.label
-    if not all(results.model(name).final for name in (pair.model, pair.baseline)):
+    model, baseline = _sides(results, pair)
+    if not (model.final and baseline.final):
         label += " at a milestone"
     if p < ALPHA:
         noise = "questions and seeds" if found.test == "seeds" else "questions"
         sentence = (
             f"{pair.model} scores {POINTS.plain(abs(found.difference))} points "
-            f"{'higher' if found.difference > 0 else 'lower'} than {pair.baseline} on {label} "
-            f"{details}, more than the luck of the {noise} explains"
+            f"{'higher' if found.difference > 0 else 'lower'} than {baseline.spoken} "
+            f"on {label} {details}, more than the luck of the {noise} explains"
         )
     else:
-        reach = "these questions are too few to detect any difference"
+        power = "these questions are too few to detect any difference"
         if found.detectable is not None:
-            reach = f"this comparison could have detected {POINTS.plain(found.detectable)} points"
+            size = POINTS.plain(found.detectable)
+            power = f"a true difference under {size} points would probably be missed"
         sentence = (
-            f"No detectable difference between {pair.model} and {pair.baseline} on {label}: "
-            f"{POINTS.signed(found.difference)} points {details}; {reach}"
+            f"No detectable difference between {_names([model, baseline])} on {label}: "
+            f"{POINTS.signed(found.difference)} points {details}; {power}"
         )
-    if all(results.model(name).at_chance for name in (pair.model, pair.baseline)):
+    if model.at_chance and baseline.at_chance:
         return f"{sentence}. Both are at chance, so these questions cannot say which is better."
     return f"{sentence}."
 
@@ -80,16 +84,17 @@ def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
 def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
     whose = f"The gain of {pair.model}" if len(results.leading) > 1 else "The gain"
     claims = {"numbers": "with numbers minus that without", "stem": "on STEM minus that elsewhere"}
-    guessing = all(results.model(name).at_chance for name in (pair.model, pair.baseline))
+    guessing = all(model.at_chance for model in _sides(results, pair))
     for key, claim in claims.items():
         found = results.contrasts[key].between(pair) if key in results.contrasts else None
         if found and found.p_holm is not None:
             detected = found.p_holm < ALPHA
-            doubt = ", but between two models that are at chance" * (detected and guessing)
+            conclusion = "a detectable difference" if detected else "no detectable difference"
+            if detected and guessing:
+                conclusion += ", but between two models that are at chance"
             yield (
                 f"{whose} {claim} is {POINTS.signed(found.difference)} points "
-                f"({_span(found, POINTS)}, {_p(found.p_holm, 'Holm p')}): "
-                f"{'a' if detected else 'no'} detectable difference{doubt}."
+                f"({_span(found, POINTS)}, {_p(found.p_holm, 'Holm p')}): {conclusion}."
             )
 
 
@@ -99,18 +104,13 @@ def _heldout(results: Results, pair: Pair) -> Iterator[str]:
         change = "is not detectably different from"
         if found.p is not None and found.p < ALPHA:
             change = f"needs {'more' if found.difference > 0 else 'fewer'} bits than"
-        bounded = [name for name in (pair.model, pair.baseline) if is_upper_bound(results, name)]
+        bounded = [name for name in (pair.model, pair.baseline) if results.is_upper_bound(name)]
         bound = f" The figure for {_listed(bounded)} is an upper bound." if bounded else ""
         yield (
-            f"On held-out text, {pair.model} {change} "
-            f"{pair.baseline}: {RAW.signed(found.difference)} bits per byte ({_span(found, RAW)}, "
+            f"On held-out text, {pair.model} {change} {results.model(pair.baseline).spoken}: "
+            f"{RAW.signed(found.difference)} bits per byte ({_span(found, RAW)}, "
             f"{plural(found.n, 'document')}).{bound}"
         )
-
-
-def is_upper_bound(results: Results, name: str) -> bool:
-    """A rewritten model also spends probability on forms that no source text has."""
-    return results.model(name).format not in (None, "plain")
 
 
 def _findings(results: Results) -> list[str]:
@@ -126,34 +126,34 @@ def _findings(results: Results) -> list[str]:
         return found
     if overall and overall.scores and results.questions:
         name, accuracy = next(iter(overall.scores.items()))
+        subject = "The base model" if results.model(name).role == "untouched" else name
         return [
-            f"{name} scores {POINTS.plain(accuracy)}% on {results.questions.label} "
+            f"{subject} scores {POINTS.plain(accuracy)}% on {results.questions.label} "
             f"(n = {overall.n:,}); no other model's scores were given to compare it with."
         ]
     return ["The tables give each score; there is no comparison on questions or held-out text."]
 
 
 def _model_notes(results: Results) -> Iterator[str]:
-    if names := [model.name for model in results.models if model.at_chance]:
-        yield f"At chance (not detectably better than guessing): {_listed(names)}."
+    if guessing := [model for model in results.models if model.at_chance]:
+        yield f"At chance (not detectably better than guessing): {_names(guessing)}."
     habits = [
-        f"{model.name} ({LETTERS[model.answers.index(share)]}, {share:.0%})"
+        f"{model.spoken} ({LETTERS[model.answers.index(share)]}, {share:.0%})"
         for model in results.models
         if model.answers and (share := max(model.answers)) > 0.5
     ]
     if habits:
         yield f"Mostly one answer, whatever the question: {_listed(habits)}."
     for model in results.models:
+        name = results.label(model.name)
         if model.truncated_prompts:
             pushed = model.truncated_by_rewriting
             cause = f", {pushed:,} of them only because of rewriting" if pushed else ""
             cut = plural(model.truncated_prompts, "prompt")
-            yield f"{model.name}: {cut} had to be cut to fit the window{cause}."
+            yield f"{name}: {cut} had to be cut to fit the window{cause}."
         if model.boundary_numbers:
-            yield (
-                f"{model.name}: {plural(model.boundary_numbers, 'question')} had a number across "
-                "the end of the prompt."
-            )
+            split = plural(model.boundary_numbers, "question")
+            yield f"{name}: {split} had a number across the end of the prompt."
 
 
 def _seed_notes(results: Results) -> Iterator[str]:
@@ -186,13 +186,9 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
     if strays := [row.label for key, row in results.subjects.items() if key not in CATEGORY_OF]:
         yield f"Counted under Other, for want of a category: {_listed(strays)}."
     for what, rows in (("Held-out text", results.heldout), ("A further task", results.tasks)):
-        lacking = [
-            model.name
-            for model in results.models
-            if any(row.n and model.name not in row.scores for row in rows.values())
-        ]
-        if lacking:
-            yield f"{what} was not scored for {_listed(lacking)}."
+        scored = [row.scores for row in rows.values() if row.n]
+        if lacking := [m for m in results.models if any(m.name not in each for each in scored)]:
+            yield f"{what} was not scored for {_names(lacking)}."
     if unread := sorted({name for scores in study.scores for name in scores.unread}):
         yield f"Left out, for want of a score for each question: {_listed(unread)}."
 
@@ -203,8 +199,20 @@ def describe(results: Results, study: Study) -> None:
     results.notes = [" ".join(note.split()) for note in _notes(results, study)]
 
 
+def heldout_note(results: Results) -> str:
+    """Say how to read bits per byte."""
+    bounded = [model for model in results.models if results.is_upper_bound(model.name)]
+    note = "Lower is better; n counts documents."
+    if bounded:
+        note += " A rewritten arm pays for every marker and count, so its figure is an upper bound."
+    for model in bounded:
+        if model.marker_nats is not None:
+            note += f" A marker of {model.name} costs {model.marker_nats:.2f} nats on average."
+    return note
+
+
 def legend(results: Results) -> str:
-    """How to read the tables."""
+    """Say how to read the tables."""
     method = "paired" if results.paired else "unpaired"
     return (
         f"Accuracy is in per cent and differences are in points, with {method} 95% intervals. "

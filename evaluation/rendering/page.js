@@ -34,3 +34,11 @@ for (const filters of document.querySelectorAll(".filters")) {
   filters.addEventListener("input", update);
   update();
 }
+
+// In a notebook's frame, a link to a section would load the notebook's own address.
+for (const link of window.parent === window ? [] : document.querySelectorAll("nav a")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    document.querySelector(link.getAttribute("href")).scrollIntoView();
+  });
+}
