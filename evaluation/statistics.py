@@ -3,6 +3,8 @@
 Scores come as arrays with a row for each run (a seed) and a column for each item. Two sources of
 noise are counted: which items were asked and, given several runs, which seeds were drawn.
 docs/statistics.md gives the formulas and their measured coverage.
+
+`paired_accuracy`, `paired_mean`, `holm` and `Difference` are public: `numerologic` exports them.
 """
 
 import math
@@ -24,13 +26,27 @@ _LARGEST_Z = 8.0  # A p found from an interval goes no lower than about 1e-15.
 
 Array = NDArray[np.float64]
 Test = Literal["mcnemar", "score", "t", "seeds", "unpaired"]
-# How far an interval of the level 1 - alpha reaches below and above its estimate.
-Reach = Callable[[float], tuple[float, float]]
+# From alpha to the half-widths of a 1 - alpha interval, below and above its estimate.
+HalfWidths = Callable[[float], tuple[float, float]]
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A model minus its baseline, in the scores' own unit. None where the items are too few."""
+    """A model's score minus its baseline's, in the scores' own unit: one point of accuracy is 0.01.
+
+    A field is None where the items are too few to give it.
+
+    Attributes:
+        n: The number of items, such as questions.
+        difference: The model's score minus the baseline's, each a mean over its runs.
+        low: The lower end of the two-sided 95% interval.
+        high: Its upper end.
+        p: The two-sided p-value against no difference.
+        test: The test that gave `p`. It is "seeds" wherever the noise of seeds is counted.
+        detectable: The smallest true difference that the test finds 80% of the time at p < 0.05.
+        gained: For accuracies, how many items only the model got right, as a mean over runs.
+        lost: Likewise, how many only the baseline got right.
+    """
 
     n: int
     difference: float
@@ -38,8 +54,8 @@ class Difference:
     high: float | None
     p: float | None
     test: Test
-    detectable: float | None  # The smallest true difference found with POWER at ALPHA.
-    gained: float | None = None  # Right-or-wrong items only; with several runs, the mean.
+    detectable: float | None
+    gained: float | None = None
     lost: float | None = None
 
 
@@ -47,12 +63,12 @@ def _z(alpha: float) -> float:
     return -float(special.ndtri(alpha / 2))
 
 
-def _t(alpha: float, freedom: float) -> float:
-    return -float(special.stdtrit(freedom, alpha / 2))
+def _t(alpha: float, degrees_of_freedom: float) -> float:
+    return -float(special.stdtrit(degrees_of_freedom, alpha / 2))
 
 
 def wilson(right: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
-    """The score interval for one accuracy. The count may be a mean over runs."""
+    """Return Wilson's score interval for one accuracy. The count may be a mean over runs."""
     z = _z(alpha)
     centre = (right + z**2 / 2) / (n + z**2)
     half = z * math.sqrt(right * (n - right) / n + z**2 / 4) / (n + z**2)
@@ -60,7 +76,7 @@ def wilson(right: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
 
 
 def tango(gained: float, lost: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
-    """Tango's score interval for the difference of two paired accuracies."""
+    """Return Tango's score interval for the difference of two paired accuracies."""
     z = _z(alpha)
 
     def upper(up: float, down: float) -> float:
@@ -81,7 +97,7 @@ def tango(gained: float, lost: float, n: float, alpha: float = ALPHA) -> tuple[f
 
 
 def mcnemar(gained: int, lost: int) -> float:
-    """The exact two-sided McNemar test: could a fair coin have split the flips so unevenly?"""
+    """Return the p-value of the exact two-sided McNemar test."""
     return min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5)))
 
 
@@ -100,7 +116,7 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 
 def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
-    """The smallest gain that the exact test finds with POWER, where about `flips` of `n` flip."""
+    """Return the smallest gain that the exact test finds with POWER, if `flips` of `n` flip."""
     if n < _FEWEST_FLIPS:
         return None
     if not flips:  # Then every flip is a gain, and the test needs only enough of them.
@@ -110,12 +126,12 @@ def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
         share = max(flips / n, gain)  # A gain takes at least that many flips.
         spread = 6 * math.sqrt(n * share) + 6
         counts = np.arange(max(int(n * share - spread), 0), min(int(n * share + spread), n) + 1)
-        chances = np.diff(special.bdtr(counts, n, share), prepend=0)
+        probs = np.diff(special.bdtr(counts, n, share), prepend=0)
         # The most losses that are still significant: the normal guess, put right by the exact tail.
         losses = np.floor((counts - _z(ALPHA) * np.sqrt(counts)) / 2).clip(0)
         losses -= 2 * special.bdtr(losses, counts, 0.5) >= ALPHA
         found = special.bdtr(losses.clip(0), counts, (1 - gain / share) / 2) * (losses >= 0)
-        return float(chances @ found) - POWER
+        return float(probs @ found) - POWER
 
     return float(optimize.brentq(shortfall, 1 / n, 1, rtol=1e-4))
 
@@ -130,7 +146,7 @@ class _SeedNoise:
 
     @classmethod
     def of(cls, *groups: tuple[int, Array]) -> "_SeedNoise":
-        """For a signed sum of means, each over its own items of the same runs."""
+        """Measure it for a signed sum of means, each over its own items of the same runs."""
         totals = sum(sign * scores.mean(axis=1) for sign, scores in groups)
         runs, counted = len(groups[0][1]), 0.0
         for _, scores in groups:
@@ -140,15 +156,15 @@ class _SeedNoise:
         return cls(runs, float(np.var(totals, ddof=1)) / runs, counted)
 
     def term(self, alpha: float) -> float:
-        """What this adds to the square of an interval's reach."""
+        """Return what this adds to the square of an interval's half-width."""
         return max(
             0.0, _t(alpha, self.runs - 1) ** 2 * self.between - _z(alpha) ** 2 * self.counted
         )
 
 
-def _seed_noise(matched: bool, *groups: tuple[int, Array, Array]) -> list[_SeedNoise]:
-    """Matched runs vary as pairs; otherwise each side varies by itself."""
-    if matched:
+def _seed_noise(same_seeds: bool, *groups: tuple[int, Array, Array]) -> list[_SeedNoise]:
+    """Measure the noise of pairs of runs if they share seeds, and else of each side alone."""
+    if same_seeds:
         sides = [[(sign, model - baseline) for sign, model, baseline in groups]]
     else:
         sides = [
@@ -159,11 +175,11 @@ def _seed_noise(matched: bool, *groups: tuple[int, Array, Array]) -> list[_SeedN
 
 
 def _conclude(
-    n: int, estimate: float, items: Reach, seeds: Sequence[_SeedNoise], test: Test
+    n: int, estimate: float, items: HalfWidths, seeds: Sequence[_SeedNoise], test: Test
 ) -> Difference:
     """Widen the items' interval by the seeds' term, and find the level at which it meets zero."""
 
-    def reach(alpha: float) -> tuple[float, float]:
+    def half_widths(alpha: float) -> tuple[float, float]:
         extra = sum(noise.term(alpha) for noise in seeds)
         below, above = items(alpha)
         return math.sqrt(below**2 + extra), math.sqrt(above**2 + extra)
@@ -172,7 +188,7 @@ def _conclude(
         return 2 * float(special.ndtr(-z))
 
     def overshoot(z: float) -> float:
-        return reach(level(z))[estimate < 0] - abs(estimate)
+        return half_widths(level(z))[estimate < 0] - abs(estimate)
 
     if abs(estimate) < 1e-12 or overshoot(1e-6) >= 0:
         p = 1.0
@@ -180,15 +196,15 @@ def _conclude(
         p = level(_LARGEST_Z)
     else:
         p = level(optimize.brentq(overshoot, 1e-6, _LARGEST_Z, xtol=1e-7))
-    below, above = reach(ALPHA)
-    detectable = (below + above + sum(reach(_POWER_LEVEL))) / 2
+    below, above = half_widths(ALPHA)
+    detectable = (below + above + sum(half_widths(_POWER_LEVEL))) / 2
     return Difference(
         n, estimate, estimate - below, estimate + above, p, "seeds" if seeds else test, detectable
     )
 
 
 def _within(result: Difference, bound: float) -> Difference:
-    """The seeds' term knows no bounds, but a difference of accuracies does."""
+    """Clip an interval to ±`bound`, which the seeds' term can carry it past."""
     assert result.low is not None and result.high is not None and result.detectable is not None
     return replace(
         result,
@@ -198,12 +214,16 @@ def _within(result: Difference, bound: float) -> Difference:
     )
 
 
-def _runs(model: ArrayLike, baseline: ArrayLike, matched: bool) -> tuple[Array, Array]:
+def _runs(model: ArrayLike, baseline: ArrayLike, same_seeds: bool) -> tuple[Array, Array]:
     first, second = (np.atleast_2d(np.asarray(side, np.float64)) for side in (model, baseline))
+    if max(first.ndim, second.ndim) > 2:
+        raise ValueError("Scores must have a column for each item, and a row for each run.")
     if first.shape[1] != second.shape[1] or not first.size or not second.size:
         raise ValueError("Both models need scores for the same items, and at least one.")
-    if matched and len(first) != len(second):
-        raise ValueError("Matched runs come in pairs.")
+    if not (np.isfinite(first).all() and np.isfinite(second).all()):
+        raise ValueError("A score is missing or not finite. Leave that item out for both models.")
+    if same_seeds and len(first) != len(second):
+        raise ValueError("Runs with the same seeds come in pairs, but one model has more rows.")
     return first, second
 
 
@@ -216,9 +236,9 @@ class _Flips:
     n: float  # The number of single-run items that would tell as much as these do.
 
     @classmethod
-    def of(cls, model: Array, baseline: Array, matched: bool) -> "_Flips":
+    def of(cls, model: Array, baseline: Array, same_seeds: bool) -> "_Flips":
         runs = max(len(model), len(baseline))
-        if not matched:
+        if not same_seeds:
             model, baseline = model.mean(axis=0)[None], baseline.mean(axis=0)[None]
         gained = float((model * (1 - baseline)).mean())
         lost = float((baseline * (1 - model)).mean())
@@ -233,23 +253,41 @@ class _Flips:
     def difference(self) -> float:
         return round(self.gained - self.lost, 15) + 0.0
 
-    def reach(self, alpha: float) -> tuple[float, float]:
+    def half_widths(self, alpha: float) -> tuple[float, float]:
         low, high = tango(self.gained * self.n, self.lost * self.n, self.n, alpha)
         return self.difference - low, high - self.difference
 
 
-def paired_accuracy(model: ArrayLike, baseline: ArrayLike, *, matched: bool = False) -> Difference:
-    """Compare right-or-wrong scores. `matched` says that both sides' rows share their seeds."""
-    model, baseline = _runs(model, baseline, matched)
-    n, flips = model.shape[1], _Flips.of(model, baseline, matched)
+def paired_accuracy(
+    model: ArrayLike, baseline: ArrayLike, *, same_seeds: bool = False
+) -> Difference:
+    """Compare two models' accuracy on the same questions, question by question.
+
+    With one run of each, the interval is Tango's and the test is the exact McNemar test. With
+    several, both also count the noise of the seeds. Questions are taken to be independent: for
+    ones that come in clusters, use `paired_mean`.
+
+    Args:
+        model: 1 (or True) for each question that the model got right, and 0 for the others, in the
+            shape (questions,) for one run or (runs, questions) for a run of each seed.
+        baseline: The same for the baseline, with the questions in the same order.
+        same_seeds: Whether row i of both has the same seed, so that runs are compared in pairs.
+
+    Raises:
+        ValueError: If the shapes do not fit, or a score is neither 0 nor 1.
+    """
+    model, baseline = _runs(model, baseline, same_seeds)
+    if not np.isin(np.vstack([model, baseline]), (0, 1)).all():
+        raise ValueError("An accuracy needs scores of 0 or 1. For others, use paired_mean.")
+    n, flips = model.shape[1], _Flips.of(model, baseline, same_seeds)
     gained, lost = round(flips.gained * n, 9), round(flips.lost * n, 9)
-    seeds = _seed_noise(matched, (1, model, baseline))
+    seeds = _seed_noise(same_seeds, (1, model, baseline))
     if not seeds:
         detectable = _detectable_by_mcnemar(round(gained + lost), n)
         low, high = tango(gained, lost, n)
         p = mcnemar(round(gained), round(lost))
         return Difference(n, flips.difference, low, high, p, "mcnemar", detectable, gained, lost)
-    result = _within(_conclude(n, flips.difference, flips.reach, seeds, "score"), 1)
+    result = _within(_conclude(n, flips.difference, flips.half_widths, seeds, "score"), 1)
     # Where nothing flips the interval is narrow, but a gain would still need enough flips to show.
     least = _detectable_by_mcnemar(0, round(flips.n))
     detectable = least and result.detectable and max(least, result.detectable)
@@ -257,75 +295,105 @@ def paired_accuracy(model: ArrayLike, baseline: ArrayLike, *, matched: bool = Fa
 
 
 def accuracy(scores: ArrayLike) -> tuple[float, float, float]:
-    """One model's mean over its runs, and Wilson's interval widened by the seeds' term."""
+    """Return one model's mean accuracy, and Wilson's interval widened by the seeds' term."""
     runs = np.atleast_2d(np.asarray(scores, np.float64))
     mean, n = float(runs.mean()), _Flips.of(runs, np.zeros_like(runs), True).n
     low, high = wilson(mean * n, n)
     extra = _SeedNoise.of((1, runs)).term(ALPHA) if len(runs) > 1 else 0
-    below, above = (math.sqrt(reach**2 + extra) for reach in (mean - low, high - mean))
+    below, above = (math.sqrt(half**2 + extra) for half in (mean - low, high - mean))
     return mean, max(mean - below, 0.0), min(mean + above, 1.0)
 
 
 def contrast(
-    model: ArrayLike, baseline: ArrayLike, inside: ArrayLike, *, matched: bool = False
+    model: ArrayLike, baseline: ArrayLike, inside: ArrayLike, *, same_seeds: bool = False
 ) -> Difference:
-    """The gain in accuracy on the items marked `inside`, minus the gain on the others."""
-    model, baseline = _runs(model, baseline, matched)
+    """Measure the gain in accuracy on the items marked `inside`, minus the gain on the others."""
+    model, baseline = _runs(model, baseline, same_seeds)
     mask = np.asarray(inside, dtype=bool)
     if mask.all() or not mask.any():
         raise ValueError("A contrast needs items on both of its sides.")
     groups = [(sign, model[:, side], baseline[:, side]) for sign, side in ((1, mask), (-1, ~mask))]
-    first, second = (_Flips.of(ours, theirs, matched) for _, ours, theirs in groups)
-    reach = _subtract(first.reach, second.reach)
+    first, second = (_Flips.of(ours, theirs, same_seeds) for _, ours, theirs in groups)
+    half_widths = _subtract(first.half_widths, second.half_widths)
     estimate = first.difference - second.difference
-    return _within(_conclude(len(mask), estimate, reach, _seed_noise(matched, *groups), "score"), 2)
+    return _within(
+        _conclude(len(mask), estimate, half_widths, _seed_noise(same_seeds, *groups), "score"), 2
+    )
 
 
-def _subtract(first: Reach, second: Reach) -> Reach:
-    """The reach for the difference of two independent estimates, by squaring and adding."""
+def _subtract(first: HalfWidths, second: HalfWidths) -> HalfWidths:
+    """Return the half-widths for the difference of two independent estimates."""
 
-    def reach(alpha: float) -> tuple[float, float]:
+    def half_widths(alpha: float) -> tuple[float, float]:
         (below, above), (other_below, other_above) = first(alpha), second(alpha)
         return math.hypot(below, other_above), math.hypot(above, other_below)
 
-    return reach
+    return half_widths
 
 
 def unpaired_accuracy(model_right: int, baseline_right: int, n: int) -> Difference:
-    """Newcombe's interval, for two counts out of `n` whose items are not known."""
+    """Compare two counts out of `n` whose items are not known, by Newcombe's interval."""
 
-    def around(right: int) -> Reach:
-        def reach(alpha: float) -> tuple[float, float]:
+    def around(right: int) -> HalfWidths:
+        def half_widths(alpha: float) -> tuple[float, float]:
             low, high = wilson(right, n, alpha)
             return right / n - low, high - right / n
 
-        return reach
+        return half_widths
 
-    reach = _subtract(around(model_right), around(baseline_right))
-    return _within(_conclude(n, (model_right - baseline_right) / n, reach, [], "unpaired"), 1)
+    half_widths = _subtract(around(model_right), around(baseline_right))
+    return _within(_conclude(n, (model_right - baseline_right) / n, half_widths, [], "unpaired"), 1)
 
 
-def paired_ratio(
-    model: ArrayLike, baseline: ArrayLike, sizes: ArrayLike | None = None, *, matched: bool = False
+def paired_mean(
+    model: ArrayLike,
+    baseline: ArrayLike,
+    *,
+    same_seeds: bool = False,
+    sizes: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
 ) -> Difference:
-    """Compare totals per unit of size, such as bits per byte; with no `sizes`, plain means."""
-    model, baseline = _runs(model, baseline, matched)
+    """Compare two models' mean score on the same items, item by item, with a t interval.
+
+    Args:
+        model: A number for each item, such as a loss or 1 for a right answer, in the shape
+            (items,) for one run or (runs, items) for a run of each seed.
+        baseline: The same for the baseline, with the items in the same order.
+        same_seeds: Whether row i of both has the same seed, so that runs are compared in pairs.
+        sizes: Each item's size. A model's score is then its total over the total size, as bits per
+            byte is for documents' bits and their sizes in bytes.
+        clusters: A label for each item, such as its passage or template. Items that share one may
+            be correlated, and the interval takes whole clusters as the independent draws.
+
+    Raises:
+        ValueError: If the shapes do not fit, a score is not finite, or a size is negative.
+    """
+    model, baseline = _runs(model, baseline, same_seeds)
     n = model.shape[1]
     sizes = np.ones(n) if sizes is None else np.asarray(sizes, np.float64)
+    if sizes.shape != (n,) or not (sizes.min() >= 0 and 0 < sizes.sum() < math.inf):
+        raise ValueError(f"`sizes` needs a size of 0 or more for each of {n} items, and not all 0.")
+    if clusters is not None:
+        if np.shape(clusters) != (n,):
+            raise ValueError(f"`clusters` needs one label for each of {n} items.")
+        _, index = np.unique(clusters, return_inverse=True)
+        totals = ([np.bincount(index, run) for run in side] for side in (model, baseline))
+        found = paired_mean(*totals, same_seeds=same_seeds, sizes=np.bincount(index, sizes))
+        return replace(found, n=n)
     total = float(sizes.sum())
     estimate = float((model.mean(axis=0) - baseline.mean(axis=0)).sum()) / total
     if np.count_nonzero(sizes) < 2:
         return Difference(n, estimate, None, None, None, "t", None)
 
     def jackknifed(scores: Array) -> Array:
-        """Each item's pull on its run's ratio, scaled so that the ratio acts as their mean."""
+        """Return each item's influence on its run's ratio, scaled so that their mean is it."""
         sums = scores.sum(axis=1, keepdims=True)
-        pulls = (1 - n) * (sums - scores) / (total - sizes)
-        return np.asarray(pulls - pulls.mean(axis=1, keepdims=True) + sums / total)
+        influence = (1 - n) * (sums - scores) / (total - sizes)
+        return np.asarray(influence - influence.mean(axis=1, keepdims=True) + sums / total)
 
     model, baseline = jackknifed(model), jackknifed(baseline)
     error = float((model.mean(axis=0) - baseline.mean(axis=0)).std(ddof=1)) / math.sqrt(n)
     # A few long documents hold much of the text, and leave fewer degrees of freedom than n - 1.
-    freedom = max(total**2 / float((sizes**2).sum()) - 1, 1.0)
-    seeds = _seed_noise(matched, (1, model, baseline))
-    return _conclude(n, estimate, lambda alpha: (_t(alpha, freedom) * error,) * 2, seeds, "t")
+    df = max(total**2 / float((sizes**2).sum()) - 1, 1.0)
+    seeds = _seed_noise(same_seeds, (1, model, baseline))
+    return _conclude(n, estimate, lambda alpha: (_t(alpha, df) * error,) * 2, seeds, "t")

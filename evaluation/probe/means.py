@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from evaluation.probe.results import Best, Curves, Mean
-from evaluation.statistics import paired_ratio
+from evaluation.statistics import paired_mean
 
 
 def mean_of(scores: ArrayLike, sizes: ArrayLike | None = None) -> Mean:
     """With `sizes`, each score is a total over that many items, which need not be independent."""
-    found = paired_ratio(scores, np.zeros(np.shape(scores)), sizes)
+    found = paired_mean(scores, np.zeros(np.shape(scores)), sizes=sizes)
     return Mean(value=found.difference, low=found.low, high=found.high)
 
 

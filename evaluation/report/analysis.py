@@ -21,9 +21,9 @@ def _correct(scores: Scores) -> Any:
 
 
 def _counted(scores: Scores) -> Any:
-    """Totals spelt out as items in no real order, for a test that uses only their sums."""
+    """Spell totals out as items in no real order, for a test that uses only their sums."""
     totals = sorted(scores.totals.items())
-    return [place < right for _, (right, n) in totals for place in range(n)] or None
+    return [index < right for _, (right, n) in totals for index in range(n)] or None
 
 
 def _accuracy(study: Study, runs: Runs, results: Results) -> None:
@@ -111,14 +111,14 @@ def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
 
 
 def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
-    """Each measure at each count of training tokens. The untouched model is the same at all."""
+    """Measure everything at each count of training tokens. The base model is the same at all."""
     curves: dict[str, list[Row]] = {}
     if not any(model.milestones for model in study.models):
         return curves
-    untouched = {model.name: model.runs for model in study.models if model.role == "untouched"}
+    base = {model.name: model.runs for model in study.models if model.role == "untouched"}
     arms = {m.name: m.milestones + m.runs for m in study.models if m.role != "untouched"}
     for tokens in sorted({run.nominal_tokens for group in arms.values() for run in group}):
-        runs = untouched | {
+        runs = base | {
             name: sorted(
                 (run for run in group if run.nominal_tokens == tokens), key=lambda r: r.seed or 0
             )
@@ -171,7 +171,7 @@ def _summary(model: Model) -> ModelSummary:
 
 
 def analyse(study: Study, categories: str) -> Results:
-    """Everything but the words."""
+    """Return all the report's numbers. `narrative.describe` adds its sentences."""
     pairs = [
         Pair(
             model=model.name,

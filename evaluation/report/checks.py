@@ -7,16 +7,23 @@ import pyarrow as pa
 from evaluation.report.scores import Scores
 from evaluation.report.study import Study
 from numerologic_core.errors import UsageError
+from numerologic_core.options import option
 
-_SAME = "Evaluate them with the same"
+
+def _same(*names: str) -> str:
+    """Spell options of `evaluate` in which two inputs must agree."""
+    return " and ".join(option(name, stage="evaluate") for name in names)
 
 
-def _refusal(first: Scores, second: Scores, what: str, remedy: str) -> UsageError:
-    return UsageError(f"Cannot compare {first.source} with {second.source}: {what}. {remedy}.")
+def _refusal(first: Scores, second: Scores, what: str, same: str) -> UsageError:
+    return UsageError(
+        f"Cannot compare {first.source} with {second.source}: they differ in {what}. "
+        f"Evaluate them with the same {same}."
+    )
 
 
 def _first_change(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> tuple[int, str]:
-    """The first row in which two tables of one length differ, and the column; else row -1."""
+    """Return the first row and column in which two tables of one length differ, or row -1."""
     for column in columns:
         if not first[column].equals(second[column]):
             pairs = zip(first[column].to_pylist(), second[column].to_pylist(), strict=True)
@@ -28,28 +35,28 @@ def _check_questions(first: Scores, second: Scores) -> None:
     ours, theirs = first.asked, second.asked
     assert ours and theirs
 
-    def differ(what: str, detail: str, flag: str) -> UsageError:
-        return _refusal(first, second, f"they differ in {what} ({detail})", f"{_SAME} {flag}")
+    def differ(what: str, detail: str, same: str) -> UsageError:
+        return _refusal(first, second, f"{what} ({detail})", same)
 
     if ours.style != theirs.style:
-        raise differ("prompt style", f"{ours.style} against {theirs.style}", "--style")
+        raise differ("prompt style", f"{ours.style} against {theirs.style}", _same("style"))
     if ours.shots != theirs.shots:
-        raise differ("shots", f"{ours.shots} against {theirs.shots}", "--shots")
-    flags = "--mmlu and --limit"
+        raise differ("shots", f"{ours.shots} against {theirs.shots}", _same("shots"))
+    source = _same("mmlu", "limit")
     if ours.label != theirs.label:
-        raise differ("questions", f"{ours.label} against {theirs.label}", flags)
+        raise differ("questions", f"{ours.label} against {theirs.label}", source)
     for subject in sorted(first.totals.keys() | second.totals.keys()):
         counts = [scores.totals.get(subject, (0, 0))[1] for scores in (first, second)]
         if counts[0] != counts[1]:
             totals = [sum(n for _, n in scores.totals.values()) for scores in (first, second)]
             detail = "{:,} against {:,} in all; {:,} against {:,} in ".format(*totals, *counts)
-            raise differ("questions", detail + subject, flags)
+            raise differ("questions", detail + subject, source)
     if first.questions is not None and second.questions is not None:
         columns = ("index", "question", "choices", "answer")
         row, column = _first_change(first.questions, second.questions, columns)
         if column:
             subject, index = (first.questions[key][row].as_py() for key in ("subject", "index"))
-            raise differ("questions", f"`{column}` of {subject}, row {index}", flags)
+            raise differ("questions", f"`{column}` of {subject}, row {index}", source)
     if ours.prompts and theirs.prompts and ours.prompts != theirs.prompts:
         raise differ("prompt style", "the same questions have other prompts", "task files")
 
@@ -57,21 +64,21 @@ def _check_questions(first: Scores, second: Scores) -> None:
 def _check_task(name: str, first: Scores, second: Scores) -> None:
     ours, theirs = first.tasks[name], second.tasks[name]
     if None not in (ours.shots, theirs.shots) and ours.shots != theirs.shots:
-        what = f"they differ in the shots of {name} ({ours.shots} against {theirs.shots})"
-        raise _refusal(first, second, what, f"{_SAME} --shots")
+        what = f"the shots of {name} ({ours.shots} against {theirs.shots})"
+        raise _refusal(first, second, what, _same("shots"))
     if ours.rows.num_rows != theirs.rows.num_rows:
         detail = f"{ours.rows.num_rows:,} scores against {theirs.rows.num_rows:,}"
     else:
         columns = ("metric", "task", "index", "doc_hash", "prompt_hash")
         row, column = _first_change(ours.rows, theirs.rows, columns)
         if column == "prompt_hash":
-            what = f"they differ in the prompts of {name}"
-            raise _refusal(first, second, what, f"{_SAME} task file and --shots")
+            same = f"task file and {_same('shots')}"
+            raise _refusal(first, second, f"the prompts of {name}", same)
         if not column:
             return
         detail = f"`{column}` of row {ours.rows['index'][row].as_py()}"
-    what = f"they differ in the questions of {name} ({detail})"
-    raise _refusal(first, second, what, f"{_SAME} --limit and release of lm-eval")
+    what = f"the questions of {name} ({detail})"
+    raise _refusal(first, second, what, f"{_same('limit')} and release of lm-eval")
 
 
 def _check_heldout(first: Scores, second: Scores) -> None:
@@ -80,10 +87,10 @@ def _check_heldout(first: Scores, second: Scores) -> None:
     assert ours and theirs
     if ours.window_bytes != theirs.window_bytes:
         what = f"held-out windows ({ours.window_bytes:,} against {theirs.window_bytes:,} bytes)"
-        raise _refusal(first, second, f"they differ in {what}", f"{_SAME} release")
+        raise _refusal(first, second, what, "release")
     columns = ("document", "number_bytes", "other_bytes")
     if ours != theirs or _first_change(first.heldout, second.heldout, columns)[1]:
-        raise _refusal(first, second, "they differ in held-out documents", f"{_SAME} --dataset")
+        raise _refusal(first, second, "held-out documents", _same("dataset"))
 
 
 def check_comparable(study: Study) -> None:
@@ -96,8 +103,8 @@ def check_comparable(study: Study) -> None:
     # A milestone may have been scored on held-out text alone; a final checkpoint may not.
     for scores in (run for model in study.models for run in model.runs):
         if asked and not scores.asked and scores.final:
-            what = "they differ in questions (the second has none)"
-            raise _refusal(asked[0], scores, what, f"{_SAME} --mmlu and --tasks")
+            what = "questions (the second has none)"
+            raise _refusal(asked[0], scores, what, _same("mmlu", "tasks"))
     read = [scores for scores in study.scores if scores.heldout is not None]
     for scores in read[1:]:
         _check_heldout(read[0], scores)

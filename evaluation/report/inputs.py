@@ -1,4 +1,4 @@
-"""From the paths that a user gives to the scores behind them."""
+"""Finding and reading the scores at the paths that a user gives."""
 
 import os
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _EXPECTED = "Give folders that `numerologic evaluate` wrote, or lm-eval's output
 
 
 def read_all(paths: Sequence[str | Path]) -> list[Scores]:
-    """The scores at each path, in the order given."""
+    """Read the scores at each path, in the order given."""
     if not paths:
         raise UsageError(f"There is nothing to report on. {_EXPECTED}")
     # Sample logs named one by one, as a shell's `*` does it, count as one input for each run.
@@ -31,16 +31,18 @@ def read_all(paths: Sequence[str | Path]) -> list[Scores]:
             raise UsageError(f"{given} is given twice. Name each input once.")
         else:
             inputs[folder, None] = []
-    return [_read_files(files) if files else _read(place) for (place, _), files in inputs.items()]
+    return [
+        _read_files(files) if files else _read(location) for (location, _), files in inputs.items()
+    ]
 
 
 def _is_ours(folder: Folder) -> bool:
     return not folder.is_local or folder.exists(MANIFEST) or folder.exists(PLAN)
 
 
-def _read(place: Folder) -> Scores:
-    if place.is_local and place.path.is_file():
-        file = place.path
+def _read(location: Folder) -> Scores:
+    if location.is_local and location.path.is_file():
+        file = location.path
         # Read alone, this would lose the model's role, and call any questions MMLU.
         if file.name == LM_EVAL_RESULTS and _is_ours(Folder.at(file.parent)):
             return read_folder(Folder.at(file.parent))
@@ -50,20 +52,20 @@ def _read(place: Folder) -> Scores:
                 f"(samples_TASK_TIME.jsonl). {_EXPECTED}"
             )
         return read_run(str(file), file, [])
-    if _is_ours(place):
-        return read_folder(place)
+    if _is_ours(location):
+        return read_folder(location)
     # lm-eval makes a folder for the model inside its --output_path.
-    files = _lm_eval_files(place.path, "*") or _lm_eval_files(place.path, "*/*")
+    files = _lm_eval_files(location.path, "*") or _lm_eval_files(location.path, "*/*")
     runs = {(file.parent, stamp_of(file)) for file in files}
     if not runs:
         guesses = {"*": f"*/{MANIFEST}", "*.json": "*.json"}
-        inside = [guess for guess, sign in guesses.items() if any(place.path.glob(sign))]
-        remedy = f"Did you mean {place}/{inside[0]}?" if inside else _EXPECTED
-        raise UsageError(f"{place} holds no scores. {remedy}")
+        inside = [guess for guess, sign in guesses.items() if any(location.path.glob(sign))]
+        remedy = f"Did you mean {location}/{inside[0]}?" if inside else _EXPECTED
+        raise UsageError(f"{location} holds no scores. {remedy}")
     if len(runs) > 1:
         example = max(files, key=lambda file: file.suffix == ".json")
         raise UsageError(
-            f"{place} holds {len(runs)} runs of lm-eval. Name the files of those to compare, "
+            f"{location} holds {len(runs)} runs of lm-eval. Name the files of those to compare, "
             f"such as {example}."
         )
     return _read_files(files)
@@ -75,7 +77,7 @@ def _lm_eval_files(folder: Path, pattern: str) -> list[Path]:
 
 
 def _read_files(files: list[Path]) -> Scores:
-    """The files of one run. A results file brings with it the sample logs that lie beside it."""
+    """Read the files of one run. A results file brings with it the sample logs beside it."""
     results = next((file for file in files if file.suffix == ".json"), None)
     if results:
         beside = _lm_eval_files(results.parent, "*.jsonl")

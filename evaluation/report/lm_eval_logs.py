@@ -1,4 +1,4 @@
-"""The output of stock lm-eval: a results file, its sample logs, or both."""
+"""Reading what lm-eval's own command writes: a results file, its sample logs, or both."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ _SUFFIXES = {"letters": "", "cloze": "_continuation"}
 
 
 def stamp_of(file: Path) -> str | None:
-    """Which run a file belongs to: empty if its name has no time, None if it is not lm-eval's."""
+    """Return the time in a file's name: empty if it has none, and None if it is not lm-eval's."""
     match = _LOG.fullmatch(file.name) or _RESULTS.fullmatch(file.name)
     return (match["stamp"] or "") if match else None
 
@@ -74,7 +74,7 @@ def _samples(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _subjects(tasks: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """The style in which MMLU was run, and its tasks with their subjects."""
+    """Return the style in which MMLU was run, and its tasks with their subjects."""
     for style, suffix in _SUFFIXES.items():
         # Older releases put `continuation` before the subject.
         names = {
@@ -124,7 +124,7 @@ def _read_questions(scores: Scores, logs: dict[str, Path]) -> tuple[set[int | No
 
 
 def _task_rows(task: str, file: Path, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A row for each question and each metric that is a mean over questions."""
+    """Yield a row for each question and each metric that is a mean over questions."""
     listed = results.get("configs", {}).get(task, {}).get("metric_list") or []
     means = {"acc", "acc_norm", "exact_match"}
     means |= {entry["metric"] for entry in listed if entry.get("aggregation") == "mean"}
@@ -161,7 +161,7 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _outermost(task: str, results: dict[str, Any]) -> str:
-    """The name under which the user asked for a task: its top group's, or its own."""
+    """Return the name under which the user asked for a task: its top group's, or its own."""
     groups = results.get("group_subtasks") or {}
     parents = {child: group for group, children in groups.items() for child in children}
     while task in parents:
@@ -181,7 +181,7 @@ def _totals(results: dict[str, Any], subjects: dict[str, str]) -> dict[str, tupl
 
 
 def read_run(source: str, results_file: Path | None, log_files: Sequence[Path]) -> Scores:
-    """One run of lm-eval."""
+    """Read one run of lm-eval from its results file, its sample logs or both."""
     logs = {match["task"]: file for file in log_files if (match := _LOG.fullmatch(file.name))}
     with _expecting("a results file", results_file or source):
         results: dict[str, Any] = {}

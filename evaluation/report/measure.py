@@ -27,7 +27,7 @@ class Measure:
 
     @classmethod
     def of(cls, runs: Runs, pairs: Sequence[Pair], get: Callable[[Scores], Any]) -> "Measure":
-        """`get` gives a run's scores, or None if it has none of this kind."""
+        """Gather the scores that `get` returns for each run; None means that it has none."""
         measure = cls(pairs, {}, {})
         for name, group in runs.items():
             if found := [(run.seed, got) for run in group if (got := get(run)) is not None]:
@@ -38,8 +38,8 @@ class Measure:
     def _sides(self) -> Iterable[tuple[Pair, Array, Array, bool]]:
         for pair in self.pairs:
             if pair.model in self.values and pair.baseline in self.values:
-                matched = self.seeds[pair.model] == self.seeds[pair.baseline]
-                yield pair, self.values[pair.model], self.values[pair.baseline], matched
+                same_seeds = self.seeds[pair.model] == self.seeds[pair.baseline]
+                yield pair, self.values[pair.model], self.values[pair.baseline], same_seeds
 
     def _compared(self, pair: Pair, difference: Difference) -> Compared:
         return Compared(
@@ -51,6 +51,7 @@ class Measure:
         )
 
     def row(self, part: Slice) -> Row:
+        """Score every model and compare every pair on one slice."""
         mask = part.mask
         row = Row(label=part.label, group=part.group, n=None if mask is None else int(mask.sum()))
         if mask is None or not row.n:
@@ -59,16 +60,16 @@ class Measure:
         for name, values in self.values.items():
             total = row.n if sizes is None else sizes.sum()
             row.scores[name] = float(values[:, mask].mean(axis=0).sum() / total)
-        for pair, model, baseline, matched in self._sides():
+        for pair, model, baseline, same_seeds in self._sides():
             model, baseline = model[:, mask], baseline[:, mask]
             if sizes is not None:
-                found = statistics.paired_ratio(model, baseline, sizes, matched=matched)
+                found = statistics.paired_mean(model, baseline, sizes=sizes, same_seeds=same_seeds)
             elif self.paired:
-                found = statistics.paired_accuracy(model, baseline, matched=matched)
+                found = statistics.paired_accuracy(model, baseline, same_seeds=same_seeds)
             else:
                 found = statistics.unpaired_accuracy(int(model.sum()), int(baseline.sum()), row.n)
             compared = self._compared(pair, found)
-            if sizes is None and len(model) > 1 and (matched or len(baseline) == 1):
+            if sizes is None and len(model) > 1 and (same_seeds or len(baseline) == 1):
                 for seed, change in zip(self.seeds[pair.model], model - baseline, strict=True):
                     flips = int((change > 0).sum()), int((change < 0).sum())
                     compared.mcnemar_by_seed[str(seed)] = statistics.mcnemar(*flips)
@@ -76,21 +77,23 @@ class Measure:
         return row
 
     def rows(self, parts: Mapping[str, Slice]) -> dict[str, Row]:
+        """Return a row for each slice, with their tests adjusted as one family."""
         return adjusted({key: self.row(part) for key, part in parts.items()}, self.pairs)
 
     def contrast(self, label: str, inside: Mask, among: Mask) -> Row:
+        """Compare the gain on the items `inside` with that on the rest of those in `among`."""
         row = Row(label=label, group="contrast", n=int(among.sum()))
         if inside[among].any() and not inside[among].all():
-            for pair, model, baseline, matched in self._sides():
+            for pair, model, baseline, same_seeds in self._sides():
                 found = statistics.contrast(
-                    model[:, among], baseline[:, among], inside[among], matched=matched
+                    model[:, among], baseline[:, among], inside[among], same_seeds=same_seeds
                 )
                 row.differences.append(self._compared(pair, found))
         return row
 
 
 def adjusted(rows: dict[str, Row], pairs: Sequence[Pair]) -> dict[str, Row]:
-    """The rows, as one family of tests for each comparison."""
+    """Fill in Holm's p, with the rows as one family for each comparison, and return them."""
     for pair in pairs:
         family = [found for row in rows.values() if (found := row.between(pair))]
         for found, p in zip(family, statistics.holm([found.p for found in family]), strict=True):

@@ -23,7 +23,7 @@ class Asked:
     style: str
     shots: int | None
     limit: int | None = None
-    prompts: str | None = None  # A checksum, for stock lm-eval, whose templates can be edited.
+    prompts: str | None = None  # A checksum, for lm-eval logs, whose templates can be edited.
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class Task:
 
 @dataclass
 class Scores:
-    """What one input holds. Tables are sorted, so equal questions stand in equal places."""
+    """What one input holds. Tables are sorted, so equal questions have equal indices."""
 
     source: str
     name: str
-    manifest: layout.ScoresManifest | None = None  # None for stock lm-eval output.
+    manifest: layout.ScoresManifest | None = None  # None for lm-eval logs.
     asked: Asked | None = None
     questions: pa.Table | None = None
     totals: dict[str, tuple[int, int]] = field(default_factory=dict)  # Subject: right, asked.
@@ -66,6 +66,7 @@ class Scores:
         return self.manifest.model.final if self.manifest else True
 
     def set_questions(self, table: pa.Table) -> None:
+        """Keep the questions in order, and count each subject's right answers."""
         self.questions = in_order(table, self.source, "subject", "index")
         counts = table.group_by("subject").aggregate([("correct", "sum"), ("correct", "count")])
         self.totals = {
@@ -73,7 +74,7 @@ class Scores:
         }
 
     def checksum(self) -> str:
-        """Changes with the scores, but not when their folder moves."""
+        """Return a checksum that changes with the scores, but not when their folder moves."""
         manifest = self.manifest and self.manifest.model_dump(exclude={"versions"})
         about = [manifest, self.asked and asdict(self.asked), self.totals]
         digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
@@ -88,12 +89,12 @@ class Scores:
 
 
 def one_line(text: Any) -> str:
-    """A user's name for something, fit to stand in a table."""
+    """Return a user's name for something, fit to stand in a table."""
     return printable(" ".join(str(text).split()))
 
 
 def in_order(table: pa.Table, source: str, *keys: str) -> pa.Table:
-    """The table sorted by `keys`, which must tell its rows apart."""
+    """Sort the table by `keys`, which must tell its rows apart."""
     counts = table.group_by(keys).aggregate([([], "count_all")])
     if counts.num_rows < table.num_rows:
         twice = next(row for row in counts.to_pylist() if row["count_all"] > 1)
@@ -140,12 +141,12 @@ def check_choices(table: pa.Table) -> None:
 
 
 def logprobs(questions: pa.Table) -> np.ndarray:
-    """A row of four for each question."""
+    """Return the log-likelihoods of the choices, as a row of four for each question."""
     return np.asarray(questions["logprobs"].combine_chunks().flatten()).reshape(-1, 4)
 
 
 def read_folder(folder: Folder) -> Scores:
-    """A folder that `evaluate` finished."""
+    """Read a folder that `evaluate` finished."""
     manifest = layout.ScoresManifest.read(folder)
     scores = Scores(str(folder), one_line(manifest.model.name), manifest)
     if (asked := manifest.questions) and asked.n:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from evaluation.scores import has_uneven_numbers
 from numerologic_core.errors import unknown
 from numerologic_core.formats import NUMBER
+from numerologic_core.options import option
 
 Mask = NDArray[np.bool_]
 
@@ -53,19 +54,22 @@ HELDOUT_PARTS = {
 
 @dataclass(frozen=True)
 class Slice:
+    """Some of the questions or documents, with the label and group of their row in a table."""
+
     label: str
     group: str
     mask: Mask | None  # None where the input does not say which questions belong.
 
 
 def grouping(name: str) -> dict[str, str]:
+    """Return each subject's category in the grouping of that name."""
     if name not in GROUPINGS:
-        raise unknown("--categories", name, GROUPINGS)
+        raise unknown(option("categories"), name, GROUPINGS)
     return GROUPINGS[name]
 
 
 def by_subject(subjects: NDArray[np.str_], categories: str) -> dict[str, Slice]:
-    """The slices that need only each question's subject."""
+    """Return the slices that need only each question's subject."""
     category_of = grouping(categories)
     category = np.array([category_of.get(subject, "other") for subject in subjects.tolist()])
     return {
@@ -77,13 +81,13 @@ def by_subject(subjects: NDArray[np.str_], categories: str) -> dict[str, Slice]:
 
 
 def longest_number(*texts: str) -> int:
-    """The digits in the longest number of any of the texts; 0 if they hold none."""
+    """Count the digits in the longest number of any of the texts, or return 0 if none has one."""
     numbers = (number for text in texts for number in NUMBER.findall(text))
     return max((len(number) - ("." in number) for number in numbers), default=0)
 
 
 def by_question(questions: pa.Table, categories: str, *, cloze: bool) -> dict[str, Slice]:
-    """Every slice, judged on the original text of each question and its choices."""
+    """Return every slice, judged on the original text of each question and its choices."""
     subjects = np.array(questions["subject"].to_pylist())
     texts, choices = questions["question"].to_pylist(), questions["choices"].to_pylist()
     digits = np.array([longest_number(t, *four) for t, four in zip(texts, choices, strict=True)])

@@ -16,7 +16,7 @@ Role = Literal["untouched", "plain", "rewritten", "baseline", "model"]
 
 @dataclass
 class Model:
-    """The untouched model, an arm with its seeds, or an input that has no role."""
+    """The base model, an arm with its seeds, or an input that has no role."""
 
     name: str
     role: Role
@@ -25,6 +25,7 @@ class Model:
 
     @property
     def format(self) -> str | None:
+        """The model's number format, which lm-eval logs do not tell."""
         manifest = self.runs[0].manifest
         return manifest.model.format if manifest else None
 
@@ -39,6 +40,7 @@ class Study:
 
     @property
     def scores(self) -> list[Scores]:
+        """The scores of every run and milestone."""
         return [scores for model in self.models for scores in model.runs + model.milestones]
 
 
@@ -47,44 +49,37 @@ def _scored(scores: Scores) -> Scored:
     return scores.manifest.model
 
 
-def _training(scores: Scores) -> dict[str, object]:
-    return {key: value for key, value in _scored(scores).training.items() if key != "seed"}
+def _training(model: Scored) -> dict[str, object]:
+    return {key: value for key, value in model.training.items() if key != "seed"}
 
 
 def _why_no_roles(inputs: Sequence[Scores]) -> str | None:
-    """What keeps the inputs from being one experiment, if anything."""
+    """Say what keeps the inputs from being one experiment, if anything."""
     if any(scores.manifest is None for scores in inputs):
         return "lm-eval's output names no roles"
     models = [_scored(scores) for scores in inputs]
-    if (
-        len({model.base_identity or model.base_revision or model.base_model for model in models})
-        > 1
-    ):
+    bases = {model.base_identity or model.base_revision or model.base_model for model in models}
+    if len(bases) > 1:
         return "The scores come from different base models"
-    untouched = [model for model in models if not model.trained]
-    if len(untouched) > 1:
-        return "More than one model is untouched"
-    places = Counter(
-        (model.format, model.seed, None if model.final else model.tokens)
-        for model in models
-        if model.trained
-    )
-    for (format, seed, _), count in places.items():
+    base = [model for model in models if not model.trained]
+    if len(base) > 1:
+        return "More than one input is a base model"
+    trained = [model for model in models if model.trained]
+    checkpoints = Counter((m.format, m.seed, None if m.final else m.tokens) for m in trained)
+    for (format, seed, _), count in checkpoints.items():
         if count > 1:
             return f"{count} inputs are the {one_line(format)} arm with seed {seed}"
-    firsts: dict[str, Scores] = {}
-    for scores, model in zip(inputs, models, strict=True):
-        if model.trained and _training(firsts.setdefault(model.format, scores)) != _training(
-            scores
-        ):
+    firsts: dict[str, Scored] = {}
+    for model in trained:
+        if _training(firsts.setdefault(model.format, model)) != _training(model):
             return f"The runs of {one_line(model.format)} differ in more than their seed"
-    if len(firsts) > 1 and "plain" not in firsts and not untouched:
-        return "There is neither a plain arm nor an untouched model"
+    if len(firsts) > 1 and "plain" not in firsts and not base:
+        return "There is neither a plain arm nor a base model"
     return None
 
 
 def _names(inputs: Sequence[Scores]) -> list[str]:
-    """The models' own names; where those repeat, the parts of their paths that differ."""
+    """Return the models' own names or, where those repeat, the parts of their paths that differ."""
     names = [scores.name for scores in inputs]
     if len(set(names)) == len(names) and all(names):
         return names
@@ -95,7 +90,7 @@ def _names(inputs: Sequence[Scores]) -> list[str]:
         names = [one_line("/".join(parts[shared : shared + depth])) for parts in paths]
         if len(set(names)) == len(names):
             return names
-    return [f"{name} ({place})" for place, name in enumerate(names, 1)]
+    return [f"{name} ({index})" for index, name in enumerate(names, 1)]
 
 
 def _arm(format: str, inputs: Sequence[Scores], notes: list[str]) -> Model:
@@ -116,45 +111,40 @@ def _arm(format: str, inputs: Sequence[Scores], notes: list[str]) -> Model:
 
 
 def _unfair(model: Model, baseline: Model) -> list[str]:
-    """How two models differ in anything but their number format."""
+    """Say how two models differ in anything but their number format."""
 
     def facts(scores: Scores) -> dict[str, object]:
         assert scores.manifest is not None
         scored = scores.manifest.model
-        found = {"dtype": scores.manifest.dtype, "base revision": scored.base_revision}
-        if baseline.role == "untouched":
-            return dict(found)
-        return {
-            **found,
-            "dataset": scored.dataset,
-            **_training(scores),
-            "tokens": scores.nominal_tokens,
-        }
+        shared = {"dtype": scores.manifest.dtype, "base revision": scored.base_revision}
+        own = {"dataset": scored.dataset, **_training(scored), "tokens": scores.nominal_tokens}
+        return {**shared} if baseline.role == "untouched" else {**shared, **own}
 
+    other = "the base model" if baseline.role == "untouched" else baseline.name
     theirs = {scores.seed: scores for scores in baseline.runs}
     changed = {
-        f"{change.name} ({change.old} for {baseline.name}, {change.new} for {model.name})"
+        f"{change.name} ({change.old} for {other}, {change.new} for {model.name})"
         for scores in model.runs
         for change in differences(facts(theirs.get(scores.seed, baseline.runs[0])), facts(scores))
     }
     if not changed:
         return []
     listed = one_line("; ".join(sorted(changed)))
-    return [f"{model.name} and {baseline.name} also differ in {listed}."]
+    return [f"{model.name} and {other} also differ in {listed}."]
 
 
 def assign_roles(inputs: Sequence[Scores]) -> Study:
-    """Roles come from the manifests. Where they cannot, the first input is the baseline."""
+    """Give each input the role in its manifest; failing that, make the first the baseline."""
     if reason := _why_no_roles(inputs):
         models = [
-            Model(name, "model" if place else "baseline", [scores])
-            for place, (name, scores) in enumerate(zip(_names(inputs), inputs, strict=True))
+            Model(name, "model" if index else "baseline", [scores])
+            for index, (name, scores) in enumerate(zip(_names(inputs), inputs, strict=True))
         ]
         notes = [f"{reason}, so the first input, {models[0].name}, is the baseline."]
         return Study(models, [(model, models[0]) for model in models[1:]], notes[: len(models) - 1])
 
     notes = []
-    untouched = [Model("untouched", "untouched", [s]) for s in inputs if not _scored(s).trained]
+    base = [Model("untouched", "untouched", [s]) for s in inputs if not _scored(s).trained]
     trained = [scores for scores in inputs if _scored(scores).trained]
     # Sorted, so that the report does not depend on the order of its inputs.
     formats = sorted(
@@ -167,15 +157,15 @@ def assign_roles(inputs: Sequence[Scores]) -> Study:
     ]
     plain = [arm for arm in arms if arm.role == "plain"]
     rewritten = [arm for arm in arms if arm.role == "rewritten"]
-    pairs = [(arm, baseline) for baseline in plain + untouched for arm in rewritten]
+    pairs = [(arm, baseline) for baseline in plain + base for arm in rewritten]
     # A filler control asks whether numerologic gains by its counts or only by its extra tokens.
     controls = [arm for arm in rewritten if arm.name in ("whitespace", "random-whitespace")]
     pairs += [(arm, other) for arm in rewritten if arm.name == "numerologic" for other in controls]
-    pairs += [(arm, baseline) for baseline in untouched for arm in plain]
-    if rewritten and untouched and not plain:
+    pairs += [(arm, baseline) for baseline in base for arm in plain]
+    if rewritten and base and not plain:
         notes.append(
             "There is no plain arm, so a difference mixes the format with the further training."
         )
     for model, baseline in pairs:
         notes += _unfair(model, baseline)
-    return Study(untouched + arms, pairs, notes)
+    return Study(base + arms, pairs, notes)

@@ -84,7 +84,7 @@ def test_no_flips_and_all_flips_still_leave_doubt():
 
 def test_a_mean_difference_is_the_paired_t_test():
     model, baseline = np.random.default_rng(0).normal([[0.3], [0]], 1, (2, 40))
-    found, expected = statistics.paired_ratio(model, baseline), stats.ttest_rel(model, baseline)
+    found, expected = statistics.paired_mean(model, baseline), stats.ttest_rel(model, baseline)
     assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()))
     assert found.p == pytest.approx(expected.pvalue)
 
@@ -94,7 +94,7 @@ def test_a_ratio_weighs_documents_by_size_and_agrees_with_the_bootstrap():
     sizes = rng.integers(100, 5000, 400)
     baseline = sizes * rng.normal(1.1, 0.2, 400)
     model = baseline + sizes * rng.normal(0.01, 0.03, 400)
-    found = statistics.paired_ratio(model, baseline, sizes)
+    found = statistics.paired_mean(model, baseline, sizes=sizes)
     assert found.difference == pytest.approx((model.sum() - baseline.sum()) / sizes.sum())
     expected = stats.bootstrap(
         (model - baseline, sizes),
@@ -106,23 +106,23 @@ def test_a_ratio_weighs_documents_by_size_and_agrees_with_the_bootstrap():
 
 
 def test_one_document_gives_no_interval():
-    found = statistics.paired_ratio([30.0], [20.0], [10])
+    found = statistics.paired_mean([30.0], [20.0], sizes=[10])
     assert (found.difference, found.low, found.p) == (1, None, None)
 
 
 def test_where_only_seeds_differ_the_interval_is_the_t_interval_over_seeds():
     gains = np.array([0.1, 0.25, 0.3])
-    found = statistics.paired_ratio(np.tile(gains[:, None], 50), np.zeros((3, 50)), matched=True)
+    found = statistics.paired_mean(np.tile(gains[:, None], 50), np.zeros((3, 50)), same_seeds=True)
     expected = stats.ttest_1samp(gains, 0)
     assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()))
     assert (found.p, found.test) == (pytest.approx(expected.pvalue), "seeds")
 
 
-@pytest.mark.parametrize("matched", [True, False])
-def test_copies_of_one_run_tell_no_more_than_the_run(matched):
+@pytest.mark.parametrize("same_seeds", [True, False])
+def test_copies_of_one_run_tell_no_more_than_the_run(same_seeds):
     model, baseline = table(40, 25, 500)
     once = statistics.paired_accuracy(model, baseline)
-    thrice = statistics.paired_accuracy([model] * 3, [baseline] * 3, matched=matched)
+    thrice = statistics.paired_accuracy([model] * 3, [baseline] * 3, same_seeds=same_seeds)
     assert (thrice.low, thrice.high) == pytest.approx((once.low, once.high))
 
 
@@ -130,10 +130,10 @@ def test_copies_of_one_run_tell_no_more_than_the_run(matched):
 def test_with_seeds_p_and_the_interval_agree(seed, baselines, runs, n):
     rng = np.random.default_rng(seed)
     model, baseline = rng.random((runs, n)) < rng.random(), rng.random((baselines, n)) < 0.5
-    matched = runs == baselines
+    same_seeds = runs == baselines
     for found in (
-        statistics.paired_accuracy(model, baseline, matched=matched),
-        statistics.contrast(model, baseline, np.arange(n) % 2, matched=matched),
+        statistics.paired_accuracy(model, baseline, same_seeds=same_seeds),
+        statistics.contrast(model, baseline, np.arange(n) % 2, same_seeds=same_seeds),
     ):
         assert found.low <= found.difference <= found.high
         assert (found.p < 0.05) == (found.low > 0 or found.high < 0)
@@ -154,6 +154,39 @@ def test_scores_that_cannot_be_paired_are_refused():
     with pytest.raises(ValueError, match="same items"):
         statistics.paired_accuracy([1, 0], [1])
     with pytest.raises(ValueError, match="pairs"):
-        statistics.paired_accuracy([[1], [0]], [1], matched=True)
+        statistics.paired_accuracy([[1], [0]], [1], same_seeds=True)
     with pytest.raises(ValueError, match="both of its sides"):
         statistics.contrast([1, 0], [1, 1], [True, True])
+
+
+def test_equal_clusters_give_the_t_test_on_their_means():
+    model, baseline = np.random.default_rng(0).random((2, 5, 12)) < 0.6
+    found = statistics.paired_mean(model.ravel(), baseline.ravel(), clusters=[*"abcdefghijkl"] * 5)
+    expected = stats.ttest_rel(model.mean(axis=0), baseline.mean(axis=0))
+    assert (found.low, found.high) == pytest.approx(expected.confidence_interval())
+    assert (found.n, found.p) == (60, pytest.approx(expected.pvalue, rel=1e-4))
+    assert statistics.paired_mean([1, 0], [0, 0], clusters=["a", "a"]).p is None
+
+
+def test_holm_counts_a_missing_p_as_no_test():
+    assert statistics.holm([0.03, None, 0.01]) == [0.03, None, 0.02]
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        statistics.holm([0.03, math.nan])
+
+
+@pytest.mark.parametrize(
+    ("function", "model", "options", "cause"),
+    [
+        (statistics.paired_accuracy, [100, 0], {}, "0 or 1"),
+        (statistics.paired_accuracy, [1, None], {}, "missing or not finite"),
+        (statistics.paired_accuracy, [[[1, 0], [1, 0]]], {}, "a row for each run"),
+        (statistics.paired_mean, [1, math.inf], {}, "missing or not finite"),
+        (statistics.paired_mean, [1, 0], {"sizes": [1]}, "each of 2 items"),
+        (statistics.paired_mean, [1, 0], {"sizes": [2, -1]}, "0 or more"),
+        (statistics.paired_mean, [1, 0], {"sizes": [0, 0]}, "not all 0"),
+        (statistics.paired_mean, [1, 0], {"clusters": "ab"}, "one label for each"),
+    ],
+)
+def test_scores_that_would_be_misread_are_refused(function, model, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        function(model, [0, 1], **options)

@@ -64,7 +64,7 @@ def arms(rng, n, runs, gain, spread):
 def test_coverage_with_three_seeds(n, spread):
     rng = np.random.default_rng(0)
     found = [
-        statistics.paired_accuracy(*arms(rng, n, 3, 0.01, spread), matched=True)
+        statistics.paired_accuracy(*arms(rng, n, 3, 0.01, spread), same_seeds=True)
         for _ in range(1000)
     ]
     covered = share([d.low <= 0.01 <= d.high for d in found], f"3 seeds, n {n}, spread {spread}")
@@ -81,7 +81,7 @@ def test_leaving_seeds_out_would_fail_where_they_matter():
 def test_a_planted_gain_is_recovered_with_seeds():
     rng = np.random.default_rng(0)
     found = [
-        statistics.paired_accuracy(*arms(rng, 14042, 3, 0.02, 0.001), matched=True)
+        statistics.paired_accuracy(*arms(rng, 14042, 3, 0.02, 0.001), same_seeds=True)
         for _ in range(100)
     ]
     assert np.mean([d.difference for d in found]) == pytest.approx(0.02, abs=0.001)
@@ -102,7 +102,20 @@ def test_coverage_of_bits_per_byte_on_documents_of_very_unequal_size(n):
     for _ in range(4000):
         sizes = np.ceil(stats.lognorm.rvs(1.1, scale=1300, size=n, random_state=rng))
         extra = sizes * rng.normal(0.02, np.hypot(0.02, 1 / np.sqrt(sizes)))
-        found = statistics.paired_ratio(extra, np.zeros(n), sizes)
+        found = statistics.paired_mean(extra, np.zeros(n), sizes=sizes)
         hits.append(found.low <= 0.02 <= found.high)
     covered = share(hits, f"bits per byte, {n} documents")
     assert 0.94 <= covered <= 0.96 if n >= 256 else covered >= 0.93
+
+
+def test_coverage_on_clustered_questions_needs_their_labels():
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(40), 25)
+    hits = {"with": [], "without": []}
+    for _ in range(2000):
+        model = rng.random(1000) < rng.uniform(0.25, 0.85, 40)[labels]
+        baseline = rng.random(1000) < 0.5
+        for name, clusters in (("with", labels), ("without", None)):
+            found = statistics.paired_mean(model, baseline, clusters=clusters)
+            hits[name].append(found.low <= 0.05 <= found.high)
+    assert 0.935 <= share(hits["with"], "40 clusters, with labels") <= 0.965
+    assert share(hits["without"], "40 clusters, without labels") < 0.85

@@ -102,8 +102,8 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
 
     def difference(model: str, baseline: str) -> Difference:
         ours, theirs = stacked(arms[model], "correct"), stacked(arms[baseline], "correct")
-        matched = len(ours) == len(theirs)  # A base model has no seeds.
-        return statistics.paired_accuracy(ours, theirs, matched=matched)
+        same_seeds = len(ours) == len(theirs)  # A base model has no seeds.
+        return statistics.paired_accuracy(ours, theirs, same_seeds=same_seeds)
 
     first, last = next(iter(arms)), [*arms][-1]
     scores = {}

@@ -84,3 +84,15 @@ def test_a_planted_gain_is_found_at_its_length_and_seen_problems_stay_out(tmp_pa
     assert "Better than plain: braces on t (+30.0). The other differences are within" in printed
     assert "The paper's Table 5, not measured here" in printed
     assert r"\<b\>A \| model" in Path(tmp_path, "report.md").read_text()
+    assert "&lt;b&gt;A | model" in Path(tmp_path, "report.html").read_text()
+
+
+def test_a_finished_report_that_was_written_without_a_page_gets_one(tmp_path):
+    arms = {"plain": [run(0, 40)]}
+    report("A model", [arms], tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    manifest["files"].remove("report.html")
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    (tmp_path / "report.html").unlink()
+    report("A model", [arms], tmp_path)
+    assert (tmp_path / "report.html").exists()

@@ -29,7 +29,9 @@ def test_a_killed_probe_resumes_and_a_prompt_stays_text(cli, tmp_path, monkeypat
         "helix",
         "fits",
     }
-    assert cli(*command).out == resumed.out
+    assert all((out / name).exists() for name in ("probe.md", "fits.csv", "latex/fits.tex"))
+    again = cli(*command)
+    assert again.out == resumed.out and f"{out}/probe.html" in again.err
     assert "pairs=100, but you asked for pairs=5" in cli(*command, "--pairs", 5, code=2).err
 
 

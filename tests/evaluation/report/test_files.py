@@ -2,24 +2,10 @@
 
 import csv
 import re
-import shutil
-import subprocess
 
 import pytest
-from markdown_it import MarkdownIt
 
-from evaluation.rendering import CsvFile, Table, latex, markdown
-from evaluation.rendering.csv import render as csv_text
 from tests.evaluation.report.made_up import experiment, outcomes, questions, task, write
-
-AWKWARD = [
-    "<script>alert(1)</script> &amp; <b>",
-    "=cmd|' /C calc'!A0",
-    r"[x](http://example.com) ![y](z) \input{/none} $\frac{a$ 50% #1 ^~_",
-    "*a* __b__ `c` ~~d~~ | e -- www.example.com me@example.com :smile:",
-    "1. café 東京 ő ą",
-    "- item",
-]
 
 
 def lines(file):
@@ -91,38 +77,3 @@ def test_a_report_is_kept_restored_or_replaced_but_never_mixed(cli, run_report, 
     assert "no other model's scores" in alone.data["verdict"]
     assert [file.name for file in (out / "plots").iterdir()] == ["mine.png"]
     assert not (out / "flips.csv").exists()
-
-
-@pytest.mark.parametrize("text", AWKWARD)
-def test_text_stays_text_in_markdown(text):
-    escaped = markdown.escape(text)
-    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    for source in (escaped, f"- {escaped}", f"| {escaped} |\n|--|"):
-        (inline,) = [token for token in parser.parse(source) if token.type == "inline"]
-        assert [(child.type, child.content) for child in inline.children] == [("text", text)]
-
-
-def test_no_cell_of_a_csv_file_is_a_formula():
-    cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\tc", 'plain, "quoted"\nline', -0.5]
-    text = csv_text(CsvFile("t", ["a"], [{"a": cell} for cell in cells]))
-    read = [line["a"] for line in csv.DictReader(text.splitlines(keepends=True))]
-    assert read == [f"'{cell}" for cell in cells[:6]] + [cells[6], "-0.5"]
-
-
-def test_text_stays_text_in_latex():
-    assert latex.escape(r"[a] \b{c} $d_e$ 5% --f <東>") == (
-        r"{[}a{]} \textbackslash{}b\{c\} \$d\_e\$ 5\% -{}-f "
-        r"\textless{}{[}U+6771{]}\textgreater{}"
-    )
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
-def test_latex_compiles_whatever_the_names(tmp_path):
-    every = "".join(map(chr, range(0x20, 0x250)))
-    rows = [[text, text] for text in (*AWKWARD, every)]
-    table = latex.render(Table("t", AWKWARD[2], AWKWARD[:2], rows, AWKWARD[3]))
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "a.tex").write_text(preamble + table + r"\end{document}", encoding="utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "a.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
-    assert done.returncode == 0, done.stdout[-800:]

@@ -1,0 +1,103 @@
+"""The renderers, on documents of no experiment, and the colours of arms."""
+
+import csv
+import shutil
+import subprocess
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+
+from evaluation.colours import arm_colours
+from evaluation.rendering import CsvFile, Document, Section, Table, latex, markdown, terminal
+from evaluation.rendering.cells import MISSING, POINTS, count
+from evaluation.rendering.csv import from_table
+from evaluation.rendering.csv import render as csv_text
+from evaluation.rendering.folder import rendered_files
+from numerologic_core.formats import FORMATS
+from tests.support import ROOT
+
+AWKWARD = [
+    "<script>alert(1)</script> &amp; <b>",
+    "=cmd|' /C calc'!A0",
+    r"[x](http://example.com) ![y](z) \input{/none} $\frac{a$ 50% #1 ^~_",
+    "*a* __b__ `c` ~~d~~ | e -- www.example.com me@example.com :smile:",
+    "1. café 東京 ő ą",
+    "- item",
+]
+
+
+def test_a_document_is_light_to_import():
+    code = "import sys, evaluation.rendering; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"matplotlib", "scipy", "jinja2", "numpy"} & set(loaded)
+
+
+def test_every_form_shows_the_same_document(capsys):
+    rows = [["a\x1b", count(1234), POINTS.signed(-0.0125)], ["b", MISSING, POINTS.signed(0.5)]]
+    table = Table("gains", "Gains", ["Arm", "n", "Diff."], rows, groups=[1, 2])
+    document = Document(
+        title="Title",
+        subtitle="Subtitle",
+        verdict="It is worse.",
+        sections=[Section("one", "One", ["A paragraph.", table]), Section("two", "Empty", [])],
+        summary=[table],
+        csv_files=[from_table(table)],
+        json_text='{"n": 1234}',
+        location="out",
+    )
+    files = rendered_files(document)
+    terminal.show(document)
+    printed = capsys.readouterr()
+    for text in (printed.out, files["report.md"], files["report.html"].replace("−", "-")):
+        assert all(part in text for part in ("Subtitle", "It is worse.", "1,234", "-1.25"))
+        assert "\x1b" not in text and "Empty" not in text
+    assert "A paragraph." in files["report.md"] and "A paragraph." in files["report.html"]
+    assert "$1{,}234$ & $-1.25$ \\\\\n\\midrule\nb & -- " in files["latex/gains.tex"]
+    assert files["gains.csv"].split()[1:] == ["a\x1b,1234,-1.25", "b,,+50.00"]
+    assert document.data == {"n": 1234} and "out/report.html" in printed.err
+
+
+def test_an_arm_keeps_its_colour_whatever_stands_beside_it():
+    together = arm_colours(["untouched", *FORMATS])
+    assert len(set(together.values())) == len(together)
+    for arm, colour in together.items():
+        assert arm_colours(["mine", arm])[arm] == colour
+    assert arm_colours(["mine"])["mine"] == arm_colours(["plain", "numerologic", "mine"])["mine"]
+    many = arm_colours(["plain", "braces", *(f"arm {index}" for index in range(10))])
+    assert len(set(many.values())) == 12
+
+
+@pytest.mark.parametrize("text", AWKWARD)
+def test_text_stays_text_in_markdown(text):
+    escaped = markdown.escape(text)
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    for source in (escaped, f"- {escaped}", f"| {escaped} |\n|--|"):
+        (inline,) = [token for token in parser.parse(source) if token.type == "inline"]
+        assert [(child.type, child.content) for child in inline.children] == [("text", text)]
+
+
+def test_no_cell_of_a_csv_file_is_a_formula():
+    cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\tc", 'plain, "quoted"\nline', -0.5]
+    text = csv_text(CsvFile("t", ["a"], [{"a": cell} for cell in cells]))
+    read = [line["a"] for line in csv.DictReader(text.splitlines(keepends=True))]
+    assert read == [f"'{cell}" for cell in cells[:6]] + [cells[6], "-0.5"]
+
+
+def test_text_stays_text_in_latex():
+    assert latex.escape(r"[a] \b{c} $d_e$ 5% --f <東>") == (
+        r"{[}a{]} \textbackslash{}b\{c\} \$d\_e\$ 5\% -{}-f "
+        r"\textless{}{[}U+6771{]}\textgreater{}"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_latex_compiles_whatever_the_names(tmp_path):
+    every = "".join(map(chr, range(0x20, 0x250)))
+    rows = [[text, text] for text in (*AWKWARD, every)]
+    table = latex.render(Table("t", AWKWARD[2], AWKWARD[:2], rows, AWKWARD[3]))
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "a.tex").write_text(preamble + table + r"\end{document}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "a.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stdout[-800:]
