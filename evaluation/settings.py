@@ -1,29 +1,41 @@
-"""What `evaluate` scores. Light to import: a recipe reads these before any work starts."""
+"""What a user can choose about scoring and about a report. Light to import."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field, field_validator
 
 from numerologic_core.errors import UsageError
-from numerologic_core.settings import Count, Settings
+from numerologic_core.settings import Count, Help, ModelSettings, Positive, Settings
 
 HUB_MMLU = "cais/mmlu"
-Dtype = Annotated[
-    Literal["float32", "bfloat16", "float16"] | None,
-    BeforeValidator(lambda name: None if name == "auto" else name),  # `train`'s name for None.
-]
+_Text = Annotated[str, Field(min_length=1)]
 
 
-class EvaluateSettings(Settings):
-    mmlu: Annotated[str, Field(min_length=1)] | None = None  # A path or a Hub name.
-    label: Annotated[str, Field(min_length=1)] = "MMLU"
-    limit: Annotated[Count, Field(ge=1)] | None = None  # Questions a subject, or a task.
-    style: Literal["letters", "cloze"] = "letters"
-    shots: Annotated[Count, Field(ge=0)] | None = None  # Unset: 0, or a further task's own.
-    tasks: tuple[str, ...] = ()  # lm-eval's names, or YAML files.
-    dtype: Dtype = None
-    four_bit: bool = False
-    device: str = "auto"
+class EvaluateSettings(ModelSettings):
+    """What `evaluate` scores, and how it asks."""
+
+    mmlu: Annotated[
+        _Text | None, Help("MMLU as CSV or Parquet files, or a Hub name.", "PATH", HUB_MMLU)
+    ] = None
+    label: Annotated[_Text, Help("What tables call those questions.", "TEXT")] = "MMLU"
+    limit: Annotated[
+        Positive | None, Help("Only the first N questions of each subject or task.", default="all")
+    ] = None
+    style: Annotated[
+        Literal["letters", "cloze"], Help("Score the letters A to D, or the choices' text.")
+    ] = "letters"
+    shots: Annotated[
+        Count | None, Help("Solved examples before each question.", default="0, or a task's own")
+    ] = None
+    tasks: Annotated[
+        tuple[str, ...],
+        Help(
+            "lm-eval tasks, by name or YAML file. MMLU is then scored only if it is among them or "
+            "its path is given. `none` scores only the held-out documents.",
+            "A,B",
+            repeatable=True,
+        ),
+    ] = ()
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -44,4 +56,12 @@ class EvaluateSettings(Settings):
 
     @property
     def other_tasks(self) -> list[str]:
+        """The tasks to score beside MMLU."""
         return [name for name in self.tasks if name not in ("mmlu", "none")]
+
+
+class ReportSettings(Settings):
+    """How scores are compared."""
+
+    categories: Annotated[str, Help("How subjects are grouped.", "lm-eval|hendrycks")] = "lm-eval"
+    replace: Annotated[bool, Help("Replace a report of other scores in the folder.")] = False

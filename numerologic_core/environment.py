@@ -1,5 +1,6 @@
 """Setting environment variables for a while, for libraries that take no other instruction."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -27,5 +28,6 @@ def without_hub_kernels() -> AbstractContextManager[None]:
     a CPU with AVX-512 BF16; it has no switch, but does without a kernel that is not where it is
     told to look.
     """
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # It would say so.
     nowhere = f"kernels-community/quantization-bitsandbytes={os.devnull}"
     return environment(USE_HUB_KERNELS="NO", LOCAL_KERNELS=nowhere)

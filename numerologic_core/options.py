@@ -1,7 +1,7 @@
 """Naming an option in a message as the user would write it: a flag, a recipe key or a keyword."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -37,9 +37,10 @@ def naming(chosen: Naming) -> Iterator[None]:
 
 
 @contextmanager
-def recipe_section(section: str) -> Iterator[None]:
-    """Make `option` name options as keys of a recipe's section inside the block."""
-    with naming(current_naming()._replace(section=section)):
+def recipe_section(section: str | None, beside_recipe: Iterable[str] = ()) -> Iterator[None]:
+    """Make `option` name options as keys of a recipe's section, but for those given beside it."""
+    style, _, already_beside = current_naming()
+    with naming(Naming(style, section, (*already_beside, *beside_recipe))):
         yield
 
 

@@ -1,19 +1,29 @@
-"""What all typed settings share: counts such as `22M`, and errors that name the key."""
+"""What all typed settings share: their help, counts such as `22M`, and errors that name the key."""
 
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from numerologic_core.errors import UsageError, unknown
 from numerologic_core.formats import Format
+from numerologic_core.options import current_naming, option
 
 _COUNT = re.compile(
     r"(\d[\d_]*|\d{1,3}(?:,\d{3})+)(\.\d+)?(e\+?\d{1,2})?\s*([kmbgt]?)", re.I | re.A
 )
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+
+
+class Help(NamedTuple):
+    """Describes a setting. The command line and the Python API offer every setting that has one."""
+
+    text: str
+    metavar: str = "N"  # Stands for the value in `--help`. A setting with choices lists those.
+    default: str | None = None  # The default in words, where its value would not explain it.
+    repeatable: bool = False
 
 
 def parse_count(value: object) -> int:
@@ -27,15 +37,44 @@ def parse_count(value: object) -> int:
     raise UsageError(f"{value!r} is not a count. Write a whole number such as 22M, 500k or 1_000.")
 
 
-Count = Annotated[int, BeforeValidator(parse_count)]
-
-
 def comma_separated(value: Any) -> Any:
-    """Names from `a,b` or from a list."""
+    """Return the names in `a,b` or in a list, and leave anything else for pydantic to refuse."""
     names = value.split(",") if isinstance(value, str) else value
     if not isinstance(names, list | tuple):
         return names
     return [name if isinstance(name, Format) else str(name).strip() for name in names]
+
+
+def as_list(value: Any) -> Any:
+    """Put a single text in a list."""
+    return [value] if isinstance(value, str) else value
+
+
+Count = Annotated[int, BeforeValidator(parse_count)]
+Positive = Annotated[Count, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Names = Annotated[tuple[str, ...], BeforeValidator(comma_separated)]
+
+_DTYPE_HELP = Help(
+    "The weights' precision. auto is float32 on a CPU, and bfloat16 or float16 on a GPU.",
+    "auto|float32|bfloat16|float16",
+    "auto",
+)
+DtypeName = Literal["float32", "bfloat16", "float16"]
+# The plans of runs store the default as `auto`, and those of scores and probes as null.
+Dtype = Annotated[Literal["auto", DtypeName], _DTYPE_HELP]
+DtypeOrNone = Annotated[
+    DtypeName | None, BeforeValidator(lambda name: None if name == "auto" else name), _DTYPE_HELP
+]
+Device = Annotated[str, Help("Where to compute. auto is a GPU if there is one.", "auto|cpu|cuda:N")]
+DeviceOrAll = Annotated[
+    str,
+    Help(
+        "Where to compute. auto is a GPU if there is one; all spreads the model over every GPU.",
+        "auto|cpu|cuda:N|all",
+    ),
+]
+FourBit = Annotated[bool, Help("Hold the base model's layers in NF4.")]
 
 
 class Settings(BaseModel):
@@ -44,26 +83,40 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
+    def offered(cls) -> dict[str, Help]:
+        """Return the help of each setting that has one, in the order of their declaration."""
+        return {
+            name: item
+            for name, field in cls.model_fields.items()
+            for item in field.metadata
+            if isinstance(item, Help)
+        }
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any], *, where: str | None = None) -> Self:
-        """Validate a user's values. Errors name a `--flag`, or a key of the file `where`."""
+        """Validate a user's values. An error names the option, or a key of the file `where`."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
             # A misspelt key is also reported as a missing one; the misspelling is the cause.
             problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
         path = [part for part in problem["loc"] if isinstance(part, str)]
+        cause = None
         if problem["type"] == "extra_forbidden":
-            message = str(unknown("key", problem["loc"][-1], cls._keys_at(path[:-1])))
+            what = "key" if where else "option"
+            message = str(unknown(what, problem["loc"][-1], cls._keys_at(path[:-1])))
             path = path[:-1]
         elif problem["type"] == "value_error":
-            message = str(problem["ctx"]["error"])
+            message = str(cause := problem["ctx"]["error"])
         elif problem["type"] == "missing":
             message = "A value is required."
         else:
             message = f"{problem['msg']}, not {problem['input']!r}."
-        if where:
-            raise UsageError(": ".join(filter(None, [where, ".".join(path), message])))
-        raise UsageError(f"--{path[0].replace('_', '-')}: {message}" if path else message)
+        if where and not (path and path[-1] in current_naming().beside_recipe):
+            names = [where, ".".join(path)]
+        else:
+            names = [option(path[-1] if where else path[0])] if path else []
+        raise UsageError(": ".join(filter(None, [*names, message]))) from cause
 
     def changed(self, **values: object) -> Self:
         """Return a validated copy with these values. None leaves a setting as it is."""
@@ -77,3 +130,11 @@ class Settings(BaseModel):
             model = model.model_fields[key].annotation
             model = (get_args(model) or [model])[0]  # A section that may be left out.
         return list(getattr(model, "model_fields", ()))
+
+
+class ModelSettings(Settings):
+    """How a model is loaded for scoring or generating."""
+
+    dtype: DtypeOrNone = None
+    four_bit: FourBit = False
+    device: DeviceOrAll = "auto"

@@ -6,7 +6,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import Format, format_name
-from numerologic_core.settings import Count, Settings, comma_separated, parse_count
+from numerologic_core.options import option
+from numerologic_core.settings import Count, Help, Settings, comma_separated, parse_count
 
 REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
 TRAIN = "train"  # The split that is read where none is named.
@@ -26,42 +27,73 @@ def _format_names(formats: object) -> list[str]:
     return names
 
 
-Formats = Annotated[tuple[str, ...], BeforeValidator(_format_names)]
+Formats = Annotated[
+    tuple[str, ...],
+    BeforeValidator(_format_names),
+    Help("The arms' number formats, each by its name or as file.py:Class.", "A,B"),
+]
+SkipBad = Annotated[bool, Help("Count and list the source's damaged files and lines, and go on.")]
+_Name = Annotated[str, Field(min_length=1)]
 
 
 class BuildSettings(Settings):
-    source: str = REFINEDWEB
-    config: Annotated[str, Field(min_length=1)] | None = None
-    split: Annotated[str, Field(min_length=1)] | None = None
-    text_column: str | None = None
-    tokenizer: str
-    tokens: Annotated[int | Literal["all"], BeforeValidator(_budget)]
+    """What decides the content of a dataset."""
+
+    tokenizer: Annotated[str, Help("The model whose tokenizer is used.", "NAME|DIR")]
+    tokens: Annotated[
+        int | Literal["all"],
+        BeforeValidator(_budget),
+        Help("The budget of each arm, such as 22M.", "N|all"),
+    ]
+    source: Annotated[
+        str, Help("The text: local, or at an hf://, gs:// or s3:// URL.", "PATH|GLOB|URL")
+    ] = REFINEDWEB
+    config: Annotated[
+        _Name | None, Help("The config of a data set on the Hub.", "NAME", "its default one")
+    ] = None
+    split: Annotated[_Name | None, Help("The split of a data set on the Hub.", "NAME", TRAIN)] = (
+        None
+    )
+    text_column: Annotated[
+        str | None, Help("The column that holds the text.", "NAME", "content, else text")
+    ] = None
     formats: Formats = ("plain", "numerologic")
-    seq_len: Annotated[Count, Field(ge=2, le=2**20)] = 2048
-    match: Literal["tokens", "documents"] = "tokens"
-    validation_docs: Annotated[Count, Field(le=50_000)] = 256
-    seed: Annotated[int, Field(ge=0)] = 0
-    unit_bytes: Annotated[Count, Field(ge=256, le=2**26)] = 4 * 2**20
+    seq_len: Annotated[Count, Field(ge=2, le=2**20), Help("Tokens per row.")] = 2048
+    match: Annotated[Literal["tokens", "documents"], Help("What the arms share.")] = "tokens"
+    validation_docs: Annotated[Count, Field(le=50_000), Help("Documents to hold out.")] = 256
+    seed: Annotated[
+        int, Field(ge=0), Help("Orders the files and draws the held-out documents.")
+    ] = 0
+    unit_bytes: Annotated[Count, Field(ge=256, le=2**26)] = 4 * 2**20  # The size of a chunk.
 
     @model_validator(mode="after")
     def _fills_a_row(self) -> Self:
         if self.tokens != "all" and self.tokens < self.seq_len:
             raise UsageError(
                 f"A budget of {self.tokens:,} tokens is less than one row of {self.seq_len:,}. "
-                "Raise --tokens or lower --seq-len."
+                f"Raise {option('tokens', stage='build')} or lower "
+                f"{option('seq_len', stage='build')}."
             )
         return self
 
     @property
     def budget(self) -> int | None:
-        """The tokens to commit, padding aside; None for the whole source."""
+        """The tokens that each arm gets, padding aside, or None for the whole source."""
         if self.tokens == "all":
             return None
         return self.tokens - (self.tokens % self.seq_len if self.match == "tokens" else 0)
 
 
 class Execution(Settings):
-    runner: Literal["local", "dask", "dataflow"] = "local"
-    workers: Annotated[int, Field(ge=1, le=4096)] | None = None
-    skip_bad: bool = False
+    """Where and how a dataset is built. None of this changes the bytes of a sound source."""
+
+    skip_bad: SkipBad = False
+    runner: Annotated[Literal["local", "dask", "dataflow"], Help("Where the job runs.")] = "local"
+    workers: Annotated[
+        Annotated[int, Field(ge=1, le=4096)] | None,
+        Help(
+            "Local threads, local Dask processes, or the most Dataflow machines.",
+            default="locally, every core",
+        ),
+    ] = None
     beam_options: tuple[str, ...] = ()

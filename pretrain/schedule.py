@@ -124,10 +124,10 @@ def make_schedule(dataset: Dataset, arm: str, settings: TrainSettings) -> Schedu
         laps, rest = divmod(first_rows(tokens), first.rows)
         return int(laps * ours[-1] + round(float(np.interp(rest, theirs, ours))))
 
-    available = first.tokens * settings.passes
+    available = first.tokens * settings.epochs
     budget = settings.tokens or available
     total = first_rows(budget)
-    if total > first.rows * settings.passes:
+    if total > first.rows * settings.epochs:
         raise UsageError(
             f"--tokens {budget:,} is more than the {available:,} that {dataset.folder} gives. "
             "Ask for fewer, build a larger dataset, or read it again with --passes."

@@ -1,13 +1,23 @@
-"""What a user can choose about a training run."""
+"""What a user can choose about a training run, and about exporting one."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from numerologic_core.options import option
-from numerologic_core.settings import Count, Settings
+from numerologic_core.settings import (
+    Count,
+    Device,
+    Dtype,
+    DtypeName,
+    FourBit,
+    Help,
+    Positive,
+    Seed,
+    Settings,
+    as_list,
+)
 
-Positive = Annotated[Count, Field(gt=0)]
 Rate = Annotated[float, Field(gt=0)]
 
 
@@ -34,46 +44,67 @@ class TrainSettings(Settings):
     """Token counts are of the dataset's first arm, and are rounded down to whole rows."""
 
     # These decide the weights.
-    tokens: Positive | None = None  # None: every row of every pass.
-    passes: int = Field(default=1, ge=1, le=10_000)
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    batch_tokens: Positive | None = None  # None: a hundredth of the run, and at most 65,536.
-    lr: Rate = 2e-4
-    marker_lr: Rate = 3e-3
-    embedding_lr: Rate = 2e-5  # With `embeddings: full`, for all rows but the markers'.
-    rank: int = Field(default=8, ge=1, le=4096)
-    alpha: Positive = 16
-    lora_dropout: float = Field(default=0, ge=0, lt=1)
-    embeddings: Literal["new-rows", "full"] = "new-rows"
-    four_bit: bool = False
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    tokens: Annotated[Positive | None, Help("Tokens to train on.", default="all")] = None
+    epochs: Annotated[
+        int,
+        Field(ge=1, le=10_000, validation_alias=AliasChoices("epochs", "passes")),
+        Help("Times to read the dataset."),
+    ] = 1
+    seed: Annotated[Seed, Help("Seeds the adapter and the order of rows.")] = 0
+    batch_tokens: Annotated[
+        Positive | None,
+        Help("Tokens per step, over all processes.", default="1% of the run, at most 65536"),
+    ] = None
+    lr: Annotated[Rate, Help("LoRA's learning rate.", "RATE")] = 2e-4
+    marker_lr: Annotated[Rate, Help("The learning rate of the markers' rows.", "RATE")] = 3e-3
+    embedding_lr: Annotated[
+        Rate, Help("The learning rate of the other rows, when all are trained.", "RATE")
+    ] = 2e-5
+    rank: Annotated[int, Field(ge=1, le=4096), Help("LoRA's rank, on Q, K, V and O.")] = 8
+    alpha: Annotated[Positive, Help("LoRA's scale is alpha / rank.")] = 16
+    lora_dropout: Annotated[float, Field(ge=0, lt=1), Help("Dropout on LoRA's input.", "P")] = 0
+    embeddings: Annotated[
+        Literal["new-rows", "full"], Help("Train the markers' embedding rows, or all rows.")
+    ] = "new-rows"
+    four_bit: FourBit = False
+    dtype: Dtype = "auto"
 
     # These decide what is kept and reported.
-    milestone_tokens: Count = 2_000_000  # 0: none.
-    heldout_docs: Count = 16
-    checkpoint_seconds: float = Field(default=120, ge=0)
-    report_to: tuple[Literal["tensorboard", "wandb"], ...] = ()
+    milestone_tokens: Annotated[Count, Help("Keep an adapter every N tokens; 0 for none.")] = (
+        2_000_000
+    )
+    heldout_docs: Annotated[
+        Count, Help("Held-out documents to score at the start, each milestone and the end.")
+    ] = 16
+    checkpoint_seconds: Annotated[float, Field(ge=0), Help("Time between checkpoints.", "S")] = 120
+    report_to: Annotated[
+        tuple[Literal["tensorboard", "wandb"], ...],
+        BeforeValidator(as_list),
+        Help("Also log to these services.", "tensorboard|wandb", repeatable=True),
+    ] = ()
 
     # These decide only speed and memory.
-    device: str = "auto"
-    liger: bool = True
-    micro_batch_tokens: Positive = 2048
-    gradient_checkpointing: bool = False
-    fsdp: bool = False
+    device: Device = "auto"
+    liger: Annotated[bool, Help("Use Liger's kernels where the GPU and the model allow.")] = True
+    micro_batch_tokens: Annotated[
+        Positive, Help("Tokens in one micro-batch of one process; at least a row.")
+    ] = 2048
+    gradient_checkpointing: Annotated[bool, Help("Recompute activations to save memory.")] = False
+    fsdp: Annotated[bool, Help("Shard the base model over a launcher's processes.")] = False
 
     @model_validator(mode="before")
     @classmethod
-    def _one_name_is_a_list(cls, values: Any) -> Any:
-        if isinstance(values, dict) and isinstance(values.get("report_to"), str):
-            return {**values, "report_to": [values["report_to"]]}
+    def _one_spelling_of_epochs(cls, values: Any) -> Any:
+        if isinstance(values, dict) and {"epochs", "passes"} <= values.keys():
+            epochs, passes = (option(name, stage="train") for name in ("epochs", "passes"))
+            raise ValueError(f"{passes} is another name for {epochs}. Give only one.")
         return values
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:
         if self.fsdp and self.four_bit:
-            raise ValueError(
-                f"A 4-bit base cannot be sharded. Choose {option('fsdp')} or {option('four_bit')}."
-            )
+            fsdp, four_bit = (option(name, stage="train") for name in ("fsdp", "four_bit"))
+            raise ValueError(f"A 4-bit base cannot be sharded. Choose {fsdp} or {four_bit}.")
         if self.device == "all":
             raise ValueError(
                 "Training takes one GPU in each process. For several, start it with `torchrun`."
@@ -81,10 +112,17 @@ class TrainSettings(Settings):
         return self
 
     def optimisation(self) -> dict[str, Any]:
-        """The settings that decide the weights, apart from the seed, the schedule and the dtype."""
+        """Return the settings that decide the weights, but for the seed, schedule and dtype."""
         names = {"lr", "marker_lr", "rank", "alpha", "embeddings", "four_bit"}
         if self.embeddings == "full":
             names.add("embedding_lr")
         if self.lora_dropout:
             names.add("lora_dropout")
         return self.model_dump(include=names)
+
+
+class ExportSettings(Settings):
+    """How a run is merged into one model."""
+
+    dtype: Annotated[DtypeName, Help("The weights' precision.")] = "float32"
+    device: Annotated[str, Help("Where to merge.", "cpu|auto|cuda:N")] = "cpu"

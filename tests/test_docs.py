@@ -8,12 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
+import nbformat
 import pytest
-import typer
 from huggingface_hub import constants
+from nbclient import NotebookClient
 
 from numerologic.cli.main import app
-from numerologic.experiments import recipe, recipe_file
+from numerologic.experiments import recipe_file
 from tests import support
 from tests.evaluation import material
 from tests.fake_hub import fake_hub
@@ -28,7 +30,7 @@ source() { hand source "$@"; }
 """
 SMALL = {
     "build": {"tokens": 1024, "seq_len": 128, "validation_docs": 2},
-    "train": {"batch_tokens": 256, "milestone_tokens": 512, "passes": 1},
+    "train": {"batch_tokens": 256, "milestone_tokens": 512, "epochs": 1},
     "problems": {"tests": 10, "tests_per_length": 0},
     "curve": {"points": 1},
     "tasks": {"add-int-3": 200},
@@ -54,14 +56,13 @@ def small_world(tmp_path, tiny_source, monkeypatch):
     material.write_parquets(tmp_path / "cais" / "mmlu")
 
     def read(*arguments, whole=recipe_file.read):
-        path, values = whole(*arguments)
+        values = whole(*arguments)
         for section, sizes in SMALL.items():
             given = values.get(section, {})
             given.update({key: size for key, size in sizes.items() if key in given})
-        return path, values | {"seeds": [0]}
+        return values | {"seeds": [0]}
 
     monkeypatch.setattr(recipe_file, "read", read)
-    monkeypatch.setattr(recipe, "read", read)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     with fake_hub("tiiuae/falcon-refinedweb", tiny_source):
         yield
@@ -91,12 +92,15 @@ def test_the_readmes_commands_run(small_world, cli, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def workplace(tmp_path_factory, tiny_dataset, tiny_model):
+def workplace(tmp_path_factory, tiny_dataset, tiny_model, tiny_source):
     from pretrain.settings import TrainSettings
     from pretrain.train import train
 
     folder = tmp_path_factory.mktemp("docs")
     shutil.copytree(tiny_dataset, folder / "dataset")
+    support.save_model(folder / "HuggingFaceTB/SmolLM2-135M", context=2048)
+    shutil.copytree(tiny_source, folder / "corpus")
+    material.write_parquets(folder / "mmlu")
     run, settings = folder / "runs" / "numerologic", TrainSettings(tokens=256, heldout_docs=0)
     train(folder / "dataset", "numerologic", tiny_model, run, settings)
     return folder
@@ -107,8 +111,19 @@ def test_the_python_examples_run(page, workplace, monkeypatch):
     monkeypatch.chdir(workplace)
     names = {}
     for example in blocks(page, "python"):
-        exec(compile(example, page.name, "exec"), names)
+        exec(compile(example.replace('"1M"', '"4k", validation_docs=2'), page.name, "exec"), names)
     assert names.keys() > {"__builtins__"}
+
+
+def test_the_example_notebook_runs(tmp_path):
+    support.save_model(tmp_path / "HuggingFaceTB/SmolLM2-135M", context=2048)
+    notebook = nbformat.read(support.ROOT / "examples" / "own-format.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
+    [page] = [data["text/html"] for data in shown if "text/html" in data]
+    assert page.startswith("<iframe") and "length-first" in page
 
 
 @pages_with("console")
@@ -118,17 +133,22 @@ def test_a_transcript_shows_what_is_printed(page, cli):
         assert cli(*shlex.split(command), code=int(" check " in command)).out == shown
 
 
+def flags_of(command):
+    parameters = command.get_params(click.Context(command))
+    return {flag for each in parameters for flag in (*each.opts, *each.secondary_opts)}
+
+
 @pages_with("sh")
 def test_every_command_and_flag_that_is_shown_exists(page):
     text = "".join(blocks(page, "sh")).replace("\\\n", "")
     for line in re.findall(r"(?:^\s*|\| |python )numerologic ([^|<\n]*)", text, re.M):
-        command, words = typer.main.get_command(app), shlex.split(line, comments=True)
+        command, words = app, shlex.split(line, comments=True)
         while words and words[0].startswith("--"):
-            assert [words.pop(0)] in [parameter.opts for parameter in command.params]
+            assert words.pop(0) in flags_of(command)
         while words and hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         flags = {word for word in words[: [*words, "--"].index("--")] if word.startswith("--")}
-        assert flags <= {name for parameter in command.params for name in parameter.opts}
+        assert flags <= flags_of(command)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

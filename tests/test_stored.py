@@ -7,7 +7,7 @@ import datasets
 import pyarrow.parquet as pq
 import pytest
 
-from numerologic.experiments.recipe import PACKAGED
+from numerologic.experiments.recipe_file import PACKAGED
 from numerologic_core.artifacts.folders import FORMAT_VERSION
 from tests.support import ROOT
 

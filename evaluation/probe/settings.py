@@ -3,11 +3,19 @@
 import re
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from evaluation.settings import Dtype
 from numerologic_core.errors import UsageError, unknown
-from numerologic_core.settings import Count, Settings, comma_separated
+from numerologic_core.settings import (
+    Count,
+    Device,
+    DtypeOrNone,
+    Help,
+    Seed,
+    Settings,
+    as_list,
+    comma_separated,
+)
 
 Analysis = Literal["behaviour", "representation", "causes"]
 ANALYSES: tuple[Analysis, ...] = get_args(Analysis)
@@ -17,13 +25,25 @@ _PROMPT = re.compile(r"(?s)(?:.*[^0-9])?(?<![0-9]\.)\{a\}(?!\.\{b\})[^0-9]+\{b\}
 
 
 class ProbeSettings(Settings):
-    analyses: tuple[Analysis, ...] = ANALYSES
-    prompt: tuple[str, ...] = Field(default=(), max_length=16)  # Empty: the usual ones.
-    pairs: Annotated[Count, Field(ge=2, le=2000)] = 100
-    seed: int = Field(default=0, ge=0, lt=2**32)
-    dtype: Dtype = None
-    device: str = "auto"
-    micro_batch_rows: Annotated[Count, Field(ge=8, le=16_384)] = 256
+    """Which analyses the probe runs, and on how much."""
+
+    analyses: Annotated[
+        tuple[Analysis, ...],
+        Help("Some of `behaviour`, `representation` and `causes`, or `none`.", "A,B", "all three"),
+    ] = ANALYSES
+    prompt: Annotated[
+        tuple[str, ...],
+        BeforeValidator(as_list),
+        Field(max_length=16),
+        Help("A prompt in place of the usual three, as 'Add: {a}+{b}='.", "TEXT", repeatable=True),
+    ] = ()
+    pairs: Annotated[Count, Field(ge=2, le=2000), Help("Pairs of prompts to patch.")] = 100
+    seed: Annotated[Seed, Help("Draws the pairs and the samples of sums.")] = 0
+    dtype: DtypeOrNone = None
+    device: Device = "auto"
+    micro_batch_rows: Annotated[
+        Count, Field(ge=8, le=16_384), Help("Rows in a micro-batch; fewer need less memory.")
+    ] = 256
 
     @field_validator("analyses", mode="before")
     @classmethod
@@ -37,11 +57,6 @@ class ProbeSettings(Settings):
         # The causal analyses use the sums that the model gets right.
         asked |= {"behaviour"} if "causes" in asked else set()
         return [name for name in ANALYSES if name in asked]
-
-    @field_validator("prompt", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @field_validator("prompt")
     @classmethod

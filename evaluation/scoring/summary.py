@@ -36,7 +36,7 @@ def _figures(folder: Folder, manifest: scores.ScoresManifest) -> Iterator[_Figur
         for key, label, part in parts:
             if correct := part["correct"].to_pylist():
                 yield _Figure(key, label, len(correct), sum(correct) / len(correct), ".2%")
-    results = json.loads(folder.read(scores.LM_EVAL_RESULTS))["results"]
+    results = json.loads(folder.read(scores.LM_EVAL_RESULTS)).get("results", {})
     for task in manifest.tasks:
         log = folder.read(f"{scores.TASKS}/{task}.jsonl").splitlines()
         for name in dict.fromkeys([task, *(json.loads(line)["task"] for line in log)]):

@@ -1,17 +1,17 @@
 """`doctor`."""
 
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from numerologic.cli.options import option
+from numerologic.cli.options import command
 
 
-def doctor(
-    model: Annotated[
-        str | None, option("NAME|DIR", "Also check access to this model. Only this goes online.")
-    ] = None,
-) -> None:
+@command()
+@click.option(
+    "--model", metavar="NAME|DIR", help="Also check access to this model. Only this goes online."
+)
+def doctor(model: str | None) -> None:
     """Check that this machine can build, train and score. Exits 1 with a remedy if it cannot."""
     from numerologic.doctor import examine
     from numerologic_core.console import printable
@@ -22,4 +22,4 @@ def doctor(
         print(printable(f"{verdict:<7}{finding.subject:<11} {finding.text}"), flush=True)
         healthy &= finding.ok
     print("Everything works." if healthy else "Fix what failed, and run `doctor` again.")
-    raise typer.Exit(0 if healthy else 1)
+    sys.exit(0 if healthy else 1)

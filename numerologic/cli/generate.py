@@ -2,53 +2,50 @@
 
 import itertools
 import sys
-from typing import Annotated
+from typing import Any
 
-from numerologic.cli.options import (
-    DeviceOrAll,
-    Dtype,
-    FourBit,
-    Model,
-    argument,
-    count,
-    flag,
-    option,
+import click
+
+from numerologic.cli import options
+
+
+@options.command("numerologic_core.settings:ModelSettings")
+@options.model()
+@click.argument("prompt", help="Ordinary text. Put -- before one like -12.")
+@click.option(
+    "--max-new-tokens",
+    metavar="N",
+    help="The most tokens to write, markers and counts too.  [default: 64, or what fits]",
 )
-
-
+@click.option("--temperature", metavar="T", default=0.0, help="Of the sampling; 0 is greedy.")
+@click.option("--seed", metavar="N", default=0, help="Seeds the sampling.")
+@click.option("--constrain", is_flag=True, help="Permit only well-formed, rightly counted numbers.")
+@click.option("--raw", is_flag=True, help="Show what the model wrote, with markers and counts.")
+@options.own_format
 def generate(
-    run: Model,
-    prompt: Annotated[str, argument("PROMPT", "Ordinary text. Put -- before one like -12.")],
-    max_new_tokens: Annotated[
-        str | None,
-        option("N", "The most tokens to write, markers and counts too.", "64, or what fits"),
-    ] = None,
-    temperature: Annotated[float, option("T", "Of the sampling; 0 is greedy.")] = 0,
-    seed: Annotated[int, option("N", "Seeds the sampling.")] = 0,
-    constrain: Annotated[
-        bool, flag("--constrain", "Permit only well-formed, rightly counted numbers.")
-    ] = False,
-    raw: Annotated[
-        bool, flag("--raw", "Show what the model wrote, with markers and counts.")
-    ] = False,
-    dtype: Dtype = None,
-    four_bit: FourBit = False,
-    device: DeviceOrAll = None,
+    model: str,
+    prompt: str,
+    max_new_tokens: str | None,
+    temperature: float,
+    seed: int,
+    constrain: bool,
+    raw: bool,
+    **loading: Any,
 ) -> None:
     """Continue a prompt in ordinary text, whatever the format."""
-    import numerologic
+    from numerologic import api
     from numerologic_core.console import note, printable
     from numerologic_core.formats import get_format
     from numerologic_core.formats.counted import OneSide
     from numerologic_core.modeling.generation import check_options, readable_pieces
 
-    limit = count("--max-new-tokens", max_new_tokens)
+    limit = options.count("max_new_tokens", max_new_tokens)
     check_options(prompt, limit, temperature, seed)
-    model = numerologic.load(run, device=device, dtype=dtype, four_bit=four_bit)
-    format = get_format(model.format)
+    loaded = api.load(model, **loading)
+    format = get_format(loaded.format)
 
     written, kept = itertools.tee(
-        model.stream(
+        loaded.stream(
             prompt,
             max_new_tokens=limit,
             temperature=temperature,

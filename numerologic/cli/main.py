@@ -5,53 +5,38 @@ import logging
 import os
 import sys
 import traceback
-from importlib import metadata
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
-from numerologic.cli import (
-    arithmetic,
-    dataset,
-    doctor,
-    evaluate,
-    export,
-    generate,
-    goat,
-    probe,
-    report,
-    run,
-    text,
-    train,
-)
-from numerologic.cli.options import TAKES_TEXT, flag
+from numerologic.cli import dataset, doctor, evaluate, generate, goat, probe, run, text, train
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.options import Naming, naming
 
-app = typer.Typer(
-    help="Does writing numbers differently make a language model better?",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+
+class _InOrder(click.Group):
+    """Lists its commands in the order of a user's work, and not by the alphabet."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder,
+    context_settings={"max_content_width": 100},
+    commands=[
+        *(text.encode, text.decode, text.formats, doctor.doctor, run.run, run.recipes),
+        *(dataset.build, dataset.verify, dataset.inspect, train.train, train.export),
+        *(generate.generate, evaluate.evaluate, evaluate.report),
+        *(run.arithmetic, goat.goat, probe.probe),
+    ],
 )
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"numerologic {metadata.version('numerologic')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _before_any_command(
-    verbose: Annotated[
-        bool, flag("--verbose", "Show the libraries' logs, and an error's whole traceback.")
-    ] = False,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+@click.option(
+    "--verbose", is_flag=True, help="Show the libraries' logs, and an error's whole traceback."
+)
+@click.version_option(package_name="numerologic", message="%(package)s %(version)s")
+def app(verbose: bool) -> None:
+    """Does writing numbers differently make a language model better?"""
     level = "info" if verbose else "error"
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", level)
     os.environ.setdefault("HF_HUB_VERBOSITY", level)
@@ -65,27 +50,6 @@ def _before_any_command(
         hub_logging.get_logger().handlers.clear()  # Its records reach the root's handler too.
         for handler in logging.getLogger().handlers:
             handler.addFilter(hide_signatures_in_log)
-    else:
-        # peft imports bitsandbytes, which on some CPUs warns of a kernel that no run needs.
-        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
-
-
-for command in (text.encode, text.decode):
-    app.command(context_settings=TAKES_TEXT)(command)
-app.command()(text.formats)
-app.command()(doctor.doctor)
-app.command()(run.run)
-app.command()(dataset.build)
-app.command()(dataset.verify)
-app.command()(dataset.inspect)
-app.command()(train.train)
-app.command()(export.export)
-app.command()(generate.generate)
-app.command()(evaluate.evaluate)
-app.command()(report.report)
-app.command()(arithmetic.arithmetic)
-app.add_typer(goat.app, name="goat")
-app.command()(probe.probe)
 
 
 def _fail(error: Exception, code: int) -> NoReturn:

@@ -1,74 +1,116 @@
-"""The arguments and options that several commands share, so that they read alike in each."""
+"""Making a command's options from its settings classes, and the few that no settings class has."""
 
-from typing import Annotated, Any
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
-import typer
+import click
+from click.core import ParameterSource
 
 from numerologic_core.errors import UsageError
+from numerologic_core.formats import format_name
+from numerologic_core.options import option
+
+if TYPE_CHECKING:
+    from numerologic_core.settings import Settings
 
 
-def argument(metavar: str, help: str) -> Any:
-    return typer.Argument(metavar=metavar, help=help)
+def _options_of(settings: "type[Settings]") -> Iterator[click.Option]:
+    """Yield an option for each setting with a help. The settings class checks the values."""
+    for name, help in settings.offered().items():
+        field, flag = settings.model_fields[name], f"--{name.replace('_', '-')}"
+        if field.annotation is bool:
+            flags = f"{flag}/--no-{flag[2:]}" if field.default else flag
+            yield click.Option([flags], is_flag=True, help=help.text)
+            continue
+        has_choices = get_origin(field.annotation) is Literal
+        metavar = "|".join(get_args(field.annotation)) if has_choices else help.metavar
+        text = help.text
+        if help.repeatable:
+            text += " Repeat it for more."
+        if not field.is_required() and (default := help.default or _spelt(field.default)):
+            text += f"  [default: {default}]"
+        yield click.Option(
+            [flag],
+            metavar=metavar,
+            help=text,
+            required=field.is_required(),
+            multiple=help.repeatable,
+        )
+        for alias in getattr(field.validation_alias, "choices", [])[1:]:
+            yield click.Option([f"--{alias}"], metavar=metavar, help=f"Another name for {flag}.")
 
 
-def option(metavar: str, help: str, default: object = None) -> Any:
-    """`default` words what the stage does without the option, where the parameter's is None."""
-    shown = "" if default is None else f"  [default: {default}]"
-    return typer.Option(metavar=metavar, help=help + shown)
+def _spelt(default: object) -> str:
+    if isinstance(default, tuple):
+        return ",".join(default)
+    return "" if default is None else str(default)
 
 
-def flag(name: str, help: str) -> Any:
-    """A switch without a `--no-` twin."""
-    return typer.Option(name, help=help)
+class Command(click.Command):
+    """A command that also has an option for each setting of some classes, as `module:Class`.
+
+    They are imported only when this command is used, which keeps the others quick to start.
+    """
+
+    def __init__(self, *args: Any, settings: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._settings = settings
+
+    @cached_property
+    def _generated(self) -> list[click.Option]:
+        return [each for name in self._settings for each in _options_of(pkgutil.resolve_name(name))]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        *declared, help = super().get_params(ctx)
+        return sorted([*self._generated, *declared, help], key=lambda each: not each.required)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # A setting that was not given keeps the default of its class, or its recipe's value.
+        for name in (str(each.name) for each in self._generated):
+            if ctx.get_parameter_source(name) is ParameterSource.DEFAULT:
+                del ctx.params[name]
+        return super().invoke(ctx)
 
 
-def given(**values: object) -> dict[str, Any]:
-    """The options that have a value. The others keep the default of their stage or recipe."""
-    return {name: value for name, value in values.items() if value is not None}
+def command(*settings: str, takes_text: bool = False) -> Callable[[Callable[..., None]], Command]:
+    """Make a function a command. With `takes_text`, an argument such as -12 is not an option."""
+    context = {"ignore_unknown_options": takes_text}
+    return click.command(cls=Command, settings=settings, context_settings=context)
 
 
 def count(name: str, value: str | None) -> int | None:
-    """A count such as `22M`, for an option that no settings class reads."""
+    """Read a count such as `22M`, for an option that no settings class has."""
     from numerologic_core.settings import parse_count
 
     try:
         return None if value is None else parse_count(value)
     except UsageError as error:
-        raise UsageError(f"{name}: {error}") from None
+        raise UsageError(f"{option(name)}: {error}") from None
 
 
-# For a command whose argument may be a text such as "-12", which is then no unknown option.
-TAKES_TEXT = {"ignore_unknown_options": True}
+def out(metavar: str = "DIR") -> Any:
+    """Return the decorator for `--out`."""
+    place = "folder, or gs:// or s3:// URL," if "URL" in metavar else "folder"
+    return click.option(
+        "--out", metavar=metavar, required=True, help=f"The {place} to write or to continue."
+    )
 
-MODEL = argument("RUN|MODEL", "A run, milestone, export, model folder or Hub name.")
-Model = Annotated[str, MODEL]
-Dataset = Annotated[str, argument("DATASET", "A dataset folder, or its gs:// or s3:// URL.")]
 
-OUT_HELP = "The folder to write, or to continue."
-Out = Annotated[str, option("DIR", OUT_HELP)]
-OutOrUrl = Annotated[
-    str, option("DIR|URL", "The folder, or gs:// or s3:// URL, to write or to continue.")
-]
+def model(*, required: bool = True) -> Any:
+    """Return the decorator for the argument that names a model."""
+    help = "A run, milestone, export, model folder or Hub name."
+    metavar = "RUN|MODEL" if required else "[RUN|MODEL]"
+    return click.argument("model", metavar=metavar, required=required, help=help)
 
-Formats = Annotated[str, option("A,B", "The arms' number formats.")]
-DTYPE_HELP = "The weights' precision. auto is float32 on a CPU, and bfloat16 or float16 on a GPU."
-Device = Annotated[
-    str | None,
-    option("auto|cpu|cuda:N", "Where to compute. auto is a GPU if there is one.", "auto"),
-]
-DeviceOrAll = Annotated[
-    str | None,
-    option(
-        "auto|cpu|cuda:N|all",
-        "Where to compute. auto is a GPU if there is one; all spreads the model over every GPU.",
-        "auto",
-    ),
-]
-FourBit = Annotated[bool, flag("--four-bit", "Hold the base model's layers in NF4.")]
-Dtype = Annotated[str | None, option("auto|float32|bfloat16|float16", DTYPE_HELP, "auto")]
 
-RecipeModel = Annotated[str | None, option("NAME|DIR", "A model in place of the recipe's.")]
-RecipeFormats = Annotated[
-    str | None, option("A,B", "Number formats in place of the recipe's. The first is the baseline.")
-]
-RecipeSeeds = Annotated[str | None, option("N,N", "Seeds in place of the recipe's.")]
+dataset = click.argument("dataset", help="A dataset folder, or its gs:// or s3:// URL.")
+own_format = click.option(
+    "--own-format",
+    metavar="FILE.py:CLASS",
+    multiple=True,
+    expose_value=False,
+    callback=lambda context, parameter, formats: [format_name(each) for each in formats],
+    help="The code of a format of your own that a folder is in. Repeat it for more.",
+)

@@ -2,16 +2,21 @@
 
 import sys
 from collections.abc import Callable
-from typing import Annotated
 
-from numerologic.cli.options import argument, option
+import click
+
+from numerologic.cli.options import command
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import FORMATS, Cut, get_format
+from numerologic_core.formats import FORMATS, Cut, format_name, get_format
 
-Text = Annotated[str | None, argument("TEXT", "Without it, standard input is filtered.")]
-FormatName = Annotated[
-    str, option("FORMAT", "The number format. `numerologic formats` lists them.")
-]
+_text = click.argument("text", required=False, help="Without it, standard input is filtered.")
+_format = click.option(
+    "--format",
+    metavar="FORMAT",
+    default="numerologic",
+    show_default=True,
+    help="The number format, by a name that `numerologic formats` lists or as file.py:Class.",
+)
 _EXAMPLE = "1,234+5678=0.5"
 
 
@@ -23,16 +28,23 @@ def _filter(convert: Callable[[str], str], text: str | None) -> None:
         sys.stdout.buffer.write(converted.encode(errors="surrogateescape"))
 
 
-def encode(text: Text = None, format: FormatName = "numerologic") -> None:
+@command(takes_text=True)
+@_text
+@_format
+def encode(text: str | None, format: str) -> None:
     """Rewrite the numbers in a text."""
-    _filter(get_format(format).encode, text)
+    _filter(get_format(format_name(format)).encode, text)
 
 
-def decode(text: Text = None, format: FormatName = "numerologic") -> None:
+@command(takes_text=True)
+@_text
+@_format
+def decode(text: str | None, format: str) -> None:
     """Turn rewritten text back into its source."""
-    _filter(get_format(format).decode, text)
+    _filter(get_format(format_name(format)).decode, text)
 
 
+@command()
 def formats() -> None:
     """List the number formats, each with an example."""
     from numerologic_core.console import note, printable
@@ -50,6 +62,7 @@ def formats() -> None:
             for pieces, _ in format.spans(_EXAMPLE)
             for piece in pieces
         )
-        print(printable(f"\n{name}{': ' * bool(format.summary)}{format.summary}\n  {example}"))
+        heading = f"{name}: {format.summary}" if format.summary else name
+        print(printable(f"\n{heading}\n  {example}"))
     for name in sorted(FORMATS.keys() & installed().keys()):
         note(f"\n{installed()[name].value} is not used: the name {name} is taken. Rename it.")

@@ -1,1 +1,1 @@
-"""The command line, and recipes that chain the stages."""
+"""Recipes: one loader, the jobs of each kind of recipe, and one runner."""

@@ -1,52 +1,96 @@
-"""Running an arithmetic recipe: generate the problems, train and score each arm, report."""
+"""NumeroLogic's arithmetic experiments: generate the problems, train and ask each arm, report."""
 
-from collections.abc import Mapping
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Self
 
-from evaluation.problems.arithmetic.analysis import Arms, Run
-from evaluation.problems.arithmetic.report import report
-from evaluation.rendering.terminal import show
-from numerologic.experiments.arithmetic_recipe import ArithmeticRecipe
-from numerologic.experiments.arm import train_and_answer
-from numerologic.experiments.stages import Experiment
-from numerologic_core.problems.arithmetic.sampling import draw_tasks
+from pydantic import field_validator, model_validator
+
+from evaluation.problems.arithmetic.paper import TABLES
+from numerologic.experiments.problems import ProblemRecipe
+from numerologic.experiments.recipe import Job
+from numerologic_core.errors import UsageError
+from numerologic_core.problems.arithmetic.sampling import ProblemSettings, check_tasks, draw_tasks
 from numerologic_core.problems.arithmetic.tasks import Task
 from numerologic_core.problems.problem import OPENING
-from pipeline.writing.problems import Layout, build_problems
+from numerologic_core.settings import Positive
+from pipeline.settings import Formats
 
 
-def run_arithmetic(recipe: ArithmeticRecipe, out: str | Path, device: str | None = None) -> None:
-    """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
-    experiment = Experiment(out, "arithmetic")
-    placed = recipe.on_device(device)
-    root, problems = experiment.root, recipe.problems
-    tokenizer, context = recipe.reader(recipe.model)
-    layout = Layout(tokenizer, recipe.formats, context, problems.loss == "target")
-    count = len(recipe.datasets) * len(recipe.seeds) * len(recipe.formats)
-    with experiment.running(stages=count + 2) as begin:
-        begin("Generating the problems")
-        for name, counts in recipe.datasets.items():
-            _build(recipe, counts, layout, root / name / "dataset")
-        results: list[Arms] = []
-        for name in recipe.datasets:
-            arms: dict[str, list[Run]] = {arm: [] for arm in recipe.formats}
-            for seed, arm in product(recipe.seeds, recipe.formats):
-                begin(f"{name}: {arm}, seed {seed}")
-                arms[arm].append(train_and_answer(placed, recipe.model, root / name, arm, seed))
-            results.append(arms)
-        begin("Reporting")
-        experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))
-        model = recipe.description(str(recipe.model))
-        if len(recipe.tasks) > 1:
-            model += ", for all tasks at once" if recipe.together else ", for each task"
-        show(report(model, results, root / "report", paper=recipe.paper))
+class ArithmeticRecipe(ProblemRecipe):
+    """Number formats compared on some arithmetic tasks."""
 
+    COMMAND = "arithmetic"
+    SECTIONS = ("tasks", "problems", "train", "curve")
+    LISTS = ("formats",)
+    PATHS = ("model", *LISTS)
 
-def _build(recipe: ArithmeticRecipe, counts: Mapping[Task, int], layout: Layout, out: Path) -> None:
-    settings = recipe.problems.model_dump(exclude={"loss"})
-    settings["tasks"] = [[str(task), count] for task, count in counts.items()]
-    opening = {"opening": OPENING} if recipe.model else {}
-    draw = partial(draw_tasks, counts, recipe.problems, **opening)
-    build_problems(draw, settings | opening, layout, out)
+    model: str | None = None
+    formats: Formats
+    tasks: dict[str, Positive]  # The training problems of each.
+    together: bool = False  # One model learns all the tasks.
+    paper: int | None = None  # The table to show beside the results.
+    problems: ProblemSettings
+
+    @field_validator("tasks")
+    @classmethod
+    def _known_tasks(cls, counts: dict[str, int]) -> dict[str, int]:
+        named = {str(Task.named(name.replace("_", "-"))): count for name, count in counts.items()}
+        if not named or len(named) < len(counts):
+            raise UsageError("List at least one task, each only once, as `add-int-3: 10k`.")
+        return named
+
+    @field_validator("paper")
+    @classmethod
+    def _known_table(cls, number: int | None) -> int | None:
+        if number is not None and number not in TABLES:
+            raise UsageError(f"The paper's arithmetic tables are {', '.join(map(str, TABLES))}.")
+        return number
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        for counts in self.datasets.values():
+            check_tasks(counts, self.problems)
+        return self
+
+    @property
+    def datasets(self) -> dict[str, dict[Task, int]]:
+        """The tasks of each dataset, by the name of its folder."""
+        counts = {Task.named(name): count for name, count in self.tasks.items()}
+        if self.together:
+            return {"together": counts}
+        return {str(task): {task: count} for task, count in counts.items()}
+
+    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
+        from evaluation.problems.answers import exact
+        from evaluation.problems.arithmetic.analysis import Run
+        from evaluation.problems.arithmetic.report import report
+        from pipeline.writing.problems import Layout, build_problems
+
+        checked_device = self.checked_device(device)
+        tokenizer, context = self.tokenizer_and_context(self.model)
+        layout = Layout(tokenizer, self.formats, context, self.problems.loss == "target")
+        results = {name: {arm: list[Run]() for arm in self.formats} for name in self.datasets}
+
+        def generate() -> None:
+            opening = {"opening": OPENING} if self.model else {}
+            for name, counts in self.datasets.items():
+                plan = self.problems.model_dump(exclude={"loss"})
+                plan["tasks"] = [[str(task), count] for task, count in counts.items()]
+                draw = partial(draw_tasks, counts, self.problems, **opening)
+                build_problems(draw, plan | opening, layout, root / name / "dataset")
+
+        def run_arm(name: str, seed: int, arm: str) -> None:
+            run = self.train_and_answer(self.model, root / name, arm, seed, checked_device, exact)
+            results[name][arm].append(run)
+
+        trained = self.description(str(self.model))
+        if len(self.tasks) > 1:
+            trained += ", for all tasks at once" if self.together else ", for each task"
+        arms = [
+            Job(f"{name}: {arm}, seed {seed}", partial(run_arm, name, seed, arm), "train")
+            for name, seed, arm in product(self.datasets, self.seeds, self.formats)
+        ]
+        write = partial(report, trained, [*results.values()], root / "report", paper=self.paper)
+        return [Job("Generating the problems", generate), *arms, Job("Reporting", write)]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from numerologic.experiments.recipe import Recipe
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.storage import Folder
@@ -15,39 +14,38 @@ from numerologic_core.errors import UsageError
 from numerologic_core.formats import get_format
 from numerologic_core.modeling.models import describe, load_config
 from numerologic_core.tokenization.tokenizer import load_tokenizer
+from pipeline.settings import BuildSettings
 from pretrain.estimate import model_size
+from pretrain.settings import TrainSettings
 
 _BYTES_PER_TOKEN = 4  # At most: a vocabulary below 65,536 takes 2.
 
 
-def bytes_to_write(recipe: Recipe, dataset: Path, runs: Iterable[Path]) -> int:
-    """Estimate what the dataset and the unfinished runs will still add, at their peak.
+def check_free_space(
+    model: str, build: BuildSettings, train: TrainSettings, dataset: Path, runs: Iterable[Path]
+) -> None:
+    """Refuse an experiment whose dataset and unfinished runs would, at their peak, fill the disk.
 
     Scores and reports take a few megabytes, and are left out. So is a dataset of `tokens: all`,
     and with it the milestones, until it is built.
     """
     unfinished = [run for run in runs if not (run / MANIFEST).exists()]
     if not unfinished:
-        return 0
+        return
     if (dataset / MANIFEST).exists():
         tokens, needed = next(iter(Dataset(dataset).manifest.arms.values())).tokens, 0
     else:
-        tokens = recipe.build.budget or 0
-        needed = tokens * len(recipe.build.formats) * _BYTES_PER_TOKEN
-    settings, info = recipe.train, describe(recipe.model)
-    trained_tokens, every = settings.tokens or tokens * settings.passes, settings.milestone_tokens
+        tokens = build.budget or 0
+        needed = tokens * len(build.formats) * _BYTES_PER_TOKEN
+    trained_tokens, every = train.tokens or tokens * train.epochs, train.milestone_tokens
     milestones = max(0, math.ceil(trained_tokens / every) - 1) if every else 0
-    largest = max(recipe.build.formats, key=lambda name: len(get_format(name).markers))
+    largest = max(build.formats, key=lambda name: len(get_format(name).markers))
+    info = describe(model)
     tokenizer = load_tokenizer(info.name, revision=info.base_revision)
-    size = model_size(load_config(info.name, info.base_revision), tokenizer, largest, settings)
-    written = sum(sum(Folder.at(run).sizes().values()) for run in unfinished)
-    return needed + len(unfinished) * size.run_bytes(milestones) + size.checkpoint_bytes - written
-
-
-def check_free_space(recipe: Recipe, dataset: Path, runs: Iterable[Path]) -> None:
-    """Refuse an experiment that would fill the disk that holds `dataset` and `runs`."""
-    existing = next(folder for folder in dataset.parents if folder.exists())
-    needed, free = bytes_to_write(recipe, dataset, runs), shutil.disk_usage(existing).free
+    size = model_size(load_config(info.name, info.base_revision), tokenizer, largest, train)
+    needed += len(unfinished) * size.run_bytes(milestones) + size.checkpoint_bytes
+    needed -= sum(sum(Folder.at(run).sizes().values()) for run in unfinished)
+    free = shutil.disk_usage(next(folder for folder in dataset.parents if folder.exists())).free
     if needed > free:
         raise UsageError(
             f"This experiment still needs about {decimal(needed)} in {dataset.parent}, which has "

@@ -1,90 +1,153 @@
-"""Running a Goat recipe, and scoring one model on Goat's problems."""
+"""Goat's experiments: make the examples, ask the base models, train and ask each arm, report."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from evaluation.problems.answers import answer
-from evaluation.problems.arithmetic.analysis import Run
-from evaluation.problems.goat.grading import grade
-from evaluation.problems.goat.report import report
-from evaluation.rendering.terminal import show
-from numerologic.experiments.arm import train_and_answer
-from numerologic.experiments.goat_recipe import GoatRecipe
-from numerologic.experiments.recipe_file import folder_name
-from numerologic.experiments.stages import Experiment
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from numerologic.experiments.goat_settings import ChainName, Shots
+from numerologic.experiments.problems import ProblemRecipe
+from numerologic.experiments.recipe import Job, folder_name
+from numerologic_core.errors import UsageError
 from numerologic_core.modeling.models import describe
-from numerologic_core.problems.goat.examples import Examples, draw_tests, with_shots
+from numerologic_core.problems.goat.examples import Examples, draw_tests, source_named, with_shots
+from numerologic_core.problems.goat.settings import ExampleSettings
+from numerologic_core.problems.goat.shapes import Mix, Shape
+from numerologic_core.problems.goat.solver import Chain
 from numerologic_core.problems.problem import OPENING, Problem
-from pipeline.writing.problems import Layout, build_problems
+from numerologic_core.settings import Names, Positive, comma_separated
+
+if TYPE_CHECKING:
+    from evaluation.problems.arithmetic.analysis import Run
+
+# The chains that change some targets of an operation.
+_ABLATIONS = {
+    "mul": ("no-split", "no-expansion", "no-adding", "none"),
+    "div": ("no-middle", "none"),
+}
+# As no arithmetic recipe names a task: `mix`, `add-3`, `mul-4x8` or `copy-5`.
+_GOAT_TASK = re.compile(r"mix|(?!sin|sqrt)[a-z]+_\d+(x\d+)?")
 
 
-def run_goat(recipe: GoatRecipe, out: str | Path, device: str | None = None) -> None:
-    """Do every stage that `out` still lacks. Each refuses a folder begun with other settings."""
-    experiment = Experiment(out, "goat run")
-    placed = recipe.on_device(device)
-    models: Sequence[str | None] = recipe.model or [None]
-    readers = {model: recipe.reader(model) for model in models}
-    tests = {
-        task: draw_tests(recipe.test_on or ["grid" if task == "mix" else task], recipe.problems)
-        for task in recipe.tasks
-    }
-    folders = {
-        (task, model, chain): experiment.root / task / f"{folder_name(model)}-{chain}"
-        for task in recipe.tasks
-        for model, chain in product(models, recipe.chains_of(task))
-    }
-    untuned = list(product(recipe.tasks, recipe.model, recipe.untuned))
-    trained = list(product(folders, recipe.seeds, recipe.formats))
-    results: dict[str, dict[str, list[Run]]] = {task: {} for task in recipe.tasks}
+def answer_with_shots(
+    model: str, problems: Sequence[Problem], shots: int, out: Path, device: str
+) -> "Run":
+    """Have a model answer some problems as it is, after `shots` solved examples."""
+    from evaluation.problems.answers import answer
+    from evaluation.problems.arithmetic.analysis import Run
+    from evaluation.problems.goat.grading import grade
 
-    def name(model: str | None, *parts: str) -> str:
-        return " ".join(filter(None, [folder_name(model) * (len(models) > 1), *parts])) or "tuned"
+    grader = partial(grade, taught=bool(shots) or describe(model).trained)
+    return Run(answer(model, with_shots(problems, shots), out, grader, device=device), [])
 
-    with experiment.running(stages=len(untuned) + len(trained) + 2) as begin:
-        begin("Generating the examples")
-        for (task, model, chain), folder in folders.items():
-            source, count, opening = recipe.source(task), recipe.tasks[task], OPENING * bool(model)
-            examples = Examples(source, count, tests[task], chain, recipe.problems, opening)
-            tokenizer, context = readers[model]
-            layout = Layout(tokenizer, recipe.formats, context, targets_only=True)
-            build_problems(examples.draw, examples.plan, layout, folder / "dataset")
-        for task, model, shots in untuned:
-            begin(f"{task}: {(arm := name(model, f'{shots}-shot'))}")
-            problems = [test.problem(recipe.chains[0], OPENING) for test in tests[task]]
-            folder = experiment.root / task / f"{folder_name(model)}-{shots}-shot"
-            results[task][arm] = [_answer(model, problems, shots, folder, placed.train.device)]
-        for (task, model, chain), seed, format in trained:
-            arm = name(model, chain * (len(recipe.chains) > 1), format * (len(recipe.formats) > 1))
-            begin(f"{task}: {arm}, seed {seed}")
-            run = train_and_answer(placed, model, folders[task, model, chain], format, seed, grade)
+
+class GoatRecipe(ProblemRecipe):
+    """Models, chains of thought and number formats compared on Goat's problems."""
+
+    COMMAND = "goat run"
+    SECTIONS = ("tasks", "mix", "problems", "train", "curve")
+    PATHS = LISTS = ("model", "formats", "test_on")
+
+    model: Names = ()
+    tasks: dict[str, Positive]  # `mix` or shapes, each with its examples and a model of its own.
+    test_on: Names = ()  # By default a shape is tested on itself, and the mix on the paper's grid.
+    chains: Annotated[tuple[ChainName, ...], BeforeValidator(comma_separated)] = Field(
+        default=("full",), min_length=1
+    )
+    untuned: Annotated[tuple[Shots, ...], BeforeValidator(comma_separated)] = ()
+    mix: Mix
+    problems: ExampleSettings
+
+    @staticmethod
+    def recognises(values: dict[str, Any]) -> bool:
+        """Say whether a recipe with `tasks` is one of Goat's, and not an arithmetic one."""
+        own_keys = values.keys() & {"test_on", "chains", "untuned", "mix"}
+        return bool(own_keys) or all(map(_GOAT_TASK.fullmatch, values["tasks"]))
+
+    @field_validator("tasks")
+    @classmethod
+    def _known_tasks(cls, counts: dict[str, int]) -> dict[str, int]:
+        named = {str(source_named(name.replace("_", "-"), n)): n for name, n in counts.items()}
+        if not named or len(named) < len(counts):
+            raise UsageError("List at least one task, each only once, as `mix: 1M`.")
+        return named
+
+    @model_validator(mode="after")
+    def _unambiguous(self) -> Self:
+        lists = {"model": [*map(folder_name, self.model)], "chains": self.chains}
+        for key, values in (lists | {"untuned": self.untuned}).items():
+            if len(set(values)) < len(values):
+                raise UsageError(f"{key}: Two of these have the same name. Give each only once.")
+        if len(self.tasks) > 1 and (self.test_on or "mix" in self.tasks):
+            raise UsageError("With `test_on` or the mix, list one task: each trains its own model.")
+        if self.untuned and self.scratch:
+            raise UsageError("untuned: A model from scratch knows nothing before training.")
+        return self
+
+    def _chains_of(self, task: str) -> list[Chain]:
+        """Return the baseline chain, and those of the others that change this task's targets."""
+        changes = self.chains if task == "mix" else ("full", *_ABLATIONS.get(task[:3], ()))
+        return [self.chains[0], *(chain for chain in self.chains[1:] if chain in changes)]
+
+    def _arm_name(self, model: str | None, words: Sequence[str]) -> str:
+        """Name an arm by some words, after its model if the recipe has several."""
+        if len(self.model) > 1:
+            words = [folder_name(model), *words]
+        return " ".join(words) or "tuned"
+
+    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
+        from evaluation.problems.goat.grading import grade
+        from evaluation.problems.goat.report import report
+        from pipeline.writing.problems import Layout, build_problems
+
+        checked_device = self.checked_device(device)
+        models: Sequence[str | None] = self.model or [None]
+        readers = {model: self.tokenizer_and_context(model) for model in models}
+        tests = {
+            task: draw_tests(self.test_on or ["grid" if task == "mix" else task], self.problems)
+            for task in self.tasks
+        }
+        folders = {
+            (task, model, chain): root / task / f"{folder_name(model)}-{chain}"
+            for task in self.tasks
+            for model, chain in product(models, self._chains_of(task))
+        }
+        results: dict[str, dict[str, list[Run]]] = {task: {} for task in self.tasks}
+
+        def generate() -> None:
+            for (task, model, chain), folder in folders.items():
+                source = self.mix if task == "mix" else Shape.named(task)
+                count, opening = self.tasks[task], OPENING if model else ""
+                examples = Examples(source, count, tests[task], chain, self.problems, opening)
+                tokenizer, context = readers[model]
+                layout = Layout(tokenizer, self.formats, context, targets_only=True)
+                build_problems(examples.draw, examples.plan, layout, folder / "dataset")
+
+        def ask_base_model(task: str, arm: str, model: str, shots: int) -> None:
+            problems = [test.problem(self.chains[0], OPENING) for test in tests[task]]
+            out = root / task / f"{folder_name(model)}-{shots}-shot"
+            results[task][arm] = [answer_with_shots(model, problems, shots, out, checked_device)]
+
+        def run_arm(
+            task: str, arm: str, model: str | None, chain: Chain, format: str, seed: int
+        ) -> None:
+            folder = folders[task, model, chain]
+            run = self.train_and_answer(model, folder, format, seed, checked_device, grade)
             results[task].setdefault(arm, []).append(run)
-        begin("Reporting")
-        experiment.keep_recipe(recipe.model_dump(mode="json", exclude_unset=True))
-        description = recipe.description(" or ".join(recipe.model))
-        show(report(description, [*results.values()], experiment.root / "report"))
 
-
-def _answer(model: str, problems: Sequence[Problem], shots: int, out: Path, device: str) -> Run:
-    taught = bool(shots) or describe(model).trained
-    prompted = with_shots(problems, shots)
-    return Run(answer(model, prompted, out, partial(grade, taught=taught), device=device), [])
-
-
-def score_goat(
-    model: str,
-    problems: Sequence[Problem],
-    shots: int,
-    out: str | Path,
-    *,
-    maybe_seen: bool,
-    device: str,
-) -> None:
-    experiment, info = Experiment(out, "goat score"), describe(model)
-    with experiment.running(stages=2) as begin:
-        begin("Answering")
-        run = _answer(model, problems, shots, experiment.root / "answers", device)
-        begin("Reporting")
-        name = Path(info.name).name + ", which may have trained on these tests" * maybe_seen
-        show(report(name, [{f"{shots}-shot": [run]}], experiment.root / "report"))
+        jobs = [Job("Generating the examples", generate)]
+        for task, base, shots in product(self.tasks, self.model, self.untuned):
+            arm = self._arm_name(base, [f"{shots}-shot"])
+            jobs.append(Job(f"{task}: {arm}", partial(ask_base_model, task, arm, base, shots)))
+        for (task, model, chain), seed, format in product(folders, self.seeds, self.formats):
+            choices = ((chain, self.chains), (format, self.formats))
+            arm = self._arm_name(model, [word for word, among in choices if len(among) > 1])
+            work = partial(run_arm, task, arm, model, chain, format, seed)
+            jobs.append(Job(f"{task}: {arm}, seed {seed}", work, "train"))
+        trained = self.description(" or ".join(self.model))
+        write = partial(report, trained, [*results.values()], root / "report")
+        return [*jobs, Job("Reporting", write)]

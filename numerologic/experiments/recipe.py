@@ -1,68 +1,67 @@
-"""A recipe: the settings of every stage of one experiment."""
+"""What every kind of recipe has: settings, and the jobs that they come to."""
 
-from typing import Literal, Self
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
-from pydantic import model_validator
+from pydantic import AfterValidator, BeforeValidator
 
-from evaluation.settings import EvaluateSettings
-from numerologic.experiments.recipe_file import PACKAGED, Seeds, beside, here, read
 from numerologic_core.errors import UsageError
-from numerologic_core.settings import Settings
-from pipeline.settings import BuildSettings
-from pretrain.settings import TrainSettings
+from numerologic_core.settings import Seed, Settings
+
+
+def _split_seeds(value: Any) -> Any:
+    return re.split(r"[,;\s]+", value.strip()) if isinstance(value, str) else value
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise UsageError("Give at least one seed, and each only once.")
+    return seeds
+
+
+Seeds = Annotated[tuple[Seed, ...], BeforeValidator(_split_seeds), AfterValidator(_distinct)]
+
+
+def folder_name(model: str | None) -> str:
+    """Return the name of the folder for one of a recipe's models. None is the one from scratch."""
+    return re.sub(r"[^\w.-]+", "_", Path(model).name) if model else "scratch"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One step of an experiment. It skips whatever its folders already hold."""
+
+    title: str
+    work: Callable[[], object]  # A job that reports returns its `Document`.
+    section: str = ""  # Of the recipe, which holds the settings that its messages name.
 
 
 class Recipe(Settings):
-    model: str
-    seeds: Seeds = (0,)
-    score_milestones: Literal["none", "heldout", "all"] = "none"
-    build: BuildSettings
-    train: TrainSettings
-    evaluate: EvaluateSettings
+    """The settings of every stage of one experiment."""
 
-    @model_validator(mode="after")
-    def _something_to_score(self) -> Self:
-        if self.score_milestones == "heldout" and not self.build.validation_docs:
-            raise UsageError("score_milestones: `heldout` needs some build.validation_docs.")
-        return self
+    # The command that the experiment's plan names. A kind without one writes no plan.
+    COMMAND: ClassVar[str | None]
+    SECTIONS: ClassVar[Sequence[str]] = ()
+    # The keys that may hold paths, as `section.key`, and those of them that hold a list.
+    PATHS: ClassVar[Sequence[str]]
+    LISTS: ClassVar[Sequence[str]]
+    # The options that can replace a value of the recipe, and the key of each.
+    REPLACEABLE: ClassVar[dict[str, str]]
+    # The options that go to `jobs` instead, since the recipe that is kept should not hold them.
+    BESIDE: ClassVar[Sequence[str]] = ("device",)
 
-    @property
-    def at_milestones(self) -> EvaluateSettings | None:
-        """What the adapters kept on the way are scored on, beside the held-out documents."""
-        if self.score_milestones == "heldout":
-            shared = self.evaluate.model_dump(include={"dtype", "four_bit", "device"})
-            return EvaluateSettings(tasks=("none",), **shared)
-        return self.evaluate if self.score_milestones == "all" else None
+    @classmethod
+    def prepare(cls, values: dict[str, Any], replaced: Sequence[str]) -> None:
+        """Refuse keys that this kind derives, and fill those in. `replaced` names the options."""
 
+    def resolved(self) -> dict[str, Any]:
+        """Return the values to keep in the experiment's `recipe.yaml`."""
+        return self.model_dump(mode="json", exclude_unset=True)
 
-def load_recipe(
-    name: str, *, model: str | None = None, source: str | None = None, mmlu: str | None = None
-) -> Recipe:
-    """A packaged recipe or a YAML file, with the command line's choices on top."""
-    sections = ("build", "train", "evaluate")
-    path, values = read(name, PACKAGED, sections)
-    build, train, evaluate = (values[section] for section in sections)
-    if "tokenizer" in build:
-        raise UsageError(
-            f"{name}: build.tokenizer: A recipe uses its model's tokenizer. Remove the key."
-        )
-    if "seed" in train:
-        raise UsageError(f"{name}: train.seed: List the seeds at the top, as `seeds: [0, 1, 2]`.")
-
-    for holder, key in ((values, "model"), (build, "source"), (evaluate, "mmlu")):
-        if key in holder:
-            holder[key] = beside(path, holder[key])
-    if tasks := evaluate.get("tasks"):
-        names = tasks.split(",") if isinstance(tasks, str) else tasks
-        evaluate["tasks"] = (
-            [beside(path, task) for task in names] if isinstance(names, list) else names
-        )
-    if model is not None:
-        values["model"] = here(model)
-    if source is not None:
-        build["source"] = here(source)
-    if mmlu is not None:
-        evaluate["mmlu"] = here(mmlu)
-        evaluate.pop("label", None)  # It named the recipe's own questions.
-    build["tokenizer"] = str(values.get("model"))
-    return Recipe.parse(values, where=name)
+    @abstractmethod
+    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
+        """Check the inputs, and return the jobs that fill `root`, in the order of their running."""

@@ -1,82 +1,75 @@
 """Finding a recipe, and reading its YAML as people type it."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field
 
 from numerologic_core.errors import UsageError, unknown
-from numerologic_core.settings import comma_separated
 
 PACKAGED = Path(__file__).parent.with_name("recipes")
 _MAX_BYTES = 2**16
 
 
-def _listed(value: Any) -> Any:
-    return re.split(r"[,;\s]+", value.strip()) if isinstance(value, str) else value
+def kind_of_packaged(path: Path) -> str:
+    """Return the kind of a packaged recipe, which is its folder's name."""
+    return "pretraining" if path.parent == PACKAGED else path.parent.name
 
 
-def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
-    if not seeds or len(set(seeds)) < len(seeds):
-        raise UsageError("Give at least one seed, and each only once.")
-    return seeds
+def packaged(kind: str | None = None) -> dict[str, Path]:
+    """Return the packaged recipes of one kind or of all, by name.
+
+    Where a name is taken, the kind comes before it, as in `probe/paper`.
+    """
+    recipes: dict[str, Path] = {}
+    for path in (*sorted(PACKAGED.glob("*.yaml")), *sorted(PACKAGED.glob("*/*.yaml"))):
+        if kind in (None, kind_of_packaged(path)):
+            recipes[f"{path.parent.name}/{path.stem}" if path.stem in recipes else path.stem] = path
+    return recipes
 
 
-Seeds = Annotated[
-    tuple[Annotated[int, Field(ge=0, lt=2**32)], ...],
-    BeforeValidator(_listed),
-    AfterValidator(_distinct),
-]
-Names = Annotated[tuple[str, ...], BeforeValidator(comma_separated)]
-
-
-def folder_name(model: str | None) -> str:
-    """For the folder of one of a recipe's models. None is the one from scratch."""
-    return re.sub(r"[^\w.-]+", "_", Path(model).name) if model else "scratch"
-
-
-def read(name: str, packaged: Path, sections: Sequence[str]) -> tuple[Path, dict[str, Any]]:
-    """The file and the values of a recipe in `packaged` or at a path. Each section is there."""
-    path = _find(name, packaged)
-    values = _read(path, sections)
-    for section in sections:
-        if not isinstance(values.setdefault(section, {}), dict):
-            raise UsageError(
-                f"{name}: {section}: Write its settings below it, indented, as `key: value`."
-            )
-    return path, values
-
-
-def _find(name: str, folder: Path) -> Path:
-    packaged = {path.stem: path for path in sorted(folder.glob("*.yaml"))}
-    path = Path(name).expanduser()
-    if name in packaged or path.is_file():
-        return packaged.get(name, path)
+def find(name: str, kind: str | None = None) -> Path:
+    """Return the file of a packaged recipe's name, or of a path."""
+    recipes, path = packaged(kind), Path(name).expanduser()
+    if path.is_file() and name not in packaged(kind or "pretraining"):
+        return path
+    if name in recipes:
+        return recipes[name]
     if path.suffix or os.sep in name:
         raise UsageError(f"There is no recipe file {name}. Check the path.")
-    raise unknown("recipe", name, packaged)
+    raise unknown("recipe", name, recipes)
 
 
-def beside(recipe: Path, value: Any) -> Any:
-    """A relative path counts from the recipe's folder. Anything else may be a name on the Hub."""
-    if not isinstance(value, str) or "://" in value:
+def description(path: Path) -> str:
+    """Return the comment that a packaged recipe opens with."""
+    lines = takewhile(lambda line: line.startswith("#"), path.read_text("utf-8").splitlines())
+    return " ".join(line.lstrip("# ") for line in lines)
+
+
+def portable_text(name: str) -> str:
+    """Return a packaged recipe's text, with paths that still hold in a copy of it elsewhere."""
+    if name not in packaged():
+        raise unknown("recipe", name, packaged())
+    text = packaged()[name].read_text("utf-8")
+    return re.sub(r"(?<=: )sample/\S+", lambda path: json.dumps(str(PACKAGED / path[0])), text)
+
+
+def beside(folder: Path, value: str) -> str:
+    """Make a path absolute, counting from `folder`. Anything else may be a name on the Hub."""
+    if "://" in value:
         return value
     text = os.path.expanduser(value.strip())
-    first = text.split("/")[0]
-    is_path = text.startswith(".") or "*" in text or (recipe.parent / text).exists()
-    return os.path.abspath(recipe.parent / text) if first and is_path else text
+    is_path = text.startswith(".") or "*" in text or (folder / text).exists()
+    return os.path.abspath(folder / text) if text and is_path else text
 
 
-def here(value: str) -> str:
-    """A path of the command line in full, so that the recipe that is kept can be run again."""
-    return str(beside(Path("recipe"), value))
-
-
-def _read(path: Path, sections: Sequence[str]) -> dict[str, Any]:
+def read(path: Path, sections: Collection[str]) -> dict[str, Any]:
+    """Return a recipe file's values as text. Only the keys of `sections` may be left empty."""
     if path.stat().st_size > _MAX_BYTES:
         raise UsageError(
             f"{path} is too large for a recipe: the limit is {_MAX_BYTES // 1024} KiB."
@@ -103,8 +96,8 @@ def _read(path: Path, sections: Sequence[str]) -> dict[str, Any]:
         raise UsageError(f"{place}: not valid YAML ({problem}).") from error
 
 
-def _plain(node: yaml.Node, path: Path, sections: Sequence[str], depth: int = 0) -> Any:
-    """Values stay text, for the settings to read: YAML's own rules take `010` for 8."""
+def _plain(node: yaml.Node, path: Path, sections: Collection[str], depth: int = 0) -> Any:
+    """Turn a node into dicts, lists and text. YAML's own rules would take `010` for 8."""
     place = f"{path}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
         if node.value[:1] in ("“", "‘"):

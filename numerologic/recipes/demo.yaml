@@ -7,7 +7,7 @@ build:
   seq_len: 128
   validation_docs: 6
 train:
-  passes: 2
+  epochs: 2
   batch_tokens: 256
   heldout_docs: 6
 evaluate:

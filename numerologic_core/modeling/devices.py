@@ -21,8 +21,8 @@ DTYPES = ("float32", "bfloat16", "float16")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 _CUDA_12 = (
-    "pip install --force-reinstall torch=={version} "
-    "--index-url https://download.pytorch.org/whl/cu126"
+    "pip install uv && "
+    "uv pip install --reinstall-package torch --torch-backend cu126 torch=={version}"
 )
 
 

@@ -32,8 +32,8 @@ def card(tmp_path, monkeypatch):
     ("driver", "cuda", "remedy"),
     [
         (None, "13.0", "no working driver"),
-        ("550.54", None, "built for CPUs alone.*whl/cu126"),
-        ("550.54", "13.0", "with driver 550.54.*needs driver 580.*whl/cu126"),
+        ("550.54", None, "built for CPUs alone.*backend cu126"),
+        ("550.54", "13.0", "with driver 550.54.*needs driver 580.*backend cu126"),
     ],
 )
 def test_invariant_12_an_unusable_card_is_an_error_with_its_remedy(driver, cuda, remedy, card):
@@ -70,4 +70,4 @@ def test_invariant_12_no_command_falls_back_to_the_cpu(
         assert not (tmp_path / "out").exists()
     assert "on cpu" in cli("generate", tiny_model, "In", "--device=cpu").err
     found = cli("doctor", "--model", tmp_path / "nowhere", code=1).out
-    assert "FAILED devices" in found and "whl/cu126" in found and "FAILED model" in found
+    assert "FAILED devices" in found and "backend cu126" in found and "FAILED model" in found

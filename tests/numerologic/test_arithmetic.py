@@ -6,7 +6,8 @@ import pytest
 
 import numerologic
 from evaluation.problems.arithmetic.paper import TABLES
-from numerologic.experiments.arithmetic_recipe import PACKAGED, load_arithmetic_recipe
+from numerologic.experiments.loader import load_recipe
+from numerologic.experiments.recipe_file import packaged
 from numerologic_core.formats import FORMATS
 
 SCRATCH = """
@@ -72,9 +73,9 @@ def test_a_lora_trains_and_answers_in_every_format(cli, tmp_path, tiny_model):
     assert tokens["plain"] < tokens["count-token"] < tokens["prefix-only"] < tokens["numerologic"]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in PACKAGED.glob("*.yaml")))
+@pytest.mark.parametrize("name", packaged("arithmetic"))
 def test_a_packaged_recipe_compares_what_its_table_does(name):
-    loaded = load_arithmetic_recipe(name)
+    loaded = load_recipe(name)
     if name == "sums":  # It makes a model for the probe, and compares nothing.
         assert loaded.paper is None and loaded.formats == ("plain",)
         return

@@ -7,14 +7,10 @@ import subprocess
 import sys
 from importlib import metadata
 
+import click
 import pytest
-import typer
 
-from evaluation.probe.settings import ProbeSettings
-from evaluation.settings import EvaluateSettings
 from numerologic.cli.main import app
-from pipeline.settings import BuildSettings, Execution
-from pretrain.settings import TrainSettings
 from tests.support import COMMAND, ROOT
 
 
@@ -26,7 +22,36 @@ def leaves(group, prefix=""):
             yield prefix + name, command
 
 
-COMMANDS = dict(leaves(typer.main.get_command(app)))
+COMMANDS = dict(leaves(app))
+# The commands and flags of version 1.
+RELEASED = {
+    "encode": "--format",
+    "decode": "--format",
+    "formats": "",
+    "run": "--out --source --mmlu --model",
+    "build": "--tokenizer --tokens --out --source --text-column --formats --seq-len "
+    "--match --validation-docs --seed --skip-bad --runner --workers --dry-run",
+    "verify": "",
+    "inspect": "--document",
+    "train": "--arm --model --out --tokens --passes --seed --batch-tokens --lr --marker-lr"
+    " --embedding-lr --rank --alpha --lora-dropout --embeddings --four-bit "
+    "--dtype --milestone-tokens --heldout-docs --checkpoint-seconds --report-to "
+    "--micro-batch-tokens --gradient-checkpointing --fsdp --dry-run",
+    "export": "--out --dtype",
+    "generate": "--max-new-tokens --temperature --seed --constrain --raw --dtype",
+    "evaluate": "--out --mmlu --limit --dataset --style --shots --tasks --label --dtype",
+    "report": "--out --categories --replace",
+    "arithmetic": "--out --model --formats --seeds",
+    "probe": "--out --recipe --analyses --prompt --pairs --dataset --baseline --seed "
+    "--micro-batch-rows --dtype",
+    "goat solve": "--chain",
+    "goat check": "--chain",
+    "goat data": "--out --tokenizer --jsonl --examples --task --formats --chain --simplified "
+    "--test-on --tests --seed",
+    "goat run": "--out --model --formats --seeds",
+    "goat score": "--out --dataset --test-on --tests --shots --chain --seed",
+    "goat tokenizers": "",
+}
 PAGES = {
     "encode": "formats",
     "decode": "formats",
@@ -38,40 +63,53 @@ PAGES = {
 }
 
 
-def test_help_imports_no_heavy_library():
-    script = "import sys, numerologic.cli.main; print(*sys.modules)"
+def parameters(name):
+    return COMMANDS[name].get_params(click.Context(COMMANDS[name]))[:-1]
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["encode", "42"]])
+def test_help_and_encode_import_no_heavy_library(arguments):
+    script = (
+        "import sys; from numerologic.cli.main import app; "
+        f"app({arguments}, standalone_mode=False); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "pyarrow", "pydantic", "tokenizers", "torch"}.intersection(loaded)
+    assert "click" in loaded
+    assert not {"numpy", "pyarrow", "pydantic", "rich", "tokenizers", "torch"}.intersection(loaded)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_option_has_a_help_a_metavar_and_a_place_in_the_manual(name):
     page = (ROOT / "docs" / f"{PAGES.get(name, name.split()[0])}.md").read_text()
-    for parameter in COMMANDS[name].params:
+    for parameter in parameters(name):
         assert parameter.help.strip()[0] != "[", parameter.name
-        assert parameter.metavar or parameter.is_flag, parameter.name
-        for flag in parameter.opts:
-            assert not flag.startswith("--") or re.search(rf"{flag}(?![\w-])", page), flag
+        if isinstance(parameter, click.Option):
+            assert parameter.metavar or parameter.is_flag, parameter.name
+            for flag in parameter.opts:
+                where = (ROOT / "docs/formats.md").read_text() if flag == "--own-format" else page
+                assert re.search(rf"{flag}(?![\w-])", where), flag
 
 
-@pytest.mark.parametrize(
-    ("name", "settings", "required"),
-    [
-        ("build", BuildSettings, {"tokenizer": "any", "tokens": "all"}),
-        ("build", Execution, {}),
-        ("train", TrainSettings, {}),
-        ("evaluate", EvaluateSettings, {}),
-        ("probe", ProbeSettings, {}),
-    ],
-)
-def test_the_defaults_that_help_shows_are_the_stages_own(name, settings, required):
-    shown = {}
-    for parameter in COMMANDS[name].params:
-        worded = re.search(r"\[default: (\d[\dMe.-]*)\]", parameter.help)
-        value = worded[1] if worded else parameter.default
-        if parameter.name in settings.model_fields and not parameter.required and value is not None:
-            shown[parameter.name] = value
-    assert shown and settings.parse(required | shown) == settings.parse(required)
+@pytest.mark.parametrize(("name", "flags"), RELEASED.items())
+def test_every_released_command_keeps_its_flags(name, flags):
+    assert set(flags.split()) <= {flag for each in parameters(name) for flag in each.opts}
+
+
+def test_help_shows_a_settings_own_text_choices_and_default(cli):
+    shown = " ".join(cli("train", "--help").out.split())
+    assert "--rank N LoRA's rank, on Q, K, V and O. [default: 8]" in shown
+    assert "--embeddings new-rows|full" in shown and "--liger / --no-liger" in shown
+
+
+def test_passes_is_another_name_for_epochs(cli, tiny_dataset, tiny_model, tmp_path):
+    command = ["train", tiny_dataset, "--arm=plain", "--model", tiny_model, "--out", tmp_path]
+    once, epochs, passes = (
+        cli(*command, "--dry-run", given).out
+        for given in ("--epochs=1", "--epochs=2", "--passes=2")
+    )
+    assert once != epochs == passes
+    assert "--passes: Input should be greater" in cli(*command, "--passes=0", code=2).err
+    assert "Give only one" in cli(*command, "--passes=2", "--epochs=2", code=2).err
 
 
 def test_counts_take_a_suffix_in_every_command(cli, tiny_dataset, tiny_model, tmp_path):

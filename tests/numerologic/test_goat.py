@@ -4,7 +4,8 @@ import datasets
 import pyarrow.parquet as pq
 import pytest
 
-from numerologic.experiments.goat_recipe import PACKAGED, load_goat_recipe
+from numerologic.experiments.loader import load_recipe
+from numerologic.experiments.recipe_file import packaged
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.problems.goat.examples import draw_tests
 from pipeline.verify import codecs_of
@@ -95,7 +96,7 @@ def test_pretrained_models_before_and_after_tuning_in_two_formats(cli, tmp_path,
 def test_a_kept_recipe_names_a_shape_and_not_the_folder_beside_it(tmp_path):
     (tmp_path / "add-4x4").mkdir()
     (tmp_path / "recipe.yaml").write_text("model: a\ntasks: {add-4x4: 8}\ntest_on: [add-4x4]")
-    assert load_goat_recipe(str(tmp_path / "recipe.yaml")).test_on == ("add-4x4",)
+    assert load_recipe(str(tmp_path / "recipe.yaml")).test_on == ("add-4x4",)
 
 
 def test_tokenizers_shows_the_cuts_and_their_consistency(cli):
@@ -105,9 +106,9 @@ def test_tokenizers_shows_the_cuts_and_their_consistency(cli):
     assert rows[2][1:] == ["100.0"] * 7 + ["1.00"] and float(rows[3][5]) < 60
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in PACKAGED.glob("*.yaml")))
+@pytest.mark.parametrize("name", packaged("goat"))
 def test_a_packaged_recipe_names_tests_that_exist(name):
-    recipe = load_goat_recipe(name)
+    recipe = load_recipe(name)
     for task in recipe.tasks:
         shapes = recipe.test_on or ["grid" if task == "mix" else task]
         tests = draw_tests(shapes, recipe.problems)

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from numerologic.experiments.recipe import load_recipe
+from numerologic.experiments.loader import KINDS, load_recipe
+from numerologic.experiments.recipe_file import kind_of_packaged, packaged
 from numerologic_core.errors import UsageError
 
 CLEAN = """\
@@ -97,3 +100,39 @@ def test_the_packaged_recipes():
     assert "MMLU" not in load_recipe("demo").evaluate.label
     with pytest.raises(UsageError, match="Did you mean 'laptop'"):
         load_recipe("labtop")
+
+
+@pytest.mark.parametrize(("name", "path"), packaged().items())
+def test_a_printed_recipe_is_known_by_its_content_and_loads_alike(name, path, cli, tmp_path):
+    (tmp_path / "copy.yaml").write_text(cli("recipes", name).out)
+    copy = load_recipe(tmp_path / "copy.yaml")
+    assert type(copy) is KINDS[kind_of_packaged(path)]
+    assert copy == load_recipe(name) == load_recipe(path.stem, kind_of_packaged(path))
+
+
+def test_recipes_lists_every_one_with_a_description(cli):
+    listed = dict(re.findall(r"^  (\S+) +(.*)", cli("recipes").out, re.M))
+    assert listed.keys() == packaged().keys() >= {"demo", "addition", "goat", "probe/paper"}
+    assert listed["laptop"].startswith("Real RefinedWeb")
+    assert "Did you mean 'demo'" in cli("recipes", "dmeo", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["addition", "--source", "x"], "kind arithmetic, which takes no --source."),
+        (["goat", "--skip-bad"], "takes no --skip-bad."),
+        (["demo", "--seeds", "1,1"], "--seeds: Give at least one seed"),
+        (["demo", "--formats", "plane"], "--formats: Unknown number format 'plane'"),
+    ],
+)
+def test_an_option_beside_a_recipe_is_named_as_a_flag(arguments, message, cli, tmp_path):
+    assert message in cli("run", *arguments, "--out", tmp_path / "out", code=2).err
+
+
+def test_a_format_in_a_file_counts_from_the_recipe(load, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from numerologic_core.formats import Plain\nclass Same(Plain):\n    name = 'same'\n"
+    )
+    recipe = load(CLEAN.replace("braces", "'mine.py:Same'"))
+    assert recipe.build.formats == ("plain", "same")

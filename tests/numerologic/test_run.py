@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from numerologic.experiments.recipe import PACKAGED
+from numerologic.experiments.recipe_file import PACKAGED
 from tests.support import COMMAND, documents
 
 RECIPE = """
@@ -17,6 +17,7 @@ build: {tokens: 2048, seq_len: 64, validation_docs: 3}
 train: {batch_tokens: 512, milestone_tokens: 1024, heldout_docs: 1}
 evaluate: {limit: 2, mmlu: %s, label: the sample questions}
 """
+STAGES = ("dataset", "runs", "scores", "report")
 
 
 @pytest.fixture
@@ -34,7 +35,8 @@ def test_a_recipe_runs_to_its_tables_and_then_skips_every_stage(run, cli, tmp_pa
     assert "numerologic" in first.out and "MMLU" not in first.out
     assert json.loads((out / "report/report.json").read_text())["slices"]["all"]["n"] == 16
     assert len(list((out / "scores").iterdir())) == 1 + 2 * 2 * 2
-    stamps = {file: file.stat().st_mtime_ns for file in out.glob("[dsr][acu]*/**/*")}
+    stamps = {file: file.stat().st_mtime_ns for file in out.glob("*/**/*") if file.is_file()}
+    assert {file.relative_to(out).parts[0] for file in stamps} == set(STAGES)
     assert cli("run", out / "recipe.yaml", "--out", out).out == first.out
     assert {file: file.stat().st_mtime_ns for file in stamps} == stamps
     assert (

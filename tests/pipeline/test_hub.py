@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from numerologic.experiments.recipe import load_recipe
+from numerologic.experiments.loader import load_recipe
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.hub import loading

@@ -6,4 +6,4 @@ tasks: {add-int-3: 10k}
 problems: {tests: 2k, tests_per_length: 200, balanced: true}
 batch: 64
 curve: {points: 10, tests: 500}
-train: {passes: 32, lr: 2e-3, micro_batch_tokens: 4096}
+train: {epochs: 32, lr: 2e-3, micro_batch_tokens: 4096}

@@ -5,4 +5,4 @@ tasks: {add-int-2: 9k}
 problems: {tests: 1k, loss: target}
 batch: 32
 curve: {points: 6, tests: 200}
-train: {passes: 3, lr: 5e-4, rank: 64, alpha: 64}
+train: {epochs: 3, lr: 5e-4, rank: 64, alpha: 64}

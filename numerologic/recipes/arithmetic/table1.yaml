@@ -12,6 +12,6 @@ problems:
 batch: 2048  # About the problems in the paper's 256 rows of 256 characters, in braces.
 curve: {points: 10, tests: 1k}
 train:
-  passes: 238  # About 5,000 steps.
+  epochs: 238  # About 5,000 steps.
   lr: 1e-3
   micro_batch_tokens: 72k

@@ -7,4 +7,4 @@ tasks: {add-int-3: 10k}
 problems: {tests: 2k, tests_per_length: 200, balanced: true}
 batch: 64
 curve: {points: 8, tests: 500}
-train: {passes: 20, lr: 2e-3, micro_batch_tokens: 4096}
+train: {epochs: 20, lr: 2e-3, micro_batch_tokens: 4096}

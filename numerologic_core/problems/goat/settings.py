@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from numerologic_core.settings import Count, Settings
+from numerologic_core.settings import Count, Help, Seed, Settings
 
 MOST_SHOTS = 3  # The worked examples that `examples.with_shots` can put before a test.
 
@@ -12,11 +12,11 @@ MOST_SHOTS = 3  # The worked examples that `examples.with_shots` can put before 
 class TestSettings(Settings):
     """The settings that decide the test problems."""
 
-    tests: Annotated[Count, Field(ge=1, le=10_000)] = 200  # Of each generated shape.
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    tests: Annotated[Count, Field(ge=1, le=10_000), Help("Tests of each shape.")] = 200
+    seed: Annotated[Seed, Help("Draws the problems.")] = 0
 
 
 class ExampleSettings(TestSettings):
     """The settings that decide the test problems and the training examples that avoid them."""
 
-    simplified: bool = False  # The bare, spaced expression is the whole instruction.
+    simplified: Annotated[bool, Help("The bare expression is the whole instruction.")] = False

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from evaluation.probe import analyses
-from numerologic.experiments.probe_recipe import targets
+from numerologic.experiments.loader import load_recipe
 from pipeline.build import build
 from pipeline.settings import BuildSettings
 from tests.evaluation.probe import planted
@@ -72,9 +72,9 @@ def test_a_recipe_probes_each_model_in_a_folder_of_its_own(cli, tmp_path, tiny_m
     (tmp_path / "mine.yaml").write_text(f"model: [{tiny_model}, second]\nanalyses: representation")
     cli("probe", "--recipe", tmp_path / "mine.yaml", "--out", tmp_path / "out")
     assert {path.parent.name for path in tmp_path.glob("out/*/probe.html")} == {"tiny", "second"}
-    folders, settings = targets(None, "paper", "out", {"pairs": "10"})
-    assert len(folders) == 3 and folders["EleutherAI/gpt-j-6b"] == "out/gpt-j-6b"
-    assert settings.pairs == 10
+    paper = load_recipe("paper", "probe", pairs="10")
+    assert len(paper.folders()) == 3 and paper.folders()["EleutherAI/gpt-j-6b"] == "gpt-j-6b"
+    assert paper.pairs == 10
 
 
 @pytest.mark.parametrize(

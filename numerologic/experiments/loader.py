@@ -1,0 +1,93 @@
+"""Finding a recipe of any kind, and loading it with a user's options on top."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from numerologic.experiments import recipe_file
+from numerologic.experiments.arithmetic import ArithmeticRecipe
+from numerologic.experiments.goat import GoatRecipe
+from numerologic.experiments.pretraining import PretrainingRecipe
+from numerologic.experiments.probe import ProbeRecipe
+from numerologic.experiments.recipe import Recipe
+from numerologic_core.errors import UsageError
+from numerologic_core.options import option, recipe_section
+from numerologic_core.settings import comma_separated
+
+KINDS: dict[str, type[Recipe]] = {
+    "pretraining": PretrainingRecipe,
+    "arithmetic": ArithmeticRecipe,
+    "goat": GoatRecipe,
+    "probe": ProbeRecipe,
+}
+
+
+def kind_of(values: dict[str, Any]) -> str:
+    """Tell a recipe's kind from its keys, and from the names of its tasks."""
+    if isinstance(values.get("tasks"), dict):
+        return "goat" if GoatRecipe.recognises(values) else "arithmetic"
+    if values.keys() & {"build", "train", "evaluate", "seeds"}:
+        return "pretraining"
+    probes = values.keys() & ProbeRecipe.offered() or isinstance(values.get("model"), list)
+    return "probe" if probes else "pretraining"
+
+
+def _located(key: str, value: Any, folder: Path) -> Any:
+    """Make a path, or each one in a list, absolute. A relative one counts from `folder`."""
+    if isinstance(value, list | tuple):
+        return [_located(key, item, folder) for item in value]
+    if not isinstance(value, str):
+        return value
+    if key == "formats":
+        file, colon, class_name = value.rpartition(":")
+        return f"{folder.absolute() / os.path.expanduser(file)}:{class_name}" if colon else value
+    if key == "test_on" and not set(value) & set("/."):
+        return value  # A shape stays a shape beside an experiment's folder of that name.
+    return recipe_file.beside(folder, value)
+
+
+def load_recipe(name: str | Path, kind: str | None = None, **options: Any) -> Recipe:
+    """Load a packaged recipe or a YAML file. Options that are not None replace its values.
+
+    A path in the file counts from the file's folder, and one in an option from the working
+    directory. Both are made absolute, so that an experiment's copy of the recipe can be run again.
+    """
+    path = recipe_file.find(os.fspath(name), kind)
+    sections = {section for each in KINDS.values() for section in each.SECTIONS}
+    values = recipe_file.read(path, sections)
+    kind = kind or kind_of(values)
+    recipe = KINDS[kind]
+    for section in recipe.SECTIONS:
+        if not isinstance(values.setdefault(section, {}), dict):
+            raise UsageError(
+                f"{name}: {section}: Write its settings below it, indented, as `key: value`."
+            )
+
+    def holder(dotted: str) -> tuple[dict[str, Any], str]:
+        section, _, key = dotted.rpartition(".")
+        return values[section] if section else values, key
+
+    given = {
+        each: value
+        for each, value in options.items()
+        if value is not None and each not in recipe.BESIDE
+    }
+    for each, value in given.items():
+        if each not in recipe.REPLACEABLE:
+            raise UsageError(
+                f"{name} is a recipe of the kind {kind}, which takes no {option(each)}."
+            )
+        settings, key = holder(recipe.REPLACEABLE[each])
+        settings[key] = value
+    replaced = [recipe.REPLACEABLE[each] for each in given]
+    for dotted in recipe.PATHS:
+        settings, key = holder(dotted)
+        if key in settings:
+            value = comma_separated(settings[key]) if dotted in recipe.LISTS else settings[key]
+            settings[key] = _located(key, value, Path() if dotted in replaced else path.parent)
+    with recipe_section("", beside_recipe=given):
+        try:
+            recipe.prepare(values, list(given))
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+        return recipe.parse(values, where=str(name))
