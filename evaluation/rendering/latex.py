@@ -19,13 +19,14 @@ _LATEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
+    "²": r"\textsuperscript{2}",
 }
 # Grave, acute, circumflex, tilde, macron, breve, dot, diaeresis, ring, caron and cedilla.
 _ACCENTS = set("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c\u0327")
 
 
 def _latex_character(character: str) -> str:
-    if character.isascii() and character.isprintable():
+    if character in _LATEX or (character.isascii() and character.isprintable()):
         return _LATEX.get(character, character)
     parts = unicodedata.normalize("NFD", character)
     accented = 0xC0 <= ord(character) < 0x180 and parts[0].isascii() and set(parts[1:]) <= _ACCENTS

@@ -85,6 +85,7 @@ def test_no_cell_of_a_csv_file_is_a_formula():
 
 
 def test_text_stays_text_in_latex():
+    assert latex.escape("R²") == r"R\textsuperscript{2}"
     assert latex.escape(r"[a] \b{c} $d_e$ 5% --f <東>") == (
         r"{[}a{]} \textbackslash{}b\{c\} \$d\_e\$ 5\% -{}-f "
         r"\textless{}{[}U+6771{]}\textgreater{}"

@@ -1,7 +1,10 @@
 """report.html in a real browser."""
 
+from html import escape
+
 import pytest
 
+from evaluation.rendering import html
 from evaluation.report import report
 from tests.evaluation.report.browser import CHROMIUM, chromium
 from tests.evaluation.report.made_up import outcomes, questions, write
@@ -86,3 +89,15 @@ def test_the_page_never_scrolls_sideways(opened, width):
     page, _ = opened
     page.resize(width)
     assert page.run("document.documentElement.scrollWidth") <= width
+
+
+def test_a_link_scrolls_the_page_inside_a_notebooks_frame(opened, tmp_path):
+    _, document = opened
+    file = tmp_path / "notebook.html"
+    frame = f'<iframe srcdoc="{escape(html.render(document))}"></iframe>'
+    file.write_text(f'<meta charset="utf-8">{frame}', encoding="utf-8")
+    with chromium(tmp_path / "profile") as page:
+        page.open(file)
+        page.run("frames[0].document.querySelector('nav a:last-child').click()")
+        assert page.run("frames[0].scrollY") > 0
+        assert page.run("frames[0].location.href") == "about:srcdoc"
