@@ -1,6 +1,7 @@
 """The scores folder: all that `evaluate` leaves and `report` needs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -54,9 +55,46 @@ TASK_SCHEMA = pa.schema(
 
 LM_EVAL_RESULTS = "lm-eval-results.json"
 
+# A question's fields that hold its id, or which choice is right. They are none of its text.
+_BOOKKEEPING = re.compile(r"(?i)(.*_)?(id|idx|ind|index|labels?|gold|answer_?key)")
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        value = [
+            item
+            for key, item in value.items()
+            if not _BOOKKEEPING.fullmatch(str(key)) and (key != "answer" or len(str(item)) > 1)
+        ]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif isinstance(value, str | int | float):
+        yield str(value).strip()
+
+
+def has_number(sample: Mapping[str, Any]) -> bool:
+    """Say whether a question of lm-eval's sample log has a number of its own.
+
+    It has if the model is shown one from the question's fields, as text or as a choice, or if the
+    answer to write holds one. The task's template and its solved examples do not count.
+    """
+    requests = sample["arguments"]
+    if isinstance(requests, Mapping):  # As lm-eval's own command writes them.
+        requests = [list(request.values()) for request in requests.values()]
+    if len(requests) == 1 and NUMBER.search(str(sample["target"])):
+        return True
+    texts = [text.strip() for request in requests for text in request if isinstance(text, str)]
+    fields = list(_texts(sample["doc"]))
+    if any(len(field) > 4 and NUMBER.search(field) and field in texts[0] for field in fields):
+        return True
+    # A short or reworded field is looked for by its numbers, and only after the solved examples.
+    shown = " ".join(text.rpartition("\n\n")[2] for text in texts)
+    return not set(NUMBER.findall(shown)).isdisjoint(NUMBER.findall(" ".join(fields)))
+
 
 def has_uneven_numbers(choices: Sequence[str]) -> bool:
-    """Whether some choices hold more numbers than others: cloze charges those more markers."""
+    """Say whether some choices hold more numbers than others, and so more markers in cloze."""
     return len({len(NUMBER.findall(choice)) for choice in choices}) > 1
 
 
@@ -68,7 +106,7 @@ class Scored(BaseModel):
     base_revision: str | None = None
     base_identity: str | None = None  # Of its weights, wherever they lie.
     format: str = "plain"
-    trained: bool = False  # False for an untouched model; the fields below are then unset.
+    trained: bool = False  # False for an base model; the fields below are then unset.
     seed: int | None = None
     steps: int = 0
     tokens: int = 0  # Trained on so far.
@@ -107,6 +145,8 @@ class Task(BaseModel):
 
 
 class ScoresManifest(Manifest):
+    """Describes a finished scores folder."""
+
     kind: str = "scores"
     model: Scored
     dtype: str

@@ -12,9 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from numerologic_core.modeling.kernels import attention_name
 
 NAME = "numerologic_blocks"
 BLOCK = 128
@@ -54,11 +56,11 @@ class _Blocks:
         return transposed_copies.unflatten(0, (self.heads, self.lanes)).sum(1).mT
 
     def scratch(self) -> Tensor:
-        """Room for any block's scores. Blocks of many sizes would fragment the heap."""
+        """Return room for any block's scores. Blocks of many sizes would fragment the heap."""
         return self.query.new_empty(self.heads * self.group * BLOCK * self.length)
 
     def weights(self) -> Iterator[tuple[int, int, Tensor]]:
-        """Each block's first and last position, and its attention to the keys up to there."""
+        """Yield each block's start and end, and its attention to the keys up to there."""
         future = self.query.new_full((BLOCK, BLOCK), -torch.inf).triu(1)
         future = future.repeat_interleave(self.group, dim=0)
         scratch = self.scratch()
@@ -91,14 +93,15 @@ class _Causal(torch.autograd.Function):
             d_block = blocks.deal(d_out, start, end)
             d_value_t[:, :, :end] += d_block.mT @ weights
             d_scores = _product(d_block, value_t[:, :, :end], scratch)
-            torch._softmax_backward_data(d_scores, weights, -1, weights.dtype, grad_input=d_scores)
+            d_scores *= weights  # This line and the next are softmax's backward pass, in place.
+            d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
             d_query.append(d_scores @ key[:, :end])
             d_key_t[:, :, :end] += blocks.deal(query, start, end).mT @ d_scores
         return blocks.join(d_query), blocks.total(d_key_t), blocks.total(d_value_t)
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """From (batch, heads, length, width) to (batch, length, heads, width)."""
+    """Attend causally, from (batch, heads, length, width) to (batch, length, heads, width)."""
     batch, heads, length, width = query.shape
     shared = key.shape[1]
     grouped = query.unflatten(1, (shared, -1)).transpose(2, 3).reshape(batch * shared, -1, width)
@@ -109,7 +112,7 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) ->
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    """The blocks for a plain causal pass, and torch's kernel for any other."""
+    """Use the blocks for plain causal attention, and torch's kernel for any other."""
     if (
         attention_mask is not None
         or query.shape[2] != key.shape[2]
@@ -124,9 +127,9 @@ def _attend(
     return causal_attention(query.to(value.dtype), key.to(value.dtype), value, scale), None
 
 
-def use_blocks(model: Any) -> None:
+def use_blocks(model: PreTrainedModel) -> None:
     """Switch a model that uses torch's kernel over to the blocks."""
     AttentionInterface.register(NAME, _attend)
     AttentionMaskInterface.register(NAME, sdpa_mask)
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
+    if attention_name(model) == "sdpa" and model.is_backend_compatible():
         model.set_attn_implementation(NAME)

@@ -10,20 +10,21 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from evaluation.probe import behaviour, clock, operand, places
-from evaluation.probe import results as found
+from evaluation.probe import results as stored
 from evaluation.probe.components import measure_components
+from evaluation.probe.hooked_model import SHAPES, HookedModel, Progress
 from evaluation.probe.neurons import measure_neurons
 from evaluation.probe.pairs import draw_pairs, solved
 from evaluation.probe.prompts import Task, other_tasks, sums
 from evaluation.probe.representation import represent
 from evaluation.probe.settings import ProbeSettings
-from evaluation.probe.subject import SHAPES, Progress, Subject
 from evaluation.scores import Scored
-from evaluation.scoring.kernels import prepack
 from evaluation.scoring.work import Journal, Unit, digest
 from numerologic_core.modeling.devices import Placement
+from numerologic_core.modeling.kernels import prepack
 from numerologic_core.modeling.loading import Loaded, load_model
 from numerologic_core.modeling.models import ModelInfo
+from numerologic_core.options import option
 
 Part = TypeVar("Part", bound=BaseModel)
 _STEPS = 1000  # Of a progress bar.
@@ -34,14 +35,13 @@ def _scored(info: ModelInfo) -> Scored:
 
 
 class Analyses:
+    """Runs the analyses of one model, and gathers what they find in `results`."""
+
     def __init__(self, loaded: Loaded, settings: ProbeSettings, journal: Journal):
         self._settings, self._journal = settings, journal
-        self._subject, self._info = self._subject_of(loaded), loaded.info
-        self.results = found.Results(model=_scored(loaded.info))
-
-    def _subject_of(self, loaded: Loaded) -> Subject:
-        prepack(loaded.model)
-        return Subject(loaded.model, loaded.codec, self._settings.micro_batch_rows)
+        self._hooked = HookedModel(loaded.model, loaded.codec, settings.micro_batch_rows)
+        self._info = loaded.info
+        self.results = stored.Results(model=_scored(loaded.info))
 
     def _saved(self, label: str, compute: Callable[[Progress], Any]) -> Any:
         def work(show: Callable[[int], None]) -> Any:
@@ -53,34 +53,32 @@ class Analyses:
         self, label: str, kind: type[Part], compute: Callable[..., Part], *given: Any
     ) -> Part:
         def work(on_progress: Progress) -> Any:
-            return compute(self._subject, *given, on_progress).model_dump(mode="json")
+            return compute(self._hooked, *given, on_progress).model_dump(mode="json")
 
         return kind.model_validate(self._saved(label, work))
 
     def of_sums(self, prompts: Sequence[str]) -> None:
-        """Behaviour comes first, and chooses the prompt for the rest."""
-        results, wanted = self.results, self._settings.analyses
-        task, written = (
-            self._behaviour(prompts) if "behaviour" in wanted else (sums(prompts[0]), [])
-        )
-        results.prompt = task.prompt if wanted else None
-        if "representation" in wanted:
+        """Run the analyses of addition. Behaviour comes first, and chooses the rest's prompt."""
+        results, asked = self.results, self._settings.analyses
+        task, written = self._behaviour(prompts) if "behaviour" in asked else (sums(prompts[0]), [])
+        results.prompt = task.prompt if asked else None
+        if "representation" in asked:
             label = "Fitting the helix"
-            part = self._part(label, found.Representation, represent, task.preamble)
+            part = self._part(label, stored.Representation, represent, task.preamble)
             results.representation, results.periods = part, part.peaks
-        if "causes" in wanted:
+        if "causes" in asked:
             results.causes = self._causes(task, written)
 
     def _behaviour(self, prompts: Sequence[str]) -> tuple[Task, behaviour.Written]:
-        codec, tasks = self._subject.codec, [*map(sums, prompts)]
+        codec, tasks = self._hooked.codec, [*map(sums, prompts)]
         written = [
-            self._saved(f"Asking {task.prompt!r}", partial(behaviour.write, self._subject, task))
+            self._saved(f"Asking {task.prompt!r}", partial(behaviour.write, self._hooked, task))
             for task in tasks
         ]
         scores = [behaviour.accuracy_of(codec, *item) for item in zip(tasks, written, strict=True)]
-        best = max(range(len(tasks)), key=lambda place: scores[place].right)
+        best = max(range(len(tasks)), key=lambda index: scores[index].right)
         can_add = scores[best].right >= behaviour.ENOUGH * scores[best].n
-        self.results.behaviour = found.Behaviour(
+        self.results.behaviour = stored.Behaviour(
             prompts=scores, one_token=behaviour.is_one_token(codec), can_add=can_add
         )
         chosen = best if can_add else 0  # Among failures, the best is a matter of luck.
@@ -89,38 +87,38 @@ class Analyses:
     def _skip(self, reason: str) -> None:
         self.results.notes.append(f"The causal analyses were skipped: {reason}.")
 
-    def _causes(self, task: Task, written: behaviour.Written) -> found.Causes | None:
-        subject, count, seed = self._subject, self._settings.pairs, self._settings.seed
+    def _causes(self, task: Task, written: behaviour.Written) -> stored.Causes | None:
+        hooked, count, seed = self._hooked, self._settings.pairs, self._settings.seed
         if not (self.results.behaviour and self.results.behaviour.can_add):
             self._skip(
                 f"they need a model that gets {behaviour.ENOUGH:.0%} of the sums right. If it "
-                "knows another wording, give that as --prompt"
+                f"knows another wording, give that as {option('prompt')}"
             )
             return None
-        if not subject.known:
-            kind = subject.model.config.model_type
+        if not hooked.known:
+            kind = hooked.model.config.model_type
             self._skip(f"they know the shapes {', '.join(SHAPES)}, and this one is {kind}")
             return None
-        pool = solved(subject, task, written)
+        pool = solved(hooked, task, written)
         pairs, part = draw_pairs(pool, count, seed), self._part
         if len(pairs) < 2:
             self._skip("no two prompts' tokens differ in the first operand alone")
             return None
-        return found.Causes(
-            operand=part("Patching the operand", found.Curves, operand.patch, task, pairs),
-            ablation=part("Ablating the helix", found.Curves, operand.ablate, task, pairs),
+        return stored.Causes(
+            operand=part("Patching the operand", stored.Curves, operand.patch, task, pairs),
+            ablation=part("Ablating the helix", stored.Curves, operand.ablate, task, pairs),
             last_token=part(
-                "Patching the last token", found.Curves, clock.patch, task, pairs, seed
+                "Patching the last token", stored.Curves, clock.patch, task, pairs, seed
             ),
             components=part(
-                "Patching MLPs and heads", found.Components, measure_components, task, pairs, seed
+                "Patching MLPs and heads", stored.Components, measure_components, task, pairs, seed
             ),
             neurons=part(
-                "Ranking neurons", found.Neurons, measure_neurons, task, pairs, pool, seed
+                "Ranking neurons", stored.Neurons, measure_neurons, task, pairs, pool, seed
             ),
             tasks=[
                 part(
-                    f"Trying {other.name}", found.OtherTask, operand.other_task, other, count, seed
+                    f"Trying {other.name}", stored.OtherTask, operand.other_task, other, count, seed
                 )
                 for other in other_tasks(task.preamble)
             ],
@@ -129,26 +127,30 @@ class Analyses:
     def of_places(
         self, numbers: Sequence[places.Number], baseline: ModelInfo | None, placement: Placement
     ) -> None:
-        def compute(subject: Subject, on_progress: Progress) -> found.Places:
+        """Read place values from the model, and from the baseline if there is one."""
+
+        def compute(hooked: HookedModel, on_progress: Progress) -> stored.Places:
             share, names = 0.5 if baseline else 1, _names(self._info, baseline)
-            ours = places.digit_states(
-                subject, numbers, self._info.context, lambda done: on_progress(share * done)
+            probed = places.digit_states(
+                hooked, numbers, self._info.context, lambda done: on_progress(share * done)
             )
-            states = {names[0]: ours}
+            states = {names[0]: probed}
             if baseline:
-                subject.model.cpu()  # Nothing needs it again, and a GPU may not hold both.
-                other = self._subject_of(load_model(baseline.name, placement))
+                hooked.model.cpu()  # Nothing needs it again, and a GPU may not hold both.
+                loaded = load_model(baseline.name, placement)
+                prepack(loaded.model)
+                other = HookedModel(loaded.model, loaded.codec, hooked.micro_batch)
                 states[names[1]] = places.digit_states(
                     other, numbers, baseline.context, lambda done: on_progress(share * (1 + done))
                 )
             return places.read_places(numbers, states)
 
-        self.results.places = self._part("Reading place values", found.Places, compute)
+        self.results.places = self._part("Reading place values", stored.Places, compute)
         self.results.baseline = _scored(baseline) if baseline else None
 
 
 def _names(model: ModelInfo, baseline: ModelInfo | None) -> list[str]:
-    """The first way that tells the two apart."""
+    """Name the model and its baseline in the first way that tells them apart."""
     both = [model, baseline] if baseline else [model]
     ways = [[info.format for info in both], [Path(info.name).name for info in both]]
     return next((way for way in ways if len(set(way)) == len(both)), ["model", "baseline"])

@@ -16,26 +16,29 @@ _FOLDS = 5
 
 
 def circle(numbers: Tensor) -> Tensor:
+    """Return the cosines and sines of each number, at each of the periods."""
     angles = 2 * math.pi * numbers.double()
     return torch.stack([getattr(torch, wave)(angles / period) for period, wave in TERMS], 1)
 
 
 def helix(numbers: Tensor) -> Tensor:
+    """Return each number's linear term, followed by its circle."""
     return torch.cat([numbers.double()[:, None] / 100, circle(numbers)], 1)
 
 
 def polynomial(numbers: Tensor) -> Tensor:
+    """Return as many powers of each number as the helix has parameters."""
     scaled = numbers.double() / 49.5 - 1  # Raw powers of 99 would swamp float64.
     return scaled[:, None] ** torch.arange(1, PARAMETERS + 1)
 
 
 def fixed_order(size: int) -> Tensor:
-    """The same shuffle in every probe."""
+    """Return a shuffle that is the same in every probe."""
     return torch.randperm(size, generator=torch.Generator().manual_seed(0))
 
 
 def folds(size: int) -> list[tuple[Tensor, Tensor]]:
-    """One fixed split of the rows, as (fitted, held out). Each row is held out once."""
+    """Return one fixed split of the rows, as (fitted, held out). Each row is held out once."""
     fold = fixed_order(size) % _FOLDS
     return [(fold != number, fold == number) for number in range(_FOLDS)]
 
@@ -50,18 +53,20 @@ class Cloud:
     @cached_property
     def directions(self) -> Tensor:
         """The leading principal components, as rows."""
-        found: Tensor = torch.linalg.svd(self.centred, full_matrices=False).Vh
-        return found[:_DIMENSIONS].clone()
+        components: Tensor = torch.linalg.svd(self.centred, full_matrices=False).Vh
+        return components[:_DIMENSIONS].clone()
 
     def fit(self, features: Tensor) -> "Fit":
+        """Fit the states to some features, which have a row for each."""
         return Fit(self, features)
 
     def pca(self, components: int) -> "Projection":
+        """Return the projection onto the leading principal components."""
         return Projection(self.mean, self.directions[:components])
 
 
 class Fit:
-    """Centre, keep 100 principal components, solve by least squares, and map back."""
+    """A least-squares fit of centred states, within their first 100 principal components."""
 
     def __init__(self, cloud: Cloud, features: Tensor):
         self._mean, self._centre = cloud.mean, features.mean(0)
@@ -75,16 +80,18 @@ class Fit:
         return self._mean + (features - self._centre) @ self.weights
 
     def features_of(self, states: Tensor) -> Tensor:
-        """The features whose prediction lies nearest to each state."""
+        """Return the features whose prediction lies nearest to each state."""
         inverse: Tensor = torch.linalg.pinv(self.weights, rtol=1e-9)
         return self._centre + (states.double() - self._mean) @ inverse
 
     def without(self, states: Tensor) -> Tensor:
-        """The states with their mean in place of all that lies in the fit's subspace."""
+        """Return the states with their mean in place of all that lies in the fit's subspace."""
         return states.double() - self(self.features_of(states)) + self._mean
 
 
 class Projection:
+    """Projects states onto some directions through their mean."""
+
     def __init__(self, mean: Tensor, directions: Tensor):
         self._mean, self._directions = mean, directions
 
@@ -93,29 +100,31 @@ class Projection:
 
 
 def held_out(states: Tensor, features: Tensor) -> Tensor:
-    """Each state as predicted by a fit that has not seen it."""
-    found = torch.empty_like(states, dtype=torch.float64)
+    """Predict each state by a fit that has not seen it."""
+    predicted = torch.empty_like(states, dtype=torch.float64)
     for fitted, held in folds(len(states)):
-        found[held] = Cloud(states[fitted]).fit(features[fitted])(features[held])
-    return found
+        predicted[held] = Cloud(states[fitted]).fit(features[fitted])(features[held])
+    return predicted
 
 
 def feature_tables(size: int) -> dict[str, Tensor]:
-    """Those of each fit, for the numbers below `size`."""
+    """Return the features of each fit, for the numbers below `size`."""
     numbers = torch.arange(size)
-    found = {basis.__name__: basis(numbers) for basis in (helix, circle, polynomial)}
-    return found | {"shuffled": helix(fixed_order(size))}
+    tables = {basis.__name__: basis(numbers) for basis in (helix, circle, polynomial)}
+    return tables | {"shuffled": helix(fixed_order(size))}
 
 
 def predictions(states: Tensor) -> dict[str, Tensor]:
-    """What each fit makes of the states of 0, 1, 2 and so on."""
+    """Return each fit's prediction of the states of 0, 1, 2 and so on."""
     cloud = Cloud(states)
-    found = {name: cloud.fit(table)(table) for name, table in feature_tables(len(states)).items()}
-    return found | {"pca": cloud.pca(PARAMETERS)(states)}
+    predicted = {
+        name: cloud.fit(table)(table) for name, table in feature_tables(len(states)).items()
+    }
+    return predicted | {"pca": cloud.pca(PARAMETERS)(states)}
 
 
 def r_squared(values: Tensor, predicted: Tensor) -> float | None:
-    """None where the values are all the same, as a closing marker's embedding is."""
+    """Return R², or None if the values are all the same, as a closing marker's embedding is."""
     values = values.double()
     spread = float((values - values.mean(0)).square().sum())
     if spread <= 1e-12 * float(values.square().sum()):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from evaluation.probe import clock, fits
+from evaluation.probe.hooked_model import HookedModel, Progress, Site
 from evaluation.probe.pairs import Batch, Pair, Solved, over, traces
 from evaluation.probe.prompts import VALUES, Task
 from evaluation.probe.results import Kept, Mean, Neuron, Neurons
-from evaluation.probe.subject import Progress, Site, Subject
 from evaluation.probe.trace import at_first_column
 from evaluation.statistics import accuracy
 
@@ -25,7 +25,7 @@ def _nudged(nudge: Tensor, values: Tensor) -> Tensor:
 
 
 def _attribute(sites: Sequence[Site], batch: Batch) -> dict[str, Tensor]:
-    """By block and neuron, summed over the batch's pairs."""
+    """Return attributions and activations by block and neuron, summed over the batch's pairs."""
     run = batch.corrupted
     clean, corrupted = (torch.stack([*map(side.at, sites)]) for side in (batch.clean, run))
     with torch.enable_grad():
@@ -43,16 +43,16 @@ def _only(keep: Tensor, mean: Tensor, values: Tensor) -> Tensor:
 
 
 def _check(
-    subject: Subject, ranking: Tensor, means: Tensor, items: Sequence[Solved], seed: int
+    hooked: HookedModel, ranking: Tensor, means: Tensor, items: Sequence[Solved], seed: int
 ) -> list[Kept]:
     """Set all but the first neurons of `ranking`, or as many random ones, to their mean."""
-    chance = torch.randperm(len(ranking), generator=torch.Generator().manual_seed(seed))
+    shuffled = torch.randperm(len(ranking), generator=torch.Generator().manual_seed(seed))
     counts = [max(round(share * len(ranking)), bool(share)) for share in _SHARES]
     right: dict[tuple[int, bool], list[Tensor]] = {}
-    for trace in traces(subject, items):
+    for trace in traces(hooked, items):
         for count, top in dict.fromkeys((count, top) for count in counts for top in (True, False)):
             keep = torch.zeros(len(ranking), dtype=torch.bool)
-            keep[(ranking if top else chance)[:count]] = True
+            keep[(ranking if top else shuffled)[:count]] = True
             layers = zip(clock.sites_of("neurons", len(means)), keep.view_as(means), strict=True)
             hooks = {site: partial(_only, kept, means[site[1]]) for site, kept in layers}
             output = trace.resume(0, trace.last, hooks)
@@ -69,49 +69,50 @@ def _check(
 
 
 def periodic_fit(values: Tensor, a: Tensor, b: Tensor) -> list[tuple[float | None, str | None]]:
-    """For each column, R² of linear and periodic terms in a, b and a+b, and the strongest term."""
+    """Fit each column to the helices of a, b and a+b, and return R² and the strongest term."""
     features = clock.features(a, b)[clock.BOTH]
     features -= features.mean(0)
     kinds = ["linear", *(f"period {period}" for period, _ in fits.TERMS)]
     names = [f"{variable}, {kind}" for variable in ("a", "b", "a+b") for kind in kinds]
     terms = {name: torch.tensor([name == other for other in names]) for name in names}
-    inverse, found = torch.linalg.pinv(features, rtol=1e-9), []
+    inverse, fitted = torch.linalg.pinv(features, rtol=1e-9), []
     for column in values.T:
         centred = column.double() - column.double().mean()
         weights = inverse @ centred
         r2 = fits.r_squared(centred, features @ weights) if column.min() < column.max() else None
         spread = {name: float((features[:, at] @ weights[at]).var()) for name, at in terms.items()}
-        found.append((r2, None if r2 is None else max(spread, key=spread.__getitem__)))
-    return found
+        fitted.append((r2, None if r2 is None else max(spread, key=spread.__getitem__)))
+    return fitted
 
 
 def measure_neurons(
-    subject: Subject,
+    hooked: HookedModel,
     task: Task,
     pairs: Sequence[Pair],
     pool: Sequence[Solved],
     seed: int,
     on_progress: Progress,
 ) -> Neurons:
-    sites = clock.sites_of("neurons", len(subject.blocks))
-    found = over(subject, pairs, partial(_attribute, sites), lambda _: None)
-    attribution, means = (found[key].sum(-1) / len(pairs) for key in ("attribution", "activation"))
+    """Rank the neurons by attribution, check the ranking, and fit the periods of the top 1%."""
+    sites = clock.sites_of("neurons", len(hooked.blocks))
+    totals = over(hooked, pairs, partial(_attribute, sites), lambda _: None)
+    attribution, means = (totals[key].sum(-1) / len(pairs) for key in ("attribution", "activation"))
     # By size: keeping those that raise a logit, without those that hold it back, overshoots.
     ranking = attribution.flatten().abs().argsort(descending=True, stable=True)
 
     used = {item.question for pair in pairs for item in pair}
     unused = [item for item in pool if item.question not in used] or list(pool)
     items = Random(seed).sample(unused, min(len(unused), 2 * len(pairs)))
-    kept = _check(subject, ranking, means, items, seed)
+    kept = _check(hooked, ranking, means, items, seed)
 
     count = next(row.neurons for row in kept if row.share == TOP_SHARE)
-    top = [divmod(place, means.shape[1]) for place in ranking[:count].tolist()]
-    wanted: dict[Site, list[int]] = {}
+    top = [divmod(flat, means.shape[1]) for flat in ranking[:count].tolist()]
+    chosen: dict[Site, list[int]] = {}
     for block, index in top:
-        wanted.setdefault(("preactivations", block), []).append(index)
-    grids = subject.at_last_token([*map(task.text, task.questions)], wanted, on_progress)
-    columns = [(site[1], index) for site in wanted for index in wanted[site]]
-    values = torch.cat([grids.pop(site) for site in wanted], 1)
+        chosen.setdefault(("preactivations", block), []).append(index)
+    grids = hooked.at_last_token([*map(task.text, task.questions)], chosen, on_progress)
+    columns = [(site[1], index) for site in chosen for index in chosen[site]]
+    values = torch.cat([grids.pop(site) for site in chosen], 1)
     a, b, _ = torch.tensor(task.questions).T
     neurons = {
         at: Neuron(block=at[0], index=at[1], attribution=float(attribution[at]), r2=r2, term=term)

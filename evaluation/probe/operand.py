@@ -6,25 +6,33 @@ import torch
 from torch import Tensor
 
 from evaluation.probe import behaviour, fits
-from evaluation.probe.means import curves_of
-from evaluation.probe.pairs import Batch, Pair, by_layer, draw_pairs, encoded, over, solved
+from evaluation.probe.hooked_model import HookedModel, Progress
+from evaluation.probe.pairs import (
+    Batch,
+    Pair,
+    by_layer,
+    curves_of,
+    draw_pairs,
+    encoded,
+    over,
+    solved,
+)
 from evaluation.probe.prompts import VALUES, Question, Task
 from evaluation.probe.representation import last_states
 from evaluation.probe.results import Curves, OtherTask
-from evaluation.probe.subject import Progress, Subject
 
 _FEWEST_PAIRS = 10
 _HELIX = fits.helix(torch.tensor(VALUES))
 
 
-def _states(subject: Subject, task: Task) -> Tensor:
-    """Without the last layer, whose state at an operand nothing reads."""
-    prompts = encoded(subject, task, [Question(a, 0, 0) for a in VALUES])
-    return last_states(subject, [prompt[: operand + 1] for prompt, operand in prompts])[:-1]
+def _states(hooked: HookedModel, task: Task) -> Tensor:
+    """Return the operand's states, without the last layer, where nothing reads them."""
+    prompts = encoded(hooked, task, [Question(a, 0, 0) for a in VALUES])
+    return last_states(hooked, [prompt[: operand + 1] for prompt, operand in prompts])[:-1]
 
 
 def _patch(
-    subject: Subject,
+    hooked: HookedModel,
     tables: list[dict[str, Tensor]],
     pairs: Sequence[Pair],
     on_progress: Progress,
@@ -38,22 +46,22 @@ def _patch(
         gains = by_layer(batch.clean if ablating else batch.corrupted, layers, batch.operand)
         return {name: -gain if ablating else gain for name, gain in gains.items()}
 
-    return curves_of(over(subject, pairs, measure, on_progress), "helix")
+    return curves_of(over(hooked, pairs, measure, on_progress), "helix")
 
 
-def patch(subject: Subject, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
+def patch(hooked: HookedModel, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
     """Give the corrupted run the clean operand's state, or a fit's prediction of it."""
     tables = [
         {"state": layer, **fits.predictions(layer), "held_out": fits.held_out(layer, _HELIX)}
-        for layer in _states(subject, task)
+        for layer in _states(hooked, task)
     ]
-    return _patch(subject, tables, pairs, on_progress)
+    return _patch(hooked, tables, pairs, on_progress)
 
 
-def ablate(subject: Subject, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
-    """What the clean run loses with the mean in place of its state, or of a subspace of it."""
+def ablate(hooked: HookedModel, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
+    """Measure what the clean run loses with the mean in place of its state, or of a subspace."""
     tables = []
-    for layer in _states(subject, task):
+    for layer in _states(hooked, task):
         cloud, order = fits.Cloud(layer), fits.fixed_order(len(layer))
         tables.append(
             {
@@ -62,20 +70,21 @@ def ablate(subject: Subject, task: Task, pairs: Sequence[Pair], on_progress: Pro
                 "shuffled": cloud.fit(_HELIX[order]).without(layer),
             }
         )
-    return _patch(subject, tables, pairs, on_progress, ablating=True)
+    return _patch(hooked, tables, pairs, on_progress, ablating=True)
 
 
 def other_task(
-    subject: Subject, task: Task, count: int, seed: int, on_progress: Progress
+    hooked: HookedModel, task: Task, count: int, seed: int, on_progress: Progress
 ) -> OtherTask:
-    written = behaviour.write(subject, task, lambda _: None)
-    accuracy = behaviour.accuracy_of(subject.codec, task, written)
-    pool = solved(subject, task, written)
+    """Ask another task, and patch its operand if the model gets enough of it right."""
+    written = behaviour.write(hooked, task, lambda _: None)
+    accuracy = behaviour.accuracy_of(hooked.codec, task, written)
+    pool = solved(hooked, task, written)
     pairs, curves = draw_pairs(pool, count, seed), None
     if len(pairs) >= min(count, _FEWEST_PAIRS) and len(pool) >= behaviour.ENOUGH * accuracy.n:
         tables = []
-        for layer in _states(subject, task):
-            found = fits.predictions(layer)
-            tables.append({"state": layer, "helix": found["helix"], "pca": found["pca"]})
-        curves = _patch(subject, tables, pairs, on_progress)
+        for layer in _states(hooked, task):
+            predicted = fits.predictions(layer)
+            tables.append({"state": layer, "helix": predicted["helix"], "pca": predicted["pca"]})
+        curves = _patch(hooked, tables, pairs, on_progress)
     return OtherTask(name=task.name, accuracy=accuracy, patching=curves)

@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 from evaluation.probe.behaviour import Written, number_in
+from evaluation.probe.hooked_model import HookedModel, Progress, batches
 from evaluation.probe.prompts import Question, Task
-from evaluation.probe.subject import Progress, Subject, batches
+from evaluation.probe.results import Best, Curves, mean_of
 from evaluation.probe.trace import Trace
 from evaluation.scoring.likelihood import shared_length
 
 
 class Solved(NamedTuple):
+    """A question that the model answered rightly, with its ids."""
+
     question: Question
     prompt: list[int]
     answer: list[int]  # As the model wrote it.
@@ -25,6 +28,7 @@ class Solved(NamedTuple):
 
     @property
     def layout(self) -> tuple[int, int]:
+        """What prompts must have in common to share a batch."""
         return self.operand, len(self.prompt)
 
 
@@ -32,11 +36,11 @@ Pair = tuple[Solved, Solved]  # The clean prompt, and the corrupted one.
 
 
 def encoded(
-    subject: Subject, task: Task, questions: Sequence[Question]
+    hooked: HookedModel, task: Task, questions: Sequence[Question]
 ) -> list[tuple[list[int], int]]:
-    """Each question's prompt, and the column of its first operand's last token."""
-    prompts = subject.encode([*map(task.text, questions)])
-    heads = subject.encode([f"{task.preamble}{question.a}" for question in questions])
+    """Return each question's prompt, and the column of its first operand's last token."""
+    prompts = hooked.encode([*map(task.text, questions)])
+    heads = hooked.encode([f"{task.preamble}{question.a}" for question in questions])
     # Where a token joins the operand's end to what follows, that token is its last.
     return [
         (prompt, min(len(head) - 1, shared_length(np.array(head), np.array(prompt))))
@@ -44,13 +48,14 @@ def encoded(
     ]
 
 
-def solved(subject: Subject, task: Task, written: Written) -> list[Solved]:
+def solved(hooked: HookedModel, task: Task, written: Written) -> list[Solved]:
+    """Return the questions whose written answer is right."""
     right = {
         question: ids
         for question, ids in zip(task.questions, written, strict=True)
-        if number_in(subject.codec, ids) == question.answer
+        if number_in(hooked.codec, ids) == question.answer
     }
-    prompts = encoded(subject, task, [*right])
+    prompts = encoded(hooked, task, [*right])
     return [
         Solved(question, prompt, ids, operand)
         for (question, ids), (prompt, operand) in zip(right.items(), prompts, strict=True)
@@ -58,7 +63,7 @@ def solved(subject: Subject, task: Task, written: Written) -> list[Solved]:
 
 
 def draw_pairs(pool: Sequence[Solved], count: int, seed: int) -> list[Pair]:
-    """No two have the same clean prompt, and a pair's tokens are the same after the operand."""
+    """Draw pairs whose tokens are the same after the operand. No clean prompt comes twice."""
     rng, alike = Random(seed), defaultdict(list)
     for item in pool:
         alike[item.operand, *item.prompt[item.operand + 1 :]].append(item)
@@ -72,12 +77,13 @@ def draw_pairs(pool: Sequence[Solved], count: int, seed: int) -> list[Pair]:
     return pairs
 
 
-def traces(subject: Subject, items: Sequence[Solved]) -> Iterator[Trace]:
-    for places in batches([len(item.prompt) for item in items], subject.batch // 2):
+def traces(hooked: HookedModel, items: Sequence[Solved]) -> Iterator[Trace]:
+    """Yield recorded runs of some solved questions, in batches of one length."""
+    for indices in batches([len(item.prompt) for item in items], hooked.micro_batch // 2):
         prompts, answers = zip(
-            *[(items[at].prompt, items[at].answer) for at in places], strict=True
+            *[(items[at].prompt, items[at].answer) for at in indices], strict=True
         )
-        yield Trace(subject, prompts, answers, len(prompts[0]) - 1)
+        yield Trace(hooked, prompts, answers, len(prompts[0]) - 1)
 
 
 @dataclass(frozen=True)
@@ -91,37 +97,57 @@ class Batch:
 
     @property
     def operand(self) -> int:
+        """The column of the first operand's last token."""
         return self.clean.first
 
 
 def over(
-    subject: Subject,
+    hooked: HookedModel,
     pairs: Sequence[Pair],
     measure: Callable[[Batch], Mapping[str, Tensor]],
     on_progress: Progress,
 ) -> dict[str, Tensor]:
     """Join what `measure` gives for each batch along its last dimension."""
-    found, done = defaultdict(list), 0
-    # An eighth of the rows of a pass, which then holds several patches of each pair.
-    for places in batches([clean.layout for clean, _ in pairs], subject.batch // 8):
-        sides = list(zip(*[pairs[place] for place in places], strict=True))
+    measured, done = defaultdict(list), 0
+    # An eighth of the rows of a micro-batch, which then holds several patches of each pair.
+    for indices in batches([clean.layout for clean, _ in pairs], hooked.micro_batch // 8):
+        sides = list(zip(*[pairs[index] for index in indices], strict=True))
         answers, first = [item.answer for item in sides[0]], sides[0][0].operand
         clean, corrupted = (
-            Trace(subject, [item.prompt for item in side], answers, first) for side in sides
+            Trace(hooked, [item.prompt for item in side], answers, first) for side in sides
         )
         a, b, _ = torch.tensor([item.question for item in sides[0]]).T
         for name, values in measure(Batch(clean, corrupted, a, b)).items():
-            found[name].append(values)
-        on_progress((done := done + len(places)) / len(pairs))
-    return {name: torch.cat(parts, -1) for name, parts in found.items()}
+            measured[name].append(values)
+        on_progress((done := done + len(indices)) / len(pairs))
+    return {name: torch.cat(parts, -1) for name, parts in measured.items()}
 
 
 def by_layer(
     trace: Trace, layers: Sequence[Mapping[str, Tensor]], column: int
 ) -> dict[str, Tensor]:
-    """The score of each named state, by layer and row."""
+    """Patch in each named state, and return its score by layer and row."""
     scores = [
         trace.patched(("state", layer), [*states.values()], column)
         for layer, states in enumerate(layers)
     ]
     return dict(zip(layers[0], torch.stack(scores, 1), strict=True))
+
+
+def curves_of(scores: Mapping[str, Tensor], reference: str) -> Curves:
+    """Summarise each patch's scores, which are given by layer and pair."""
+    layers = {name: int(table.mean(1).argmax()) for name, table in scores.items()}
+    best = {name: table[layers[name]] for name, table in scores.items()}
+    return Curves(
+        n=len(best[reference]),
+        reference=reference,
+        by_layer={name: [*map(mean_of, table)] for name, table in scores.items()},
+        best={
+            name: Best(
+                layer=layers[name],
+                score=mean_of(row),
+                difference=None if name == reference else mean_of(row - best[reference]),
+            )
+            for name, row in best.items()
+        },
+    )

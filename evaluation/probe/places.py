@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from evaluation.probe import fits
-from evaluation.probe.means import as_share, mean_of
-from evaluation.probe.results import Mean, Places, PlaceScores, Readout
-from evaluation.probe.subject import Progress, Subject
+from evaluation.probe.hooked_model import HookedModel, Progress
+from evaluation.probe.results import Mean, Places, PlaceScores, Readout, mean_of
 from numerologic_core.errors import UsageError
+from numerologic_core.options import option
 from numerologic_core.tokenization.codec import Codec
 
 PLACES = 5  # Units, tens, hundreds, thousands, and all above.
@@ -26,6 +26,8 @@ Digit = tuple[int, int]  # Which number, and how many digits follow in it.
 
 
 class Number(NamedTuple):
+    """A whole number in a held-out document, with the text before it."""
+
     document: int
     before: str
     digits: str
@@ -40,18 +42,20 @@ def _numbers_in(document: int, text: str) -> Iterator[Number]:
 
 
 def find_numbers(texts: Sequence[str]) -> list[Number]:
+    """Return the whole numbers of some documents, refusing too few documents that have any."""
     every = (number for item in enumerate(texts) for number in _numbers_in(*item))
-    found = list(islice(every, _MOST_NUMBERS))
-    if (documents := len({number.document for number in found})) < _FEWEST_DOCUMENTS:
+    numbers = list(islice(every, _MOST_NUMBERS))
+    if (documents := len({number.document for number in numbers})) < _FEWEST_DOCUMENTS:
         raise UsageError(
             f"The place-value probe needs {_FEWEST_DOCUMENTS} held-out documents with whole "
-            f"numbers, and the dataset has {documents}. Build one with more --validation-docs."
+            f"numbers, and the dataset has {documents}. Build one with more "
+            f"{option('validation_docs', stage='build')}."
         )
-    return found
+    return numbers
 
 
 def digit_columns(codec: Codec, ids: Sequence[int], digits: str) -> dict[int, int]:
-    """Where the digits of the number that ends `ids` are, by place.
+    """Return the column of each digit of the number that ends `ids`, by its place value.
 
     Of a token of several digits, only the last counts. A digit count comes before the number, so
     the number's own digits are the last that are written.
@@ -69,48 +73,55 @@ def digit_columns(codec: Codec, ids: Sequence[int], digits: str) -> dict[int, in
 
 
 def digit_states(
-    subject: Subject, numbers: Sequence[Number], context: int, on_progress: Progress
+    hooked: HookedModel, numbers: Sequence[Number], context: int, on_progress: Progress
 ) -> dict[Digit, Tensor]:
-    """By layer, for each digit that ends a token."""
-    codec = subject.codec
+    """Return the states by layer of each digit that ends a token."""
+    codec = hooked.codec
     opening = codec.prefix or [codec.eos_id]  # As for held-out text: no digit is the first token.
     encoded = codec.encode_batch([number.before + number.digits for number in numbers])
     rows = [opening + ids[1 - context :] for ids in encoded]
-    order = sorted(range(len(rows)), key=lambda place: len(rows[place]))
-    size = max(1, subject.batch // 16)
-    found: dict[Digit, Tensor] = {}
+    order = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+    size = max(1, hooked.micro_batch // 16)
+    by_digit: dict[Digit, Tensor] = {}
     for start in range(0, len(order), size):
         part = order[start : start + size]
         at = {
-            (place, power): (row, column)
-            for row, place in enumerate(part)
-            for power, column in digit_columns(codec, rows[place], numbers[place].digits).items()
+            (index, power): (row, column)
+            for row, index in enumerate(part)
+            for power, column in digit_columns(codec, rows[index], numbers[index].digits).items()
         }
         if at:
-            states = subject.states([rows[place] for place in part], [*at.values()])
-            found.update(zip(at, states.unbind(1), strict=True))
+            states = hooked.states([rows[index] for index in part], [*at.values()])
+            by_digit.update(zip(at, states.unbind(1), strict=True))
         on_progress((start + len(part)) / len(order))
-    return found
+    return by_digit
 
 
 def read_labels(states: Tensor, labels: Tensor, documents: Tensor) -> Tensor:
-    """Whether a ridge classifier, fitted to other documents, gets each of several labels right."""
+    """Say whether a ridge classifier, fitted to other documents, gets each label right."""
     right = torch.empty_like(labels, dtype=torch.bool)
     for _, held_documents in fits.folds(int(documents.max()) + 1):
         held = held_documents[documents]
         seen = states[~held].double()
         mean, spread = seen.mean(0), seen.std(0).clamp(min=1e-6)
         seen = (seen - mean) / spread
-        wanted = torch.nn.functional.one_hot(labels[~held], PLACES).flatten(1).double()
+        targets = torch.nn.functional.one_hot(labels[~held], PLACES).flatten(1).double()
         gram = seen.T @ seen + _RIDGE * len(seen) * torch.eye(seen.shape[1])
-        weights = torch.linalg.solve(gram, seen.T @ wanted)
-        votes = (states[held].double() - mean) / spread @ weights + wanted.mean(0)
+        weights = torch.linalg.solve(gram, seen.T @ targets)
+        votes = (states[held].double() - mean) / spread @ weights + targets.mean(0)
         right[held] = votes.unflatten(1, (-1, PLACES)).argmax(-1) == labels[held]
     return right
 
 
+def _as_share(mean: Mean) -> Mean:
+    """Clip a t interval, which knows no bounds, to those of a share."""
+    if mean.low is None or mean.high is None:
+        return mean
+    return Mean(value=mean.value, low=max(mean.low, 0), high=min(mean.high, 1))
+
+
 def read_places(numbers: Sequence[Number], models: Mapping[str, Mapping[Digit, Tensor]]) -> Places:
-    """The probed model comes first, and then any baseline. Both are read at the same digits."""
+    """Classify place values in the probed model and then any baseline, at the same digits."""
     digits = sorted(set.intersection(*map(set, models.values())))
     present, documents = torch.tensor([numbers[at].document for at, _ in digits]).unique(
         return_inverse=True
@@ -120,9 +131,9 @@ def read_places(numbers: Sequence[Number], models: Mapping[str, Mapping[Digit, T
     labels = torch.tensor([min(power, PLACES - 1) for _, power in digits])
     labels = torch.stack([labels, labels[fits.fixed_order(len(labels))]], 1)
     right = {}
-    for name, found in models.items():
-        layers = range(len(found[digits[0]]))
-        states = (torch.stack([found[digit][layer] for digit in digits]) for layer in layers)
+    for name, by_digit in models.items():
+        layers = range(len(by_digit[digits[0]]))
+        states = (torch.stack([by_digit[digit][layer] for digit in digits]) for layer in layers)
         right[name] = torch.stack(
             [read_labels(layer, labels, documents) for layer in states]
         ).double()
@@ -134,18 +145,18 @@ def read_places(numbers: Sequence[Number], models: Mapping[str, Mapping[Digit, T
             totals = (documents[chosen].bincount(row[chosen]) for row in table)
             return [mean_of(row[sizes > 0], sizes[sizes > 0]) for row in totals]
 
-        ours, *theirs = right.values()
+        probed, *baseline = right.values()
         return PlaceScores(
             n=int(chosen.sum()),
             commonest=int(labels[chosen, 0].bincount().max()) / int(chosen.sum()),
             models={
                 name: Readout(
-                    accuracy=[*map(as_share, means(table[..., 0]))],
-                    shuffled=[*map(as_share, means(table[..., 1]))],
+                    accuracy=[*map(_as_share, means(table[..., 0]))],
+                    shuffled=[*map(_as_share, means(table[..., 1]))],
                 )
                 for name, table in right.items()
             },
-            difference=means((ours - theirs[0])[..., 0]) if theirs else None,
+            difference=means((probed - baseline[0])[..., 0]) if baseline else None,
         )
 
     leading = torch.tensor([power == len(numbers[at].digits) - 1 for at, power in digits])

@@ -1,8 +1,8 @@
-"""Model in, probe folder out."""
+"""The `probe` stage, which analyses a model's inner states and writes a probe folder."""
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 
 import torch
 from pydantic import ValidationError
@@ -14,31 +14,31 @@ from evaluation.probe.results import Results
 from evaluation.probe.settings import ProbeSettings
 from evaluation.rendering.folder import rendered_files
 from evaluation.scores import Scored
-from evaluation.scoring.work import UNITS, Journal, digest
+from evaluation.scoring.work import Journal, Written, digest, run_stage
 from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.console import note
 from numerologic_core.errors import UsageError
-from numerologic_core.modeling.devices import choose_placement
-from numerologic_core.modeling.loading import Loaded, load_model
-from numerologic_core.modeling.models import describe
+from numerologic_core.modeling.devices import Placement, gpus
+from numerologic_core.modeling.loading import Loaded
+from numerologic_core.modeling.models import AnyPath, describe
 from numerologic_core.options import option
-from numerologic_core.processes import ProcessGroup
 
 KIND = "probe"
 
 
 class ProbeManifest(folders.Manifest):
+    """Describes a finished probe folder."""
+
     kind: str = KIND
     model: Scored
     dtype: str
     files: list[str]
 
 
-def read_results(out: str | Path) -> Results:
-    """Those of a finished probe folder."""
+def read_results(out: AnyPath) -> Results:
+    """Read the results of a finished probe folder."""
     folder = Folder.at(out)
     ProbeManifest.read(folder)
     try:
@@ -51,36 +51,37 @@ def read_results(out: str | Path) -> Results:
     return results
 
 
-def _check_context(loaded: Loaded, prompts: Sequence[str]) -> None:
+def _check_context(prompts: Sequence[str], loaded: Loaded) -> None:
     codec = loaded.codec
     texts = [prompt.replace("{a}", "359").replace("{b}", "99") for prompt in prompts]
     longest = len(codec.prefix) + max(map(len, codec.encode_batch(texts)))
     if (needed := longest + behaviour.most_tokens(codec)) > loaded.info.context:
         raise UsageError(
             f"A prompt and its answer take up to {needed:,} tokens, and {loaded.info.name} reads "
-            f"{loaded.info.context:,}. Give a shorter --prompt."
+            f"{loaded.info.context:,}. Give a shorter {option('prompt')}."
         )
 
 
 def probe(
-    model: str | Path,
-    out: str | Path,
+    model: AnyPath,
+    out: AnyPath,
     settings: ProbeSettings,
-    dataset: str | Path | None = None,
-    baseline: str | Path | None = None,
+    dataset: AnyPath | None = None,
+    baseline: AnyPath | None = None,
 ) -> Results:
     """Probe a model in its own number format, doing only what `out` does not hold yet.
 
     With `dataset`, place values are read on its held-out documents, also from any `baseline`.
     """
-    if dataset is None and (baseline is not None or not settings.analyses):
-        cause = (
-            "--analyses none leaves nothing to do"
-            if baseline is None
-            else "--baseline is for the place-value probe"
+    if dataset is None and baseline is not None:
+        raise UsageError(
+            f"{option('baseline')} is for the place-value probe. Add {option('dataset')}."
         )
-        raise UsageError(f"{cause}. Add --dataset.")
-    folder, info = Folder.at(out), describe(model)
+    if dataset is None and not settings.analyses:
+        raise UsageError(
+            f"{option('analyses', 'none')} leaves nothing to do. Add {option('dataset')}."
+        )
+    info = describe(model)
     other = None if baseline is None else describe(baseline)
     if other and other.base_identity != info.base_identity:
         raise UsageError(
@@ -96,48 +97,42 @@ def probe(
         "baseline": other and other.identity,
         "dataset": data and digest(json.dumps(numbers).encode()),
     }
-    output = Output(folder, KIND, plan, changeable=("dtype",))
-    if output.is_finished():
-        note(f"{folder} is already finished.")
-        return read_results(out)
-
-    placement = choose_placement(settings.device, settings.dtype)
-    if placement.spread:
+    if settings.device == "all" and len(gpus()) > 1:
         raise UsageError(f"The probe runs on one device. Leave out {option('device', 'all')}.")
-    note(f"Probing on {placement}.")
-    remedy = f"Try again with a smaller {option('micro_batch_rows')}"
-    if placement.dtype == torch.float32:
-        remedy += f" or with {option('dtype', 'bfloat16')}"
-    with placement.scoring(f"{remedy}."), torch.no_grad():
-        # Before the claim: a model that does not load leaves no folder behind.
-        loaded = load_model(model, placement)
-        if settings.analyses:
-            _check_context(loaded, prompts)
-        with output.claim():
-            journal = Journal(folder, ProcessGroup(), placement.precision)
-            analyses = Analyses(loaded, settings, journal)
-            analyses.of_sums(prompts)
-            results = analyses.results
-            if data:
-                analyses.of_places(numbers, other, placement)
-                results.notes += [
-                    f"{each.name} was trained on another dataset, which may hold these documents."
-                    for each in filter(None, [info, other])
-                    if each.trained and each.dataset != data.manifest.identity
-                ]
-            _write(folder, results, placement.precision)
-        del loaded, analyses  # So that leaving the block frees the model.
-    return results
 
+    @torch.no_grad()
+    def work(loaded: Loaded, placement: Placement, journal: Journal) -> Written:
+        analyses = Analyses(loaded, settings, journal)
+        analyses.of_sums(prompts)
+        results = analyses.results
+        if data:
+            analyses.of_places(numbers, other, placement)
+            results.notes += [
+                f"{each.name} was trained on another dataset, which may hold these documents."
+                for each in filter(None, [info, other])
+                if each.trained and each.dataset != data.manifest.identity
+            ]
+        results.location = str(Folder.at(out))
+        files = rendered_files(report.document(results))
+        versions = folders.versions("torch", "transformers", "tokenizers", "peft", "matplotlib")
+        manifest = ProbeManifest(
+            versions=versions, model=results.model, dtype=placement.precision, files=[*files]
+        )
+        return manifest, files
 
-def _write(folder: Folder, results: Results, precision: str) -> None:
-    results.location = str(folder)
-    files = rendered_files(report.document(results))
-    for name, content in files.items():
-        folder.write(name, content)
-    versions = folders.versions("torch", "transformers", "tokenizers", "peft", "matplotlib")
-    manifest = ProbeManifest(
-        versions=versions, model=results.model, dtype=precision, files=[*files]
+    run_stage(
+        Output(Folder.at(out), KIND, plan, changeable=("dtype",)),
+        model,
+        work,
+        doing="Probing",
+        device=settings.device,
+        dtype=settings.dtype,
+        remedy=_remedy,
+        check=partial(_check_context, prompts) if settings.analyses else None,
     )
-    manifest.write(folder)
-    folder.remove(UNITS)
+    return read_results(out)
+
+
+def _remedy(placement: Placement) -> str:
+    narrower = f" or with {option('dtype', 'bfloat16')}" if placement.dtype == torch.float32 else ""
+    return f"Try again with a smaller {option('micro_batch_rows')}{narrower}."

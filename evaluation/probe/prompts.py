@@ -15,10 +15,13 @@ _USUAL = (f"Output ONLY a number. {_BARE}", f"Output ONLY a number.\n{_BARE}", O
 
 
 def usual_prompts(info: ModelInfo) -> tuple[str, ...]:
+    """Return the prompts to try where the user gives none."""
     return (_BARE,) if info.base_model == FROM_SCRATCH else _USUAL
 
 
 class Question(NamedTuple):
+    """Two operands and the right answer. A task of one operand has `b` 0."""
+
     a: int
     b: int
     answer: int
@@ -26,19 +29,24 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
+    """Some questions, and a prompt that holds `{a}` and `{b}` for their operands."""
+
     name: str
     prompt: str
     questions: Sequence[Question]
 
     @property
     def preamble(self) -> str:
+        """The prompt's text before the first operand."""
         return self.prompt.partition("{a}")[0]
 
     def text(self, question: Question) -> str:
+        """Return the prompt of one question."""
         return self.prompt.replace("{a}", str(question.a)).replace("{b}", str(question.b))
 
 
 def sums(prompt: str) -> Task:
+    """Return the task of adding any two numbers from 0 to 99."""
     return Task("a+b", prompt, [Question(a, b, a + b) for a, b in product(VALUES, VALUES)])
 
 
@@ -52,6 +60,7 @@ _OTHERS: dict[str, tuple[str, range, Callable[[int], int]]] = {
 
 
 def other_tasks(preamble: str) -> list[Task]:
+    """Return the five tasks of one operand, each behind the same preamble."""
     return [
         Task(name, preamble + prompt, [Question(a, 0, solve(a)) for a in values])
         for name, (prompt, values, solve) in _OTHERS.items()

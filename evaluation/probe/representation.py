@@ -8,9 +8,9 @@ from scipy.ndimage import median_filter
 from torch import Tensor
 
 from evaluation.probe import fits
+from evaluation.probe.hooked_model import HookedModel, Progress
 from evaluation.probe.prompts import VALUES
 from evaluation.probe.results import Representation
-from evaluation.probe.subject import Progress, Subject
 
 # The paper has 0..360. Without the last, the periods 2, 2.5, 5 and 10 fall exactly on a frequency.
 SPECTRUM = range(360)
@@ -20,13 +20,13 @@ _SHUFFLES = 39
 _LEAST_HEIGHT = 1.5
 
 
-def last_states(subject: Subject, rows: Sequence[list[int]]) -> Tensor:
-    """By layer and row."""
-    size = subject.batch // 8
+def last_states(hooked: HookedModel, rows: Sequence[list[int]]) -> Tensor:
+    """Return the state at each row's last token, by layer and row."""
+    size = hooked.micro_batch // 8
     parts = (rows[start : start + size] for start in range(0, len(rows), size))
     return torch.cat(
         [
-            subject.states(part, [(place, len(row) - 1) for place, row in enumerate(part)])
+            hooked.states(part, [(index, len(row) - 1) for index, row in enumerate(part)])
             for part in parts
         ],
         dim=1,
@@ -34,7 +34,7 @@ def last_states(subject: Subject, rows: Sequence[list[int]]) -> Tensor:
 
 
 def _power(states: Tensor) -> Tensor:
-    """Without the constant term."""
+    """Return the Fourier power along the numbers, without the constant term."""
     waves: Tensor = torch.fft.rfft(states.double(), dim=0)[1:]
     return (waves.abs() / len(states)).square().mean(1)
 
@@ -45,28 +45,28 @@ def _heights(power: Tensor) -> Tensor:
 
 
 def peaks(states: Tensor) -> list[float]:
-    """The periods that stand out more than any does with the numbers shuffled, strongest first."""
+    """Return the periods that stand out more than any does in a shuffle, strongest first."""
     power, generator = _power(states), torch.Generator().manual_seed(0)
     orders = (torch.randperm(len(states), generator=generator) for _ in range(_SHUFFLES))
     chance = max(float(_heights(_power(states[order])).max()) for order in orders)
     high = _heights(power) > max(chance, _LEAST_HEIGHT)
     # The slowest wave is where a trend shows, so it is never a peak.
     padded = torch.cat([power.new_full([1], torch.inf), power, power.new_zeros(1)])
-    found = torch.nonzero(high & (power > padded[:-2]) & (power >= padded[2:]))[:, 0].tolist()
-    return [round(len(states) / (at + 1), 3) for at in sorted(found, key=lambda at: -power[at])]
+    indices = torch.nonzero(high & (power > padded[:-2]) & (power >= padded[2:]))[:, 0].tolist()
+    return [round(len(states) / (at + 1), 3) for at in sorted(indices, key=lambda at: -power[at])]
 
 
 def _picture(states: Tensor) -> Tensor:
     """Each number is placed by a fit that has not seen it, or noise would look like a helix too."""
     features = fits.helix(torch.tensor(VALUES))
-    found = torch.empty_like(features)
+    positions = torch.empty_like(features)
     for fitted, held in fits.folds(len(states)):
-        found[held] = fits.Cloud(states[fitted]).fit(features[fitted]).features_of(states[held])
-    return found
+        positions[held] = fits.Cloud(states[fitted]).fit(features[fitted]).features_of(states[held])
+    return positions
 
 
 def describe_states(states: Tensor) -> Representation:
-    """From the states of `SPECTRUM`, by layer and number."""
+    """Analyse the states of `SPECTRUM`, which are given by layer and number."""
     numbers, layers = torch.tensor(VALUES), states[:, : len(VALUES)]
     r2: dict[str, list[float | None]] = {}
     held: dict[str, list[float | None]] = {}
@@ -91,6 +91,7 @@ def describe_states(states: Tensor) -> Representation:
     )
 
 
-def represent(subject: Subject, preamble: str, _on_progress: Progress) -> Representation:
-    rows = subject.encode([f"{preamble}{number}" for number in SPECTRUM])
-    return describe_states(last_states(subject, rows))
+def represent(hooked: HookedModel, preamble: str, _on_progress: Progress) -> Representation:
+    """Measure the spectrum and the helix fits of the numbers, each read after the preamble."""
+    rows = hooked.encode([f"{preamble}{number}" for number in SPECTRUM])
+    return describe_states(last_states(hooked, rows))

@@ -5,9 +5,12 @@ Layer `l` is the state after `l` blocks, so layer 0 is the embedding and the inp
 
 from typing import Literal
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
 from evaluation.scores import Scored
+from evaluation.statistics import paired_mean
 
 
 class Mean(BaseModel):
@@ -18,7 +21,15 @@ class Mean(BaseModel):
     high: float | None
 
 
+def mean_of(scores: ArrayLike, sizes: ArrayLike | None = None) -> Mean:
+    """Return a mean. With `sizes`, each score is a total over that many dependent items."""
+    mean = paired_mean(scores, np.zeros(np.shape(scores)), sizes=sizes)
+    return Mean(value=mean.difference, low=mean.low, high=mean.high)
+
+
 class Accuracy(BaseModel):
+    """How the model answered one task's questions."""
+
     prompt: str
     n: int
     right: int
@@ -27,12 +38,16 @@ class Accuracy(BaseModel):
 
 
 class Behaviour(BaseModel):
+    """How well the model adds, with each prompt."""
+
     prompts: list[Accuracy]
     one_token: bool  # Whether every operand and every sum is a single token.
     can_add: bool
 
 
 class Representation(BaseModel):
+    """How the state at a number's last token depends on the number."""
+
     power: list[float]  # At periods 360, 360/2, 360/3 and so on down to 2.
     peaks: list[float]
     component: list[float]  # The first principal component of 0..99.
@@ -45,6 +60,8 @@ class Representation(BaseModel):
 
 
 class Best(BaseModel):
+    """The layer at which one patch scores highest."""
+
     layer: int
     score: Mean
     difference: Mean | None  # From the reference's best layer, pair by pair.
@@ -60,6 +77,8 @@ class Curves(BaseModel):
 
 
 class Component(BaseModel):
+    """The effects of one attention head or MLP at the last token."""
+
     block: int
     head: int | None = None  # None: the block's MLP.
     total: Mean
@@ -69,12 +88,16 @@ class Component(BaseModel):
 
 
 class Components(BaseModel):
+    """The effects of every MLP and head, over `n` pairs."""
+
     n: int
     mlps: list[Component]
     heads: list[Component]
 
 
 class Neuron(BaseModel):
+    """One neuron of an MLP, and the periodic fit of its pre-activation."""
+
     block: int
     index: int
     attribution: float
@@ -93,6 +116,8 @@ class Kept(BaseModel):
 
 
 class Neurons(BaseModel):
+    """The neurons that matter most, and how well the model adds with them alone."""
+
     total: int
     n: int
     kept: list[Kept]
@@ -100,12 +125,16 @@ class Neurons(BaseModel):
 
 
 class OtherTask(BaseModel):
+    """The accuracy and the operand's patches on a task other than addition."""
+
     name: str
     accuracy: Accuracy
     patching: Curves | None  # None where too few are right.
 
 
 class Causes(BaseModel):
+    """The results of all the patches and ablations."""
+
     operand: Curves
     ablation: Curves
     last_token: Curves
@@ -122,6 +151,8 @@ class Readout(BaseModel):
 
 
 class PlaceScores(BaseModel):
+    """How well the place values of `n` digits are read from each model."""
+
     n: int
     commonest: float  # The share of the commonest place.
     models: dict[str, Readout]
@@ -129,12 +160,16 @@ class PlaceScores(BaseModel):
 
 
 class Places(BaseModel):
+    """The results of the place-value probe."""
+
     documents: int
     layer: int  # The middle one, which is the headline whatever the others show.
     digits: dict[str, PlaceScores]  # `all`, and `leading` for each number's first.
 
 
 class Results(BaseModel):
+    """All that one probe found. An analysis that did not run is None."""
+
     model: Scored
     baseline: Scored | None = None
     prompt: str | None = None  # The one that the analyses use.

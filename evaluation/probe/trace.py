@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from evaluation.probe.subject import Hook, Part, Site, Subject
+from evaluation.probe.hooked_model import Hook, HookedModel, Part, Site
 
 _RECORDED: tuple[Part, ...] = ("heads", "neurons", "mlp")
 
@@ -34,6 +34,7 @@ class _Past(DynamicCache):
 
 
 def at_first_column(new: Tensor, old: Tensor) -> Tensor:
+    """Return `old` with `new` in its first column."""
     return torch.cat([new[:, None].to(old), old[:, 1:]], 1)
 
 
@@ -46,30 +47,28 @@ class Trace:
 
     def __init__(
         self,
-        subject: Subject,
+        hooked: HookedModel,
         prompts: Sequence[list[int]],
         answers: Sequence[list[int]],
         first: int,
     ):
-        self.subject, self.first, self.last = subject, first, len(prompts[0]) - 1
+        self.hooked, self.first, self.last = hooked, first, len(prompts[0]) - 1
         longest = max(map(len, answers))
-        self._answers = subject.tensor([ids + ids[-1:] * (longest - len(ids)) for ids in answers])
-        self._counted = subject.tensor(
-            [[at < len(ids) for at in range(longest)] for ids in answers]
-        )
-        self._ids = torch.cat([subject.tensor(prompts), self._answers[:, :-1]], 1)
-        table = subject.model.get_output_embeddings().weight
+        self._answers = hooked.tensor([ids + ids[-1:] * (longest - len(ids)) for ids in answers])
+        self._counted = hooked.tensor([[at < len(ids) for at in range(longest)] for ids in answers])
+        self._ids = torch.cat([hooked.tensor(prompts), self._answers[:, :-1]], 1)
+        table = hooked.model.get_output_embeddings().weight
         centred = table[self._answers].float() - table.mean(0, dtype=torch.float32)
         self._readout = centred * self._counted[..., None]
 
-        layers = range(len(subject.blocks))
+        layers = range(len(hooked.blocks))
         sites: list[Site] = [(part, layer) for part in _RECORDED for layer in layers]
         sites += [("state", layer) for layer in range(len(layers) + 1)]
         self._recorded: dict[Site, Tensor] = {}
-        self._cache = subject.cached(self._ids[:, :first])
+        self._cache = hooked.cached(self._ids[:, :first])
         self._pasts: dict[int, _Past] = {}
-        with subject.hooked({site: partial(self._record, site) for site in sites}):
-            self.output = subject.run(self._ids[:, first:], self._cache)[:, -longest:]
+        with hooked.with_hooks({site: partial(self._record, site) for site in sites}):
+            self.output = hooked.run(self._ids[:, first:], self._cache)[:, -longest:]
         self.score = self.scores(self.output)[0]
 
     def _record(self, site: Site, values: Tensor) -> None:
@@ -77,7 +76,7 @@ class Trace:
         self._recorded[site] = values if whole else values[:, self.last - self.first].clone()
 
     def at(self, site: Site, column: int | None = None) -> Tensor:
-        """By row. The default column is the prompt's last, where all the parts are recorded."""
+        """Return a site's values by row, at a column or else at the prompt's last."""
         values = self._recorded[site]
         column = self.last if column is None else column
         return (values[:, column - self.first] if site[0] == "state" else values).float().cpu()
@@ -85,33 +84,33 @@ class Trace:
     def resume(
         self, layer: int, column: int, hooks: Mapping[Site, Hook], copies: int = 1
     ) -> Tensor:
-        """What the output layer reads for each answer token. Hooks see `column` as their first."""
+        """Run on from a layer and a column, which hooks see as their first, to the final states."""
         if column not in self._pasts:
             self._pasts[column] = _Past(self._cache, column)
         start = self._recorded["state", layer][:, column - self.first :].repeat(copies, 1, 1)
         with (
-            self.subject.hooked({("state", layer): lambda _: start}, first_block=layer),
-            self.subject.hooked(hooks),
+            self.hooked.with_hooks({("state", layer): lambda _: start}, first_block=layer),
+            self.hooked.with_hooks(hooks),
         ):
-            output = self.subject.run(self._ids[:, column:].repeat(copies, 1), self._pasts[column])
+            output = self.hooked.run(self._ids[:, column:].repeat(copies, 1), self._pasts[column])
         return output[:, self.last - column :]
 
     def scores(self, output: Tensor) -> Tensor:
-        """By copy and row."""
+        """Return the scores of some final states, by copy and row."""
         return (output.float().view(-1, *self._readout.shape) * self._readout).sum((2, 3)).cpu()
 
     def right(self, output: Tensor) -> Tensor:
-        """Whether greedy decoding would write each row's answer."""
-        tokens = self.subject.model.get_output_embeddings()(output).argmax(-1)
+        """Say whether greedy decoding would write each row's answer."""
+        tokens = self.hooked.model.get_output_embeddings()(output).argmax(-1)
         matches: Tensor = (tokens == self._answers) | ~self._counted
         return matches.all(1).cpu()
 
     def patched(self, site: Site, values: Sequence[Tensor], column: int | None = None) -> Tensor:
-        """By how much each of `values`, put at a site, raises each row's score."""
+        """Return by how much each of `values`, put at a site, raises each row's score."""
         column = self.last if column is None else column
-        size, found = max(1, self.subject.batch // len(self._ids)), []
+        size, scores = max(1, self.hooked.micro_batch // len(self._ids)), []
         for start in range(0, len(values), size):
             part = [table.float() for table in values[start : start + size]]
             hooks = {site: partial(at_first_column, torch.cat(part))}
-            found.append(self.scores(self.resume(site[1], column, hooks, len(part))))
-        return torch.cat(found) - self.score
+            scores.append(self.scores(self.resume(site[1], column, hooks, len(part))))
+        return torch.cat(scores) - self.score

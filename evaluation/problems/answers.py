@@ -1,4 +1,4 @@
-"""Model and test problems in, answers folder out. The model writes each answer freely."""
+"""The stage that has a model answer test problems freely, and writes an answers folder."""
 
 import json
 from collections import Counter
@@ -12,19 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evaluation.scores import Scored
-from evaluation.scoring.work import UNITS, Journal, Unit, digest
+from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
 from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.console import note
 from numerologic_core.errors import UsageError, first_line
-from numerologic_core.modeling.devices import Placement, choose_placement
-from numerologic_core.modeling.generation import left_padded, written_text
-from numerologic_core.modeling.loading import Loaded, load_model
-from numerologic_core.modeling.models import describe
+from numerologic_core.modeling.decoding import Decoding, generate
+from numerologic_core.modeling.devices import Placement
+from numerologic_core.modeling.loading import Loaded
+from numerologic_core.modeling.models import AnyPath, describe
+from numerologic_core.modeling.reading import written_text
 from numerologic_core.options import option
 from numerologic_core.problems.problem import Problem
-from numerologic_core.processes import ProcessGroup
 from numerologic_core.tokenization.codec import Codec
 
 KIND = "answers"
@@ -36,6 +35,8 @@ Grade = Callable[[Problem, str, bool], dict[str, Any]]
 
 
 class AnswersManifest(folders.Manifest):
+    """Describes a finished answers folder."""
+
     kind: str = KIND
     model: Scored
     dtype: str
@@ -52,6 +53,7 @@ class Answers:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read the answers of a folder, refusing one that is unfinished or damaged."""
         folder = Folder.at(path)
         manifest = AnswersManifest.read(folder)
         try:
@@ -65,11 +67,12 @@ class Answers:
 
 
 def exact(test: Problem, text: str, ended: bool) -> dict[str, Any]:
+    """Grade an answer as correct if it ended and is exactly the target."""
     return {"correct": ended and text == test.target}
 
 
 def _first(tests: Sequence[Problem], limit: int) -> list[Problem]:
-    """The first tests that count for each task's score."""
+    """Return the first tests that count for each task's score."""
     taken: Counter[str] = Counter()
     kept = []
     for test in tests:
@@ -80,7 +83,7 @@ def _first(tests: Sequence[Problem], limit: int) -> list[Problem]:
 
 
 def answer(
-    model: str | Path,
+    model: AnyPath,
     tests: Sequence[Problem],
     out: Path,
     grade: Grade = exact,
@@ -89,54 +92,42 @@ def answer(
     device: str = "auto",
 ) -> Answers:
     """Have a model answer some tests in its own format, unless `out` holds the answers."""
-    folder, info = Folder.at(out), describe(model)
     tests = tests if limit is None else _first(tests, limit)
-    plan = {"model": info.identity, "tests": digest(json.dumps(tests).encode()), "limit": limit}
-    output = Output(folder, KIND, plan)
-    if not output.is_finished():
-        placement = choose_placement(device)
-        note(f"Answering on {placement}.")
-        with placement.scoring(f"Try again with {option('device', 'cpu')}, or on a larger GPU."):
-            _answer(_load_greedy(model, placement), tests, grade, output, placement.precision)
+    checksum = digest(json.dumps(tests).encode())
+    plan = {"model": describe(model).identity, "tests": checksum, "limit": limit}
+    run_stage(
+        Output(Folder.at(out), KIND, plan),
+        model,
+        partial(_answer, tests, grade),
+        doing="Answering",
+        device=device,
+        remedy=lambda _: f"Try again with {option('device', 'cpu')}, or on a larger GPU.",
+        check=lambda loaded: _units(loaded, tests),
+    )
     return Answers.read(out)
 
 
 def _answer(
-    loaded: Loaded, tests: Sequence[Problem], grade: Grade, output: Output, precision: str
-) -> None:
-    folder, info = output.folder, loaded.info
-    places, units = _units(loaded, tests)
-    with output.claim():
-        label = f"Answering {len(tests):,} problems" + f" after step {info.steps:,}" * info.trained
-        found = Journal(folder, ProcessGroup(), precision).run(label, units)
-        written = dict(zip(places, (ids for batch in found for ids in batch), strict=True))
-        rows = [judge(loaded.codec, test, written[at], grade) for at, test in enumerate(tests)]
-        with folder.create(ANSWERS) as stream:
-            pq.write_table(pa.Table.from_pylist(rows), stream)
-        AnswersManifest(
-            versions=folders.versions("torch", "transformers", "tokenizers", "peft"),
-            model=Scored.model_validate(asdict(info)),
-            dtype=precision,
-            n=len(rows),
-        ).write(folder)
-        folder.remove(UNITS)
-
-
-def _load_greedy(model: str | Path, placement: Placement) -> Loaded:
-    from transformers import GenerationConfig
-
-    from evaluation.scoring.kernels import prepack
-
-    loaded = load_model(model, placement)
-    prepack(loaded.model)
-    # A model's own settings, such as a penalty for repeats, would not be greedy.
-    end = loaded.codec.eos_id
-    loaded.model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=end)
-    return loaded
+    tests: Sequence[Problem], grade: Grade, loaded: Loaded, placement: Placement, journal: Journal
+) -> Written:
+    indices, units = _units(loaded, tests)
+    label = f"Answering {len(tests):,} problems"
+    if loaded.info.trained:
+        label += f" after step {loaded.info.steps:,}"
+    batches = journal.run(label, units)
+    written = dict(zip(indices, (ids for batch in batches for ids in batch), strict=True))
+    rows = [judge(loaded.codec, test, written[index], grade) for index, test in enumerate(tests)]
+    manifest = AnswersManifest(
+        versions=folders.versions("torch", "transformers", "tokenizers", "peft"),
+        model=Scored.model_validate(asdict(loaded.info)),
+        dtype=placement.precision,
+        n=len(rows),
+    )
+    return manifest, {ANSWERS: parquet_bytes(pa.Table.from_pylist(rows))}
 
 
 def _units(loaded: Loaded, tests: Sequence[Problem]) -> tuple[list[int], list[Unit]]:
-    """Batches to generate, and the places of the tests in the order that these have them."""
+    """Return the tests' indices in the order of the batches, and a unit for each batch."""
     codec, context = loaded.codec, loaded.info.context
     prompts = [codec.prefix + ids for ids in codec.encode_batch([test.prompt for test in tests])]
     wholes = codec.encode_batch([test.prompt + test.target for test in tests])
@@ -147,37 +138,34 @@ def _units(loaded: Loaded, tests: Sequence[Problem]) -> tuple[list[int], list[Un
             f"with its answer, and the model reads {context:,}. Use fewer digits or fewer shots."
         )
     needs = [total - len(prompt) for total, prompt in zip(totals, prompts, strict=True)]
-    places, units = [], []
+    indices, units = [], []
     for batch in _batches([*map(len, prompts)], needs, context):
-        rows = [prompts[place] for place in batch]
-        limit = min(max(needs[place] for place in batch) + _SPARE_TOKENS, context - len(rows[0]))
+        rows = [prompts[index] for index in batch]
+        limit = min(max(needs[index] for index in batch) + _SPARE_TOKENS, context - len(rows[0]))
         key = digest(json.dumps([rows, limit]).encode())
         units.append(Unit(key, len(rows), partial(_write, loaded, rows, limit)))
-        places += batch
-    return places, units
+        indices += batch
+    return indices, units
 
 
 def _batches(lengths: Sequence[int], needs: Sequence[int], context: int) -> Iterator[list[int]]:
-    """Prompts of like length, the longest first, whose right answers all fit behind that one."""
+    """Group prompts of like length, so that each right answer fits behind the longest one."""
     batch: list[int] = []
-    for place in sorted(range(len(lengths)), key=lambda place: -lengths[place]):
-        width = lengths[batch[0] if batch else place] + needs[place]
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        width = lengths[batch[0] if batch else index] + needs[index]
         if batch and (width > context or width * len(batch) >= _BATCH_TOKENS):
             yield batch
             batch = []
-        batch.append(place)
+        batch.append(index)
     yield batch
 
 
 def _write(loaded: Loaded, rows: list[list[int]], limit: int, _: Any) -> list[list[int]]:
-    ids, mask = left_padded(rows, loaded.codec.eos_id, loaded.model.device)
-    model: Any = loaded.model
-    found = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=limit)
-    return list(found[:, ids.shape[1] :].tolist())
+    return generate(loaded.model, rows, Decoding(loaded.codec, limit))
 
 
 def judge(codec: Codec, test: Problem, ids: Sequence[int], grade: Grade = exact) -> dict[str, Any]:
-    """An answer is graded without its counts and markers, which are audited apart."""
+    """Return an answer's row. It is graded without counts and markers, which are audited apart."""
     ended, written = codec.eos_id in ids, written_text(codec, ids)
     read = codec.format.readable(written)
     counts = codec.format.audit(written + "\n" * ended)

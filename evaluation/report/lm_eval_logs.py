@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from evaluation.report.scores import Asked, Scores, Task, check_choices, in_order, one_line
 from evaluation.report.slices import CATEGORY_OF
-from evaluation.scores import QUESTIONS_SCHEMA, TASK_SCHEMA
+from evaluation.scores import QUESTIONS_SCHEMA, TASK_SCHEMA, has_number
 from numerologic_core.errors import UsageError, first_line
-from numerologic_core.formats import NUMBER
 
 MAX_RESULTS_BYTES = 64 << 20
 MAX_LOG_BYTES = 1 << 30
@@ -137,27 +136,10 @@ def _task_rows(task: str, file: Path, results: dict[str, Any]) -> Iterator[dict[
                         "index": int(sample["doc_id"]),
                         "doc_hash": str(sample["doc_hash"]),
                         "prompt_hash": str(sample["prompt_hash"]),
-                        "has_numbers": _has_numbers(sample),
+                        "has_numbers": has_number(sample),
                         "metric": f"{metric},{sample.get('filter', 'none')}",
                         "value": float(sample[metric]),
                     }
-
-
-def _has_numbers(sample: dict[str, Any]) -> bool:
-    """Whether the question, a choice or the answer has a digit. Solved examples do not count."""
-    requests = list(sample["arguments"].values())
-    # A field as short as a label can be found in a prompt that does not use it.
-    asked = [t for t in _strings(sample["doc"]) if len(t) > 3 and t.strip() in requests[0]["arg_0"]]
-    choices = [request["arg_1"] for request in requests if isinstance(request.get("arg_1"), str)]
-    return any(map(NUMBER.search, asked + (choices or [str(sample["target"])])))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
 
 
 def _outermost(task: str, results: dict[str, Any]) -> str:

@@ -1,18 +1,16 @@
 """Free generation for lm-eval's tasks, which get back ordinary text whatever the format."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-import torch
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
-from transformers import StoppingCriteria, StoppingCriteriaList
+from transformers import PreTrainedModel
 
 from evaluation.scoring.harness import SEED
 from evaluation.scoring.prompts import Prompts
 from numerologic_core.errors import UsageError
-from numerologic_core.modeling.generation import left_padded, ordinary_text
-from numerologic_core.tokenization.codec import Codec
+from numerologic_core.modeling.decoding import Decoding, Rows, generate
+from numerologic_core.modeling.reading import answer_text
 
 # One token such as ` 42` takes up to eight when rewritten. The cap ends a run of bare markers.
 _MOST_TOKENS_FOR_ONE = 8
@@ -24,94 +22,58 @@ class Options:
 
     until: list[str]
     tokens: int
-    decoding: dict[str, Any]
+    others: dict[str, Any]
 
     @classmethod
     def of(cls, given: dict[str, Any], window: int, task: str) -> Self:
-        decoding = dict(normalize_gen_kwargs(given))
-        until, tokens = decoding.pop("until"), decoding.pop("max_gen_toks")
-        decoding.pop("max_length", None)  # It counts the prompt, which differs between formats.
-        if not decoding["do_sample"]:
-            decoding.pop("temperature", None)
+        """Read a task's options, and refuse a length that would leave no room for a prompt."""
+        others = dict(normalize_gen_kwargs(given))
+        until, tokens = others.pop("until"), others.pop("max_gen_toks")
+        others.pop("max_length", None)  # It counts the prompt, which differs between formats.
         if not 0 < tokens < window:
             raise UsageError(
                 f"The task {task} asks for {tokens} new tokens, and the model's window is "
                 f"{window}. Set a smaller max_gen_toks in the task's generation_kwargs."
             )
-        return cls([stop for stop in until if stop], tokens, decoding)
+        return cls([stop for stop in until if stop], tokens, others)
 
 
-def answer_text(codec: Codec, ids: list[int]) -> str:
-    """Generated ids as lm-eval's metrics expect them."""
-    text = ordinary_text(codec, ids)
-    # lm-eval decodes an answer on its own, where some tokenizers drop the opening space.
-    return text if codec.text_form(ids[:1]).startswith(" ") else text.removeprefix(" ")
+def complete(
+    model: PreTrainedModel, prompts: Prompts, rows: Rows, options: Options, seed: int
+) -> list[str]:
+    """Continue some prompts. Sampling depends on `seed` alone, so a resumed run draws the same.
 
-
-class _Reader(StoppingCriteria):
-    """Reads what is generated as ordinary text, and ends a row by that text alone.
-
-    So the `.` in a count such as `1.2` is no stop string, and counts and markers do not use up
-    `max_gen_toks`: an answer that fits in the plain arm fits in every arm.
+    Only the ordinary text ends an answer. So the `.` in a count such as `1.2` is no stop string,
+    and counts and markers do not use up `max_gen_toks`: what fits in the plain arm fits in all.
     """
+    codec, plain, others = prompts.codec, prompts.plain, dict(options.others)
 
-    def __init__(self, prompts: Prompts, options: Options, start: int, ends: set[int]):
-        self._prompts, self._options, self._start, self._ends = prompts, options, start, ends
-
-    def _is_done(self, ids: list[int]) -> bool:
-        text = answer_text(self._prompts.codec, ids)
-        if any(stop in text for stop in self._options.until):
-            return True
-        # A rewritten arm goes a token too far: a bare space may yet become one ` 42` of plain's.
-        return len(ids) >= self._options.tokens and (
-            not self._prompts.rewrites
-            or len(self._prompts.plain.encode(text)) > self._options.tokens
+    def is_too_long(ids: list[int]) -> bool:
+        # This goes a token too far, since a bare space may yet become one ` 42` of plain's.
+        return options.tokens <= len(ids) and options.tokens < len(
+            plain.encode(answer_text(codec, ids))
         )
 
-    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
-        done = [self._is_done(row) for row in input_ids[:, self._start :].tolist()]
-        return torch.tensor(done, device=input_ids.device)
-
-    def answer(self, row: list[int]) -> str:
-        ids = row[self._start :]
-        end = next((place for place, token in enumerate(ids) if token in self._ends), len(ids))
-        text = answer_text(self._prompts.codec, ids[:end])
-        if self._prompts.rewrites:
-            plain = self._prompts.plain
+    def answer(ids: list[int]) -> str:
+        end = next((index for index, token in enumerate(ids) if token in end_ids), len(ids))
+        text = answer_text(codec, ids[:end])
+        if prompts.rewrites:
             whole = plain.encode(text)
-            excess = len(plain.text_form(whole)) - len(
-                plain.text_form(whole[: self._options.tokens])
-            )
+            excess = len(plain.text_form(whole)) - len(plain.text_form(whole[: options.tokens]))
             text = text[: len(text) - excess]
-        return str(postprocess_generated_text(text, self._options.until, None))
+        return str(postprocess_generated_text(text, options.until, None))
 
-
-@torch.inference_mode()
-def complete(
-    model: Any,
-    prompts: Prompts,
-    rows: list[list[int]],
-    options: Options,
-    seed: int,
-    on_progress: Callable[[int], None],
-) -> list[str]:
-    """Continue some prompts. Sampling depends on `seed` alone, so a resumed run draws the same."""
-    eos, width = prompts.codec.eos_id, max(map(len, rows))
-    own = model.generation_config.eos_token_id
-    ends = {eos, *(own if isinstance(own, list) else [own])} - {None}
-    reader = _Reader(prompts, options, width, ends)
+    own_ends = model.generation_config.eos_token_id
+    end_ids = {codec.eos_id, *(own_ends if isinstance(own_ends, list) else [own_ends])} - {None}
+    temperature = others.pop("temperature", model.generation_config.temperature or 1)
     most = options.tokens * (_MOST_TOKENS_FOR_ONE if prompts.rewrites else 1)
-    ids, mask = left_padded(rows, eos, model.device)
-    torch.manual_seed(SEED + seed)
-    output = model.generate(
-        input_ids=ids,
-        attention_mask=mask,
-        max_new_tokens=min(most, prompts.window - width),
-        stopping_criteria=StoppingCriteriaList([reader]),
-        eos_token_id=sorted(ends),
-        pad_token_id=eos,
-        use_cache=True,
-        **options.decoding,
+    decoding = Decoding(
+        codec,
+        max_new_tokens=min(most, prompts.window - max(map(len, rows))),
+        temperature=temperature if others.pop("do_sample") else 0,
+        seed=SEED + seed,
+        stop=options.until,
+        is_done=is_too_long if prompts.rewrites else None,
+        options=others | {"eos_token_id": list(end_ids)},
     )
-    on_progress(len(rows))
-    return [reader.answer(row) for row in output.tolist()]
+    return [answer(ids) for ids in generate(model, rows, decoding)]

@@ -1,12 +1,12 @@
 """Calling lm-eval on tasks that are already loaded."""
 
+import io
 import logging
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -18,42 +18,39 @@ _BOOTSTRAP_ROUNDS = 1000  # Only for lm-eval's own errors of metrics that are no
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Keep lm-eval's bar for each subject, its advice and its prints away from our output."""
+def isolated() -> Iterator[None]:
+    """Seed lm-eval as `simple_evaluate` does and keep it quiet, and undo both after the block."""
     from datasets import config
     from datasets.utils import disable_progress_bars, enable_progress_bars, is_progress_bar_enabled
 
     logger = logging.getLogger("lm_eval")
-    level, had_bars = logger.level, is_progress_bar_enabled()
-    if not is_verbose():
-        logger.setLevel(logging.ERROR)
-    disable_progress_bars()
-    # `datasets` would report each load to a download counter, even that of a local file.
-    counted, config.HF_UPDATE_DOWNLOAD_COUNTS = config.HF_UPDATE_DOWNLOAD_COUNTS, False
-    try:
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        random.seed(0)
+        np.random.seed(SEED)
+        if not is_verbose():
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        if is_progress_bar_enabled():
+            undo.callback(enable_progress_bars)
+            disable_progress_bars()
+        # `datasets` would report each load to a download counter, even that of a local file.
+        undo.callback(
+            setattr, config, "HF_UPDATE_DOWNLOAD_COUNTS", config.HF_UPDATE_DOWNLOAD_COUNTS
+        )
+        config.HF_UPDATE_DOWNLOAD_COUNTS = False
+        # Forking a pool of workers is not safe once torch has started its threads. And for a
+        # metric that it lacks, lm-eval would have `evaluate` fetch code from the Hub.
         with (
-            mock.patch("lm_eval.api.task.tqdm", lambda items, **_: items),
-            # Forking a pool of workers is not safe once torch has started its threads. And for a
-            # metric that it lacks, lm-eval would have `evaluate` fetch code from the Hub.
             environment(DISABLE_MULTIPROC="1", HF_EVALUATE_OFFLINE="1"),
             redirect_stdout(sys.stderr),
         ):
             yield
-    finally:
-        logger.setLevel(level)
-        config.HF_UPDATE_DOWNLOAD_COUNTS = counted
-        if had_bars:
-            enable_progress_bars()
-
-
-def seed() -> None:
-    """As `simple_evaluate` does before it loads tasks, since some shuffle their choices."""
-    random.seed(0)
-    np.random.seed(SEED)
 
 
 def set_shots(loaded: dict[str, Any], shots: int | None) -> None:
-    """As `simple_evaluate` does: a task that fixes 0 shots keeps them."""
+    """Set the solved examples as `simple_evaluate` does: a task that fixes 0 keeps 0."""
     for task in loaded["tasks"].values():
         own = task.get_config("num_fewshot")
         task.set_config(key="num_fewshot", value=(own or 0) if shots is None or own == 0 else shots)
@@ -61,12 +58,12 @@ def set_shots(loaded: dict[str, Any], shots: int | None) -> None:
 
 
 def run(lm: Any, loaded: dict[str, Any], limit: int | None) -> dict[str, Any]:
-    """lm-eval's results, with its sample logs under `samples`.
+    """Return lm-eval's results, with its sample logs under `samples`.
 
-    `simple_evaluate` would add seconds of running pip and git to describe the machine.
+    `simple_evaluate` would add seconds of running pip and git to describe the machine. lm-eval has
+    no switch for its progress bar of each subject, so its standard error is dropped.
     """
     from lm_eval.evaluator import evaluate
 
-    seed()
-    with quietly():
+    with redirect_stderr(sys.stderr if is_verbose() else io.StringIO()), isolated():
         return dict(evaluate(lm, loaded, limit=limit, bootstrap_iters=_BOOTSTRAP_ROUNDS))

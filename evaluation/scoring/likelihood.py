@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import DynamicCache
+from transformers import DynamicCache, PreTrainedModel
 
-from evaluation.scoring.attention import visible_keys_only
+from numerologic_core.modeling.kernels import attention_name, visible_keys_only
 
 Ids = NDArray[np.int32]
 Score = tuple[float, bool]  # The log-likelihood, and whether greedy decoding would write it.
@@ -25,9 +25,9 @@ Score = tuple[float, bool]  # The log-likelihood, and whether greedy decoding wo
 # These take their positions from `position_ids` and their attention from the mask, and each has a
 # test. Others (ALiBi, sliding windows, recurrent layers) would give wrong scores without a word.
 TREE_MODELS = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
-# Attention over one pass is quadratic, which on a CPU soon outweighs larger matrix products.
-PASS_TOKENS = {"cpu": 384}
-GPU_PASS_TOKENS = 2048
+# Attention over one micro-batch is quadratic, which on a CPU soon outweighs larger matrix products.
+MICRO_BATCH_TOKENS = {"cpu": 384}
+GPU_MICRO_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -39,30 +39,31 @@ class Span:
 
     @property
     def inputs(self) -> Ids:
+        """The ids that the model reads, which are all but the last."""
         return self.ids[:-1]
 
 
 def shared_length(first: Ids, second: Ids) -> int:
-    """How many ids two sequences begin with in common."""
+    """Return how many ids two sequences begin with in common."""
     size = min(len(first), len(second))
     differ = np.flatnonzero(first[:size] != second[:size])
     return int(differ[0]) if len(differ) else size
 
 
 def in_groups(spans: Sequence[Span], tokens: int) -> Iterator[tuple[list[int], int]]:
-    """The spans' places, in groups that share prefixes, with the nodes of each group's tree.
+    """Yield the spans' indices in groups that share prefixes, each with its tree's size.
 
     A group has about `tokens` nodes beyond its first span.
     """
     group: list[int] = []
     nodes = 0
-    for place in sorted(range(len(spans)), key=lambda place: spans[place].inputs.tobytes()):
-        inputs = spans[place].inputs
+    for index in sorted(range(len(spans)), key=lambda index: spans[index].inputs.tobytes()):
+        inputs = spans[index].inputs
         fresh = len(inputs) - (shared_length(inputs, spans[group[-1]].inputs) if group else 0)
         if group and fresh and nodes - len(spans[group[0]].inputs) >= tokens:
             yield group, nodes
             group, nodes, fresh = [], 0, len(inputs)
-        group.append(place)
+        group.append(index)
         nodes += fresh
     if group:
         yield group, nodes
@@ -77,8 +78,8 @@ class _Tree:
         self.ends: list[int] = []
         self.targets: dict[int, list[tuple[int, int]]] = defaultdict(list)  # node: (span, id)
         path: list[int] = []
-        for place, span in enumerate(spans):
-            shared = shared_length(span.inputs, spans[place - 1].inputs) if place else 0
+        for index, span in enumerate(spans):
+            shared = shared_length(span.inputs, spans[index - 1].inputs) if index else 0
             self._close(path[shared:])
             fresh = span.inputs[shared:].tolist()
             path[shared:] = range(len(self.tokens), len(self.tokens) + len(fresh))
@@ -87,7 +88,7 @@ class _Tree:
             self.ends += [0] * len(fresh)
             scored = span.ids[-span.scored :].tolist()
             for node, token in zip(path[-span.scored :], scored, strict=True):
-                self.targets[node].append((place, token))
+                self.targets[node].append((index, token))
         self._close(path)
 
     def _close(self, nodes: list[int]) -> None:
@@ -95,19 +96,20 @@ class _Tree:
             self.ends[node] = len(self.tokens)
 
 
-def takes_trees(model: Any) -> bool:
+def takes_trees(model: PreTrainedModel) -> bool:
+    """Say whether a model reads a tree of prompts correctly under our mask."""
     config = model.config
     rope = getattr(config, "rope_parameters", None) or {}
     return (
         config.model_type in TREE_MODELS
-        and config._attn_implementation in ("sdpa", "eager")
+        and attention_name(model) in ("sdpa", "eager")
         and not getattr(config, "sliding_window", None)
         and rope.get("rope_type") != "longrope"  # Its angles depend on the longest sequence.
     )
 
 
 @contextmanager
-def _only_at(module: Any, rows: list[int], length: int) -> Iterator[None]:
+def _only_at(module: torch.nn.Module, rows: list[int], length: int) -> Iterator[None]:
     """Run a module that treats each position alone on `rows` only. The others get zeros."""
     rows = rows or [0]  # GPT-2's layers cannot take an empty input.
 
@@ -123,14 +125,16 @@ def _only_at(module: Any, rows: list[int], length: int) -> Iterator[None]:
         yield
 
 
-def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, int]]:
-    """For each pass: its scored nodes, their logits, and how many nodes are done."""
+def _micro_batches(
+    model: PreTrainedModel, tree: _Tree
+) -> Iterator[tuple[list[int], torch.Tensor, int]]:
+    """Yield each micro-batch's scored nodes, their logits, and how many nodes are done."""
     tokens, depths, ends = (
         torch.tensor(values, device=model.device)
         for values in (tree.tokens, tree.depths, tree.ends)
     )
     every = torch.arange(len(tokens), device=model.device)
-    count = -(-len(tokens) // PASS_TOKENS.get(model.device.type, GPU_PASS_TOKENS))
+    count = -(-len(tokens) // MICRO_BATCH_TOKENS.get(model.device.type, GPU_MICRO_BATCH_TOKENS))
     # What the last layer's MLP makes of a node feeds that node's logits and nothing else.
     last_mlp = [module for name, module in model.named_modules() if name.endswith(".mlp")][-1]
     cache, cached, done = DynamicCache(), every[:0], 0
@@ -160,8 +164,10 @@ def _passes(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, 
         yield scored, logits, done
 
 
-def _one_by_one(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tensor, int]]:
-    """`_passes` for any causal model: each path from the root to a leaf, on its own."""
+def _one_by_one(
+    model: PreTrainedModel, tree: _Tree
+) -> Iterator[tuple[list[int], torch.Tensor, int]]:
+    """Do as `_micro_batches` does for any causal model, with each path to a leaf on its own."""
     path: list[int] = []
     start = 0
     for node, depth in enumerate(tree.depths):
@@ -175,19 +181,23 @@ def _one_by_one(model: Any, tree: _Tree) -> Iterator[tuple[list[int], torch.Tens
 
 @torch.inference_mode()
 def score_spans(
-    model: Any, spans: Sequence[Span], on_progress: Callable[[int], None] = lambda nodes: None
+    model: PreTrainedModel,
+    spans: Sequence[Span],
+    on_progress: Callable[[int], None] = lambda nodes: None,
 ) -> list[Score]:
     """Score spans in any order; neighbours share their common prefix."""
     tree = _Tree(spans)
     totals, greedy = [0.0] * len(spans), [True] * len(spans)
-    for nodes, logits, done in (_passes if takes_trees(model) else _one_by_one)(model, tree):
-        wanted = [(row, *target) for row, node in enumerate(nodes) for target in tree.targets[node]]
-        if wanted:
-            rows, places, tokens = map(list, zip(*wanted, strict=True))
+    for nodes, logits, done in (_micro_batches if takes_trees(model) else _one_by_one)(model, tree):
+        targets = [
+            (row, *target) for row, node in enumerate(nodes) for target in tree.targets[node]
+        ]
+        if targets:
+            rows, indices, tokens = map(list, zip(*targets, strict=True))
             logprobs = logits.float().log_softmax(-1)[rows, tokens].tolist()
             best = logits.argmax(-1)[rows].tolist()
-            for place, token, logprob, top in zip(places, tokens, logprobs, best, strict=True):
-                totals[place] += logprob
-                greedy[place] &= top == token
+            for index, token, logprob, top in zip(indices, tokens, logprobs, best, strict=True):
+                totals[index] += logprob
+                greedy[index] &= top == token
         on_progress(done)
     return list(zip(totals, greedy, strict=True))

@@ -2,8 +2,10 @@
 
 import json
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -30,12 +32,17 @@ class CodecLM(LM):
         super().__init__()
         self.label = "questions"  # What the progress bar says is being scored.
         self._model, self._journal = loaded.model, journal
+        self._stderr = sys.stderr  # `harness.run` hides lm-eval's bars, and must not hide ours.
         self._prompts = Prompts(loaded.codec, loaded.tokenizer, loaded.info.context)
         self._noted: dict[str, set[Any]] = {field.name: set() for field in fields(Notes)}
 
     def counts(self) -> dict[str, int]:
-        """How many questions each field of `Notes` has applied to so far."""
+        """Return how many questions each field of `Notes` has applied to so far."""
         return {name: len(questions) for name, questions in self._noted.items()}
+
+    def _run(self, label: str, units: Sequence[Unit]) -> list[Any]:
+        with redirect_stderr(self._stderr):
+            return self._journal.run(label, units)
 
     def _note(self, request: Instance, notes: Notes) -> None:
         for name, questions in self._noted.items():
@@ -43,18 +50,20 @@ class CodecLM(LM):
                 questions.add((request.task_name, request.doc_id))
 
     def loglikelihood(self, requests: list[Instance]) -> list[Score]:
+        """Score each request's continuation. The choices of one question are encoded together."""
         questions: dict[Any, list[int]] = defaultdict(list)
-        for place, request in enumerate(requests):
-            questions[request.task_name, request.doc_id, request.args[0]].append(place)
+        for index, request in enumerate(requests):
+            questions[request.task_name, request.doc_id, request.args[0]].append(index)
         spans: list[list[Span]] = [[] for _ in requests]
-        for (_, _, context), places in questions.items():
-            choices = self._prompts.choices(context, [requests[place].args[1] for place in places])
-            for place, (found, notes) in zip(places, choices, strict=True):
-                spans[place] = found
-                self._note(requests[place], notes)
+        for (_, _, context), indices in questions.items():
+            choices = self._prompts.choices(context, [requests[index].args[1] for index in indices])
+            for index, (choice, notes) in zip(indices, choices, strict=True):
+                spans[index] = choice
+                self._note(requests[index], notes)
         return self._score(spans)
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
+        """Score each request's whole text."""
         spans = [self._prompts.document(request.args[0]) for request in requests]
         return [logprob for logprob, _ in self._score(spans)]
 
@@ -62,13 +71,13 @@ class CodecLM(LM):
         spans = [span for request in requests for span in request]
         owners = [owner for owner, request in enumerate(requests) for _ in request]
         groups = list(in_groups(spans, UNIT_TOKENS))
-        units = [self._unit([spans[place] for place in group], nodes) for group, nodes in groups]
+        units = [self._unit([spans[index] for index in group], nodes) for group, nodes in groups]
         totals, greedy = [0.0] * len(requests), [True] * len(requests)
-        results = self._journal.run(f"Scoring {self.label}", units)
+        results = self._run(f"Scoring {self.label}", units)
         for (group, _), scores in zip(groups, results, strict=True):
-            for place, (logprob, is_greedy) in zip(group, scores, strict=True):
-                totals[owners[place]] += logprob
-                greedy[owners[place]] &= is_greedy
+            for index, (logprob, is_greedy) in zip(group, scores, strict=True):
+                totals[owners[index]] += logprob
+                greedy[owners[index]] &= is_greedy
         return list(zip(totals, greedy, strict=True))
 
     def _unit(self, spans: list[Span], nodes: int) -> Unit:
@@ -84,29 +93,34 @@ class CodecLM(LM):
         sizes = json.dumps([(len(span.ids), span.scored) for span in spans]).encode()
         return Unit(digest(sizes, *(span.ids.tobytes() for span in spans)), nodes, compute)
 
+    def _complete(self, rows: list[list[int]], options: Options, seed: int, _: object) -> list[str]:
+        return complete(self._model, self._prompts, rows, options, seed)
+
     def generate_until(self, requests: list[Instance]) -> list[str]:
+        """Continue each request's prompt, in batches of prompts that have the same options."""
         alike: dict[str, list[int]] = defaultdict(list)
-        for place, request in enumerate(requests):
-            alike[json.dumps(request.args[1], sort_keys=True)].append(place)
+        for index, request in enumerate(requests):
+            alike[json.dumps(request.args[1], sort_keys=True)].append(index)
         units, order = [], []
-        for spelling, places in alike.items():
+        for spelling, indices in alike.items():
             options = Options.of(json.loads(spelling), self._prompts.window, self.label)
             prompts = {}
-            for place in places:
-                request = requests[place]
-                prompts[place], notes = self._prompts.for_generation(
+            for index in indices:
+                request = requests[index]
+                prompts[index], notes = self._prompts.for_generation(
                     request.args[0], options.tokens
                 )
                 self._note(request, notes)
-            places.sort(key=lambda place: -len(prompts[place]))
-            order += places
-            for start in range(0, len(places), UNIT_PROMPTS):
-                batch = places[start : start + UNIT_PROMPTS]
-                rows = [prompts[place] for place in batch]
-                # The places tell apart a sampling task's repeats of one prompt, and seed them.
+            indices.sort(key=lambda index: -len(prompts[index]))
+            order += indices
+            for start in range(0, len(indices), UNIT_PROMPTS):
+                batch = indices[start : start + UNIT_PROMPTS]
+                rows = [prompts[index] for index in batch]
+                # The indices tell apart a sampling task's repeats of one prompt, and seed them.
                 key = digest(json.dumps([spelling, batch, rows]).encode())
-                compute = partial(complete, self._model, self._prompts, rows, options, batch[0])
-                units.append(Unit(key, len(batch), compute))
-        results = self._journal.run(f"Generating for {self.label}", units)
+                units.append(
+                    Unit(key, len(batch), partial(self._complete, rows, options, batch[0]))
+                )
+        results = self._run(f"Generating for {self.label}", units)
         texts = dict(zip(order, (text for batch in results for text in batch), strict=True))
-        return [texts[place] for place in range(len(requests))]
+        return [texts[index] for index in range(len(requests))]

@@ -14,7 +14,7 @@ _GROUPS = {"letters": "mmlu", "cloze": "mmlu_continuation"}
 
 
 def _source(questions: Questions, subject: str) -> Callable[..., Any]:
-    """A stand-in for `load_dataset("cais/mmlu", subject)`."""
+    """Return a stand-in for `load_dataset("cais/mmlu", subject)`."""
 
     def load(**_: Any) -> Any:
         from datasets import Dataset
@@ -33,11 +33,11 @@ def _source(questions: Questions, subject: str) -> Callable[..., Any]:
 
 
 def load_tasks(questions: Questions) -> dict[str, Any]:
-    """The stock group, with nothing changed but where the rows come from and which subjects."""
+    """Load the stock group, changing only its subjects and where their rows come from."""
     from lm_eval.tasks import TaskManager
 
     style = questions.record.style
-    with harness.quietly():
+    with harness.isolated():
         # Indexing all of lm-eval's 14,000 task files would take longer than a small evaluation.
         manager = TaskManager(include_path=task_folder(style), include_defaults=False)
         index = manager.task_index
@@ -56,7 +56,7 @@ def load_tasks(questions: Questions) -> dict[str, Any]:
 
 
 def score(lm: Any, questions: Questions) -> tuple[pa.Table, dict[str, Any]]:
-    """The rows of `questions.parquet`, and lm-eval's own results."""
+    """Return the rows of `questions.parquet`, and lm-eval's own results."""
     results = harness.run(lm, load_tasks(questions), limit=None)
     rows = [
         sample["doc"]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedTokenizerFast
 
 from evaluation.scoring.likelihood import Ids, Span, shared_length
 from numerologic_core.formats import DIGITS, NUMBER, get_format
@@ -23,7 +23,7 @@ class Notes:
 
 
 def number_across(context: str, continuation: str) -> int | None:
-    """Where a number begins that starts in the context and ends in the continuation."""
+    """Return where a number begins that starts in the context and ends in the continuation."""
     tail = len(context.rstrip(DIGITS + "."))
     for number in NUMBER.finditer(context + continuation, tail):
         if number.end() > len(context):
@@ -34,7 +34,7 @@ def number_across(context: str, continuation: str) -> int | None:
 class Prompts:
     """Encodes requests for a model that reads at most `window` tokens at once."""
 
-    def __init__(self, codec: Codec, tokenizer: Any, window: int):
+    def __init__(self, codec: Codec, tokenizer: PreTrainedTokenizerFast, window: int):
         self.codec, self.window, self._tokenizer = codec, window, tokenizer
         self.rewrites = codec.format.name != "plain"
 
@@ -44,7 +44,7 @@ class Prompts:
         return make_codec(self._tokenizer, get_format("plain")) if self.rewrites else self.codec
 
     def choices(self, context: str, continuations: Sequence[str]) -> list[tuple[list[Span], Notes]]:
-        """For each continuation of one context, the spans whose log-likelihoods add up to its own.
+        """Return for each continuation the spans whose log-likelihoods add up to its own.
 
         Context and continuation are encoded as one text, so the ids are those that training would
         have seen. A number's count comes before its digits, so a number across the boundary must
@@ -72,11 +72,11 @@ class Prompts:
         return encoded
 
     def document(self, text: str) -> list[Span]:
-        """Spans that predict each token of a text once, in lm-eval's rolling windows."""
+        """Return spans that predict each token of a text once, in lm-eval's rolling windows."""
         return self._spans(np.array(self._opening(0) + self.codec.encode(text), np.int32), 1, text)
 
     def for_generation(self, context: str, new_tokens: int) -> tuple[list[int], Notes]:
-        """A prompt that leaves room for `new_tokens`."""
+        """Return the ids of a prompt, cut so that it leaves room for `new_tokens`."""
         room = self.window - new_tokens
         body = self.codec.encode(context)
         opening = self._opening(len(body))
@@ -87,11 +87,11 @@ class Prompts:
         return ids[start:], Notes(True, len(opening) + len(self.plain.encode(context)) <= room)
 
     def _opening(self, known: int) -> list[int]:
-        """BOS where the tokenizer adds one. With nothing else to go on, EOS stands in for it."""
+        """Return BOS where the tokenizer adds one, or EOS if there is nothing else to go on."""
         return self.codec.prefix or ([] if known else [self.codec.eos_id])
 
     def _spans(self, ids: Ids, known: int, text: str) -> list[Span]:
-        """One span, unless the scored part alone is longer than the window."""
+        """Return one span, unless the scored part alone is longer than the window."""
         spans = []
         for first in range(known, len(ids), self.window):
             end = min(first + self.window, len(ids))
@@ -109,5 +109,5 @@ class Prompts:
         labels = self.codec.encode_labelled(text)[1]
         labels = [False] * (length - len(labels)) + labels
         if labels[start - 1]:
-            return next((place for place in range(start, stop) if not labels[place]), start)
+            return next((index for index in range(start, stop) if not labels[index]), start)
         return start

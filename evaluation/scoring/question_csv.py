@@ -29,13 +29,15 @@ Row = tuple[int, list[str]]  # The line that a row begins on, and its cells.
 
 @dataclass(frozen=True)
 class Question:
+    """One question, whose `answer` is the index of the right choice."""
+
     question: str
     choices: tuple[str, ...]
     answer: int
 
 
 def checked(question: str, choices: Sequence[str], answer: int, where: str) -> Question:
-    """A question with Unix line ends. Spaces are kept: the published ones are part of MMLU."""
+    """Make a question with Unix line ends. Spaces stay, since MMLU's own are part of it."""
     cells = [re.sub(r"\r+\n?", "\n", cell) for cell in (question, *choices)]
     for name, cell in zip(["the question", *map("choice {}".format, LETTERS)], cells, strict=True):
         if not cell.strip():
@@ -47,7 +49,7 @@ def checked(question: str, choices: Sequence[str], answer: int, where: str) -> Q
 
 
 def read_csv(path: Path) -> list[Question]:
-    """The questions of one file. A row that is not one is refused by file and line."""
+    """Read the questions of one file. A row that is not one is refused by file and line."""
     rows = _rows(_decode(path), path)
     start, columns = _header(rows)
     questions = []
@@ -90,7 +92,7 @@ def _decode(path: Path) -> str:
 
 
 def _rows(text: str, path: Path) -> list[Row]:
-    """The rows that hold anything, under the separator that makes most of them questions."""
+    """Return the rows that hold anything, split so that most of them are questions."""
     text = re.sub(r"\Asep=.[,;\t]*(?=\n)", "", text)  # Excel's hint. Its line still counts.
 
     def fit(delimiter: str) -> tuple[int, int]:
@@ -117,7 +119,7 @@ def _rows(text: str, path: Path) -> list[Row]:
 
 
 def _split(text: str, delimiter: str, skipinitialspace: bool = False) -> tuple[list[Row], str]:
-    """The rows up to the first that cannot be parsed, and what is wrong with that one."""
+    """Return the rows up to the first that cannot be parsed, and what is wrong with that one."""
     lines = io.StringIO(text, newline="")
     # Strict, or a quote left open would swallow the next row without a word.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skipinitialspace, strict=True)
@@ -135,20 +137,20 @@ def _split(text: str, delimiter: str, skipinitialspace: bool = False) -> tuple[l
 
 
 def _header(rows: list[Row]) -> tuple[int, list[int]]:
-    """The first row of questions, and the columns of the question, the choices and the answer."""
-    for place, (_, cells) in enumerate(rows[:10]):  # A title may stand above the header.
+    """Return the first question's row, and the columns of its text, choices and answer."""
+    for index, (_, cells) in enumerate(rows[:10]):  # A title may stand above the header.
         names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-        found = [
+        matches = [
             next((column for column, name in enumerate(names) if heading.fullmatch(name)), None)
             for heading in _HEADINGS
         ]
-        columns = [column for column in found if column is not None]
-        if len(columns) == len(found):
-            return place + 1, columns
-        if len(cells) == 6 and found[0] == 0 and not _ANSWER.fullmatch(cells[-1]):
-            return place + 1, list(range(6))
+        columns = [column for column in matches if column is not None]
+        if len(columns) == len(matches):
+            return index + 1, columns
+        if len(cells) == 6 and matches[0] == 0 and not _ANSWER.fullmatch(cells[-1]):
+            return index + 1, list(range(6))
         if names[-6:] == list("012345") and not any(names[:-6]):  # pandas, with or without index.
-            return place + 1, list(range(len(names) - 6, len(names)))
+            return index + 1, list(range(len(names) - 6, len(names)))
         if any(map(_ANSWER.fullmatch, cells)):
             break
     return 0, list(range(6))

@@ -20,6 +20,7 @@ from evaluation.settings import HUB_MMLU, EvaluateSettings
 from numerologic_core import hub
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError, first_line, unknown
+from numerologic_core.options import option
 
 LARGEST_FILE = 64 * 2**20  # All of MMLU's test split is 7 MB.
 _CSV = re.compile(r"(?P<subject>.+?)(?:[_ -](?P<split>test|dev|val))?\.[ct]sv", re.I)
@@ -39,7 +40,7 @@ class Questions:
 
 
 def task_folder(style: str) -> Path:
-    """Where lm-eval keeps its MMLU tasks. Found without importing it, which takes seconds."""
+    """Find lm-eval's MMLU tasks without importing it, which takes seconds."""
     spec = find_spec("lm_eval")
     assert spec and spec.origin
     name = "default" if style == "letters" else "continuation"
@@ -48,12 +49,13 @@ def task_folder(style: str) -> Path:
 
 @cache
 def all_subjects() -> list[str]:
+    """Return the names of MMLU's 57 subjects, in order."""
     files = task_folder("letters").glob("mmlu_*.yaml")
     return sorted(file.stem.removeprefix("mmlu_") for file in files)
 
 
 def load_questions(settings: EvaluateSettings) -> Questions | None:
-    """The questions that the settings ask for, checked row by row."""
+    """Read the questions that the settings ask for, and check them row by row."""
     if settings.questions is None:
         return None
     shots = settings.shots or 0
@@ -61,7 +63,7 @@ def load_questions(settings: EvaluateSettings) -> Questions | None:
     test = {name: rows[: settings.limit] for name, rows in read_split(path, "test").items()}
     if not test:
         raise UsageError(
-            f"{settings.questions} holds no questions. Give --mmlu a folder with "
+            f"{settings.questions} holds no questions. Give {option('mmlu')} a folder with "
             "test/<subject>_test.csv or <subject>/test-*.parquet."
         )
     examples = read_split(path, "dev") if shots else {}
@@ -69,8 +71,8 @@ def load_questions(settings: EvaluateSettings) -> Questions | None:
     for name, rows in dev.items():
         if len(rows) < shots:
             raise UsageError(
-                f"--shots {shots} needs as many solved examples a subject, and the dev split of "
-                f"{settings.questions} has {len(rows)} for {name}. Lower --shots, or add some."
+                f"{option('shots', shots)} needs as many solved examples per subject, and the dev "
+                f"split of {settings.questions} has {len(rows)} for {name}. Ask for fewer."
             )
     content = {name: [astuple(row) for row in dev[name] + rows] for name, rows in test.items()}
     record = QuestionSet(
@@ -86,46 +88,46 @@ def load_questions(settings: EvaluateSettings) -> Questions | None:
 
 
 def _fetch(source: str, splits: list[str]) -> tuple[Path, str | None]:
-    """The local files of a path or a Hub name, and the Hub's revision."""
+    """Return the local files of a path or a Hub name, and the Hub's revision."""
     path = Folder.at(source).path
     if path.exists():
         return path, None
     is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not _CSV.fullmatch(source)
     if source != HUB_MMLU and (not is_name or os.path.isdir(source.split("/")[0])):
-        raise UsageError(f"--mmlu {source} does not exist. Check the path.")
+        raise UsageError(f"{option('mmlu', source)} does not exist. Check the path.")
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
-    wanted = [f"{subject}/{split}-*.parquet" for subject in all_subjects() for split in splits]
-    with hub.loading("question set (--mmlu)", source), disable_progress_bars():
-        snapshot = Path(snapshot_download(source, repo_type="dataset", allow_patterns=wanted))
+    patterns = [f"{subject}/{split}-*.parquet" for subject in all_subjects() for split in splits]
+    with hub.loading(f"question set ({option('mmlu')})", source), disable_progress_bars():
+        snapshot = Path(snapshot_download(source, repo_type="dataset", allow_patterns=patterns))
     return snapshot, snapshot.name
 
 
 def read_split(path: Path, split: str) -> Subjects:
-    """Every subject of one split at or under `path`."""
+    """Read every subject of one split at or under `path`."""
     if split == "dev" and (path.is_file() or path.name.lower() == "test"):
         # Given part of the test split, the dev split lies beside it.
         path = path.parent.parent if path.parent.name.lower() == "test" else path.parent
     try:
         files = [path] if path.is_file() else _files(path, _DEPTH)
         csvs = [file for file in files if _csv_split(file, named=file == path) == split]
-        found = _read_csvs(csvs) or _read_parquets(files, split)
+        subjects = _read_csvs(csvs) or _read_parquets(files, split)
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    return dict(sorted(found.items()))
+    return dict(sorted(subjects.items()))
 
 
 def _files(folder: Path, depth: int) -> list[Path]:
-    """Without hidden files, and the twins that macOS and Excel leave beside real ones."""
-    found = []
+    """List a folder's files, without hidden ones and the twins that macOS and Excel leave."""
+    files = []
     for entry in sorted(folder.iterdir()):
         if not entry.name.startswith((".", "~$", "__MACOSX")):
             if not entry.is_dir():
-                found.append(entry)
+                files.append(entry)
             elif depth > 1 and os.access(entry, os.R_OK):
-                found += _files(entry, depth - 1)
-    return found
+                files += _files(entry, depth - 1)
+    return files
 
 
 def _subject(name: str) -> str:
@@ -133,7 +135,7 @@ def _subject(name: str) -> str:
 
 
 def _csv_split(file: Path, *, named: bool) -> str | None:
-    """The split that a CSV file is in, by its name, else by its folder's."""
+    """Return the split that a CSV file is in, by its name, else by its folder's."""
     match = _CSV.fullmatch(file.name)
     if not match:
         return None
@@ -156,7 +158,7 @@ def _check_size(file: Path, size: int) -> None:
     if size > LARGEST_FILE:
         raise UsageError(
             f"{file} holds {size >> 20} MB, and a file of questions may hold "
-            f"{LARGEST_FILE >> 20}. Check that --mmlu names the right place."
+            f"{LARGEST_FILE >> 20}. Check that {option('mmlu')} names the right place."
         )
 
 
@@ -164,21 +166,21 @@ def _claim(origins: dict[str, Path], subject: str, origin: Path) -> None:
     if origins.setdefault(subject, origin) != origin:
         raise UsageError(
             f"{origins[subject]} and {origin} both hold {subject}. "
-            "Remove one, or give --mmlu the folder of one copy."
+            f"Remove one, or give {option('mmlu')} the folder of one copy."
         )
 
 
 def _read_csvs(files: list[Path]) -> Subjects:
-    found: Subjects = {}
+    subjects: Subjects = {}
     origins: dict[str, Path] = {}
     for file in files:
         subject = _known(_CSV.sub(r"\g<subject>", file.name), file)
         _claim(origins, subject, file)
         _check_size(file, file.stat().st_size)
-        found[subject] = read_csv(file)
-        if not found[subject]:
+        subjects[subject] = read_csv(file)
+        if not subjects[subject]:
             raise UsageError(f"{file} holds no questions. Restore it or remove it.")
-    return found
+    return subjects
 
 
 def _read_parquets(files: list[Path], split: str) -> Subjects:
@@ -189,15 +191,15 @@ def _read_parquets(files: list[Path], split: str) -> Subjects:
     ]
     # The Hub's `all` repeats the subjects' own folders.
     files = [file for file in files if file.parent.name != "all"] or files
-    found: Subjects = defaultdict(list)
+    subjects: Subjects = defaultdict(list)
     origins: dict[str, Path] = {}
     for file in files:
-        for place, row in enumerate(_parquet_rows(file)):
-            where = f"{file}, row {place}"
+        for index, row in enumerate(_parquet_rows(file)):
+            where = f"{file}, row {index}"
             subject = _known(row.get("subject") or file.parent.name, where)
             _claim(origins, subject, file.parent)
-            found[subject].append(_parquet_question(row, where))
-    return found
+            subjects[subject].append(_parquet_question(row, where))
+    return subjects
 
 
 def _parquet_rows(file: Path) -> list[dict[str, Any]]:

@@ -8,23 +8,25 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import yaml
 
-from evaluation.scores import TASK_SCHEMA, Task
+from evaluation.scores import TASK_SCHEMA, Task, has_number
 from evaluation.scoring import harness
 from evaluation.settings import EvaluateSettings
 from numerologic_core.errors import RunError, UsageError, first_line
-from numerologic_core.formats import NUMBER
+from numerologic_core.options import option
 
 _MEANS = ("mean", "nanmean")
 
 
 @dataclass(frozen=True)
 class LoadedTask:
-    """One entry of `--tasks`: a task, a group or a tag, with its data fetched."""
+    """One of the tasks that were asked for: a task, a group or a tag, with its data fetched."""
 
     name: str
     loaded: dict[str, Any]
@@ -33,11 +35,14 @@ class LoadedTask:
 
 
 def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
+    """Load every task but MMLU with its data, and refuse any that could not be scored."""
     tasks = [_load(spec, settings) for spec in settings.other_tasks]
     names = [name for task in tasks for name in {task.name, *task.loaded["tasks"]}]
     for name in names:
         if names.count(name) > 1:
-            raise UsageError(f"--tasks holds {name} twice. Drop one, or rename it in its file.")
+            raise UsageError(
+                f"{option('tasks')} holds {name} twice. Drop one, or rename it in its file."
+            )
     return tasks
 
 
@@ -50,7 +55,7 @@ def _stock_manager() -> Any:
 
 
 def _find(spec: str) -> tuple[Any, str, bytes]:
-    """The manager that can build `spec`, the name that it has there, and its file's content."""
+    """Return the manager that can build `spec`, its name there, and its file's content."""
     path = Path(spec).expanduser()
     if path.suffix.lower() not in (".yaml", ".yml") and "/" not in spec:
         manager = _stock_manager()
@@ -62,18 +67,20 @@ def _find(spec: str) -> tuple[Any, str, bytes]:
     if not path.is_file():
         raise UsageError(f"There is no task file at {spec}. Check the path.")
     from lm_eval.tasks import TaskManager
-    from lm_eval.tasks._index import TaskIndex
-    from lm_eval.tasks._yaml_loader import load_yaml
 
     try:
-        config = load_yaml(path, resolve_func=False)
-        own: dict[str, Any] = {}
-        TaskIndex.process_cfg(config, path.resolve(), own)
-        name = next(iter(own))
+        yaml.compose(path.read_bytes())  # lm-eval's index would skip a broken file in silence.
+        with TemporaryDirectory() as folder:  # It indexes only folders, and only `.yaml` files.
+            Path(folder, "task.yaml").write_text(yaml.safe_dump({"include": str(path.resolve())}))
+            own = TaskManager(include_path=folder, include_defaults=False).task_index
+        if not own:
+            raise ValueError("it names no task or group")
+        name, entry = next(iter(own.items()))
+        entry.yaml_path = path.resolve()
         manager = TaskManager(include_defaults=False)
-        if "group" in config:  # Its members are lm-eval's own tasks, or files beside it.
-            manager.task_index.update(_stock_manager().task_index)
-            manager.task_index.update(TaskIndex.build([path.resolve().parent]))
+        if "group" in entry.cfg:  # Its members are lm-eval's own tasks, or files beside it.
+            beside = TaskManager(include_path=path.resolve().parent, include_defaults=False)
+            manager.task_index.update(_stock_manager().task_index | beside.task_index)
         manager.task_index.update(own)
         return manager, name, path.read_bytes()
     except Exception as error:  # lm-eval checks nothing, so a bad file can raise anything.
@@ -84,8 +91,7 @@ def _find(spec: str) -> tuple[Any, str, bytes]:
 
 
 def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
-    harness.seed()
-    with harness.quietly():
+    with harness.isolated():
         manager, name, content = _find(spec)
         digest, count = hashlib.sha256(content), 0
         try:
@@ -113,19 +119,21 @@ def _type_name(value: object) -> str:
 
 
 def _explain(error: Exception, spec: str) -> UsageError:
+    from datasets.exceptions import DatasetNotFoundError
+
     if isinstance(error, ConnectionError):
         return UsageError(
             f"Cannot fetch the data of the task {spec}: {first_line(error)}. Check the network "
             "and HF_HUB_OFFLINE, or give a task file that reads a local copy."
         )
-    if type(error).__name__ == "DatasetNotFoundError":
+    if isinstance(error, DatasetNotFoundError):
         return UsageError(
             f"Cannot fetch the data of the task {spec}: {first_line(error)} "
             "For a private or gated data set, run `hf auth login` or set HF_TOKEN."
         )
     return UsageError(
         f"The task {spec} does not load ({type(error).__name__}: {first_line(error)}). "
-        "Check its file, its data and --shots."
+        f"Check its file, its data and {option('shots')}."
     )
 
 
@@ -134,10 +142,12 @@ def _check(task: Any) -> None:
     if getattr(task, "UNSAFE_CODE", False):
         raise UsageError(
             f"The task {task.task_name} runs code that the model writes, which `evaluate` never "
-            "does. Drop it from --tasks."
+            f"does. Drop it from {option('tasks')}."
         )
     if getattr(task, "MULTIMODAL", False):
-        raise UsageError(f"The task {task.task_name} needs images or sound. Drop it from --tasks.")
+        raise UsageError(
+            f"The task {task.task_name} needs images or sound. Drop it from {option('tasks')}."
+        )
     if not task.get_config("process_results"):
         _check_metrics(task)
     if shots := task.get_config("num_fewshot"):
@@ -168,19 +178,8 @@ def check_window(tasks: list[LoadedTask], window: int) -> None:
                 Options.of(task.get_config("generation_kwargs") or {}, window, name)
 
 
-def _has_numbers(task: Any, doc: dict[str, Any]) -> bool:
-    """Whether the question itself, a choice or the answer has a digit. Solved examples aside."""
-    parts = [task.doc_to_text(doc)]
-    if task.get_config("doc_to_choice") is not None:
-        parts += task.doc_to_choice(doc)
-        parts = [part for part in parts if isinstance(part, str)]  # An integer picks a choice.
-    else:
-        parts.append(task.doc_to_target(doc))
-    return any(NUMBER.search(str(part)) for part in parts)
-
-
 def score(lm: Any, entry: LoadedTask) -> tuple[pa.Table, list[dict[str, Any]], dict[str, Any]]:
-    """The rows of the task's table, lm-eval's sample log, and its results."""
+    """Return the rows of the task's table, lm-eval's sample log, and its results."""
     try:
         results = harness.run(lm, entry.loaded, entry.record.limit)
     except (UsageError, RunError, OSError, MemoryError):
@@ -205,7 +204,7 @@ def score(lm: Any, entry: LoadedTask) -> tuple[pa.Table, list[dict[str, Any]], d
                 "index": sample["doc_id"],
                 "doc_hash": sample["doc_hash"],
                 "prompt_hash": sample["prompt_hash"],
-                "has_numbers": _has_numbers(task, sample["doc"]),
+                "has_numbers": has_number(sample),
             }
             rows += [
                 question | {"metric": f"{metric},{sample['filter']}", "value": float(value)}

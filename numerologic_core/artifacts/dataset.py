@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,7 +128,7 @@ class Rows:
 class Dataset:
     """A finished dataset folder, local or remote."""
 
-    def __init__(self, location: str | Path):
+    def __init__(self, location: str | os.PathLike[str]):
         self.folder = Folder.at(location)
         self.manifest = DatasetManifest.read(self.folder)
 

@@ -32,7 +32,7 @@ TEXT = State()
 
 
 def _next(format: Counted | CountToken, state: State, symbol: Symbol) -> State | None:
-    """The state after one character or marker, or None if it may not stand here."""
+    """Return the state after one character or marker, or None if it may not stand here."""
     is_digit = isinstance(symbol, str) and symbol in DIGITS
     end = format.end if isinstance(format, Counted) else ""
     if state.shapes:
@@ -64,7 +64,7 @@ def _next(format: Counted | CountToken, state: State, symbol: Symbol) -> State |
 class WellFormedNumbers(LogitsProcessor):
     """Forbids every token that would break a number, or write a digit outside one.
 
-    It reads its place from the ids alone, so batches, beams and reuse are all safe.
+    It reads its state from the ids alone, so batches, beams and reuse are all safe.
     """
 
     def __init__(self, codec: Codec):
@@ -90,7 +90,7 @@ class WellFormedNumbers(LogitsProcessor):
         return reached
 
     def state(self, ids: Iterable[int], state: State = TEXT) -> State:
-        """Where some ids leave off. Whatever was malformed in them is passed over."""
+        """Return the state after some ids, passing over whatever is malformed in them."""
         for token in ids:
             state = self._after(state, token) or self._after(TEXT, token) or TEXT
         return state

@@ -55,9 +55,19 @@ class Placement:
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
 
     @contextmanager
-    def scoring(self, remedy: str) -> Iterator[None]:
-        """Do as `in_use` does, for a stage that runs a model on inputs of many shapes."""
-        with self.in_use(remedy), without_cudnn_attention():
+    def _current(self, remedy: str | None) -> Iterator[None]:
+        backend = torch.get_device_module(self.device)
+        # Triton's kernels and NCCL go to the current GPU, whichever one holds the tensors.
+        try:
+            with backend.device(self.device) if hasattr(backend, "device") else nullcontext():
+                yield
+        except torch.OutOfMemoryError as error:
+            raise RunError(f"Out of memory on {self}. {remedy or scoring_remedy(self)}") from error
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Run a loaded model on inputs of many shapes. This is cheap enough for a single token."""
+        with self._current(None), without_cudnn_attention():
             yield
 
     @contextmanager
@@ -66,19 +76,13 @@ class Placement:
 
         The caller's random state is kept, and the memory is free for the next stage afterwards.
         """
-        on_gpu = self.device.type != "cpu"
-        backend = torch.get_device_module(self.device)
-        # Triton's kernels and NCCL go to the current GPU, whichever one holds the tensors.
-        current = backend.device(self.device) if hasattr(backend, "device") else nullcontext()
         try:
-            with current, keeping_random_state(self.device):
+            with self._current(remedy), keeping_random_state(self.device):
                 yield
-        except torch.OutOfMemoryError as error:
-            raise RunError(f"Out of memory on {self}. {remedy}") from error
         finally:
-            if on_gpu:
+            if self.device.type != "cpu":
                 gc.collect()  # peft and accelerate leave models in reference cycles.
-                backend.empty_cache()
+                torch.get_device_module(self.device).empty_cache()
 
 
 def scoring_remedy(placement: Placement) -> str:

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from numerologic_core.formats import NUMBER
 from numerologic_core.modeling.models import context_of
@@ -17,9 +17,10 @@ from numerologic_core.tokenization.codec import Codec
 
 if TYPE_CHECKING:
     import torch
+    from transformers import PreTrainedModel
 
 WINDOW_BYTES = 2048
-_LONGEST_PASS = 2048  # Tokens. Bounds the logits' memory where a window is nearly all numbers.
+_LONGEST_INPUT = 2048  # Tokens. Bounds the logits' memory where a window is nearly all numbers.
 # GPT-2 writes ` 42` as one token, so a number must own the space before it in every arm.
 _SPACED_NUMBER = re.compile(f" ?{NUMBER.pattern}")
 _WORD_END = re.compile(r"(?s).*\S(?=\s)")
@@ -27,7 +28,9 @@ _WORD_END = re.compile(r"(?s).*\S(?=\s)")
 
 @dataclass(frozen=True)
 class DocumentScore:
-    document: int  # Its place among the texts that were scored.
+    """What one document costs a model, split into its numbers and its other text."""
+
+    document: int  # Its index among the texts that were scored.
     number_bytes: int  # Source bytes, the same in every arm.
     other_bytes: int
     number_bits: float  # Digits, counts and markers.
@@ -62,8 +65,8 @@ def _outside_number(text: str, start: int, end: int) -> int:
     return end
 
 
-def token_bits(model: Any, ids: Sequence[int], context: int) -> "torch.Tensor":
-    """The cost of each id but the first. Past the context, passes overlap by half."""
+def token_bits(model: "PreTrainedModel", ids: Sequence[int], context: int) -> "torch.Tensor":
+    """Return the cost of each id but the first. Past the context, the inputs overlap by half."""
     import torch
 
     row = torch.tensor(ids, device=model.device)
@@ -81,7 +84,7 @@ def token_bits(model: Any, ids: Sequence[int], context: int) -> "torch.Tensor":
 
 
 def score_documents(
-    model: Any,
+    model: "PreTrainedModel",
     codec: Codec,
     texts: Sequence[str],
     *,
@@ -92,12 +95,12 @@ def score_documents(
     Each window is scored alone, after BOS (or EOS, which parts documents where there is no BOS),
     so a document's score does not depend on the others.
     """
-    context = min(context_of(model.config), _LONGEST_PASS)
+    context = min(context_of(model.config), _LONGEST_INPUT)
     opening = codec.prefix or [codec.eos_id]
     markers = set(codec.marker_ids.values())
     scores = []
     done = 0
-    for place, text in enumerate(texts):
+    for index, text in enumerate(texts):
         paid: list[tuple[int, bool, float]] = []
         for window in windows(text):
             ids, in_number = codec.encode_labelled(window, space=True)
@@ -111,7 +114,7 @@ def score_documents(
         marker_bits = [cost for token, _, cost in paid if token in markers]
         scores.append(
             DocumentScore(
-                document=place,
+                document=index,
                 number_bytes=number_bytes,
                 other_bytes=len(text.encode()) - number_bytes,
                 number_bits=math.fsum(cost for _, number, cost in paid if number),
@@ -125,12 +128,12 @@ def score_documents(
 
 
 def summarise(scores: Sequence[DocumentScore]) -> dict[str, float]:
-    """Bits per source byte over all the documents and, with markers, their mean loss in nats."""
+    """Return the documents' bits per source byte and, with markers, their mean loss in nats."""
     size = sum(score.number_bytes + score.other_bytes for score in scores)
     markers = sum(score.marker_tokens for score in scores)
-    found = {}
+    means = {}
     if size:
-        found["bits_per_byte"] = sum(s.number_bits + s.other_bits for s in scores) / size
+        means["bits_per_byte"] = sum(s.number_bits + s.other_bits for s in scores) / size
     if markers:
-        found["marker_loss"] = sum(score.marker_bits for score in scores) * math.log(2) / markers
-    return found
+        means["marker_loss"] = sum(score.marker_bits for score in scores) * math.log(2) / markers
+    return means

@@ -23,7 +23,13 @@ from numerologic_core.environment import without_hub_kernels
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import FORMATS, get_format
 from numerologic_core.modeling.devices import Placement, choose_placement, gpus
-from numerologic_core.modeling.models import ADAPTER_CONFIG, ModelInfo, describe, weights_sha256
+from numerologic_core.modeling.models import (
+    ADAPTER_CONFIG,
+    AnyPath,
+    ModelInfo,
+    describe,
+    weights_sha256,
+)
 from numerologic_core.modeling.precision import keep_lora_apart, widen_logits
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import load_tokenizer, make_codec
@@ -33,6 +39,8 @@ _SHARE_FOR_WEIGHTS = 0.85
 
 
 class Loaded(NamedTuple):
+    """A model on its device, with all that is needed to give it text."""
+
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerFast
     codec: Codec
@@ -117,7 +125,7 @@ def _load_adapted(
 
 
 def load_model(
-    name_or_path: str | Path, placement: Placement | None = None, *, for_saving: bool = False
+    name_or_path: AnyPath, placement: Placement | None = None, *, for_saving: bool = False
 ) -> Loaded:
     """Load a model in eval mode, with its adapter and the codec of its format.
 
@@ -141,7 +149,7 @@ def load_model(
 
 
 def _refuse_stray_markers(name: str, tokenizer: PreTrainedTokenizerFast) -> None:
-    """A model merged by other tools has our markers and no record of them; it is not plain."""
+    """Refuse a model that other tools merged: it has our markers, and no record of them."""
     added = tokenizer.get_added_vocab()
     for format in FORMATS.values():
         if format.markers and all(marker.text in added for marker in format.markers):

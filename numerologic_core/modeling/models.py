@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numerologic_core import hub
 from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record
@@ -19,6 +19,10 @@ from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import stored_format
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+AnyPath = str | os.PathLike[str]
 ADAPTER_CONFIG = "adapter_config.json"
 FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
 _ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
@@ -33,7 +37,7 @@ class ModelInfo:
     base_revision: str | None
     identity: str  # Changes with the weights, but not when their folder moves.
     context: int
-    base_identity: str  # The `identity` of the untouched model.
+    base_identity: str  # The `identity` of the base model.
     format: str = "plain"
     trained: bool = False
     seed: int | None = None
@@ -45,8 +49,8 @@ class ModelInfo:
     training: dict[str, Any] = field(default_factory=dict)
 
 
-def locate(name_or_path: str | Path) -> str:
-    """A local folder as an absolute path, and a Hub name as it is."""
+def locate(name_or_path: AnyPath) -> str:
+    """Return a local folder as an absolute path, and a Hub name as it is."""
     name = os.fspath(name_or_path)
     if not name.strip():
         raise UsageError("The model's name is empty. Give a Hub name or a folder.")
@@ -55,7 +59,7 @@ def locate(name_or_path: str | Path) -> str:
     path = Folder.at(name).path
     if path.is_file():
         raise UsageError(f"{name} is a file. Give the folder that holds the model.")
-    return str(path) if path.is_dir() or isinstance(name_or_path, Path) else name
+    return str(path) if path.is_dir() or isinstance(name_or_path, os.PathLike) else name
 
 
 @cache
@@ -65,7 +69,7 @@ def _file_sha256(path: Path, size: int, modified: int) -> str:
 
 
 def weights_sha256(folder: Path) -> str:
-    """A checksum of the weights directly in a folder."""
+    """Return a checksum of the weights directly in a folder."""
     files: Iterable[Path] = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
     sums = [_file_sha256(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     if not sums:
@@ -73,15 +77,17 @@ def weights_sha256(folder: Path) -> str:
     return hashlib.sha256("".join(sums).encode()).hexdigest()
 
 
-def load_config(name: str, revision: str | None = None) -> Any:
-    """The config of a causal language model."""
+def load_config(name: str, revision: str | None = None) -> "PreTrainedConfig":
+    """Load a config, and refuse one that is not a causal language model's."""
     from transformers import AutoConfig
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     if os.path.isdir(name) and not Path(name, "config.json").exists():
         raise UsageError(f"{name} has no config.json. Give a model, a run or an export.")
     with hub.loading("model", name):
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        config: PreTrainedConfig = AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
     masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or ())
     if masked or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise UsageError(
@@ -91,8 +97,8 @@ def load_config(name: str, revision: str | None = None) -> Any:
     return config
 
 
-def context_of(config: Any) -> int:
-    """The most tokens that a model reads at once."""
+def context_of(config: "PreTrainedConfig") -> int:
+    """Return the most tokens that a model reads at once."""
     text = config.get_text_config()
     return int(getattr(text, "max_position_embeddings", None) or _ASSUMED_CONTEXT)
 
@@ -109,7 +115,7 @@ def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
     )
 
 
-def describe(name_or_path: str | Path, *, revision: str | None = None) -> ModelInfo:
+def describe(name_or_path: AnyPath, *, revision: str | None = None) -> ModelInfo:
     """Check that a model is there, and say what it is. No weights are loaded."""
     name = locate(name_or_path)
     local = os.path.isdir(name)
@@ -135,7 +141,7 @@ def describe(name_or_path: str | Path, *, revision: str | None = None) -> ModelI
 
 
 def _hub_revision(name: str) -> str:
-    """The commit that the config came from, which names its folder in the Hub's cache."""
+    """Return the commit that the config came from, which names its folder in the Hub's cache."""
     from huggingface_hub import hf_hub_download
 
     with hub.loading("model", name):

@@ -1,5 +1,4 @@
 import re
-import threading
 from dataclasses import replace
 
 import pytest
@@ -10,13 +9,9 @@ from hypothesis import strategies as st
 from numerologic_core.formats import FORMATS, get_format
 from numerologic_core.modeling.constrained import WellFormedNumbers
 from numerologic_core.modeling.devices import choose_placement
-from numerologic_core.modeling.generation import (
-    Model,
-    ordinary_text,
-    readable_pieces,
-    written_pieces,
-)
+from numerologic_core.modeling.generation import Model
 from numerologic_core.modeling.loading import grow_vocabulary, load_model
+from numerologic_core.modeling.reading import ordinary_text, readable_pieces, written_pieces
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests import support
 
@@ -183,11 +178,26 @@ def test_a_multi_digit_token_fits_only_where_there_is_room(model):
     assert ("7}." in allowed("1", "")) == (model.format == "braces")
 
 
-def test_a_seed_repeats_and_an_abandoned_stream_stops(model):
+def test_a_seed_repeats(model):
     first, again, other = (model.generate("", temperature=1, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
-    threads = threading.active_count()
-    stream = model.stream("a", max_new_tokens=500, temperature=1, raw=True)
-    assert next(stream)
-    stream.close()
-    assert threading.active_count() == threads
+
+
+def test_a_stream_leaves_the_callers_random_numbers_and_gradients_alone(model):
+    options = {"max_new_tokens": 20, "temperature": 1, "raw": True}
+    torch.manual_seed(5)
+    pieces, draws = [], []
+    for piece in model.stream("a", **options):
+        assert torch.is_grad_enabled() and torch.backends.cuda.cudnn_sdp_enabled()
+        pieces.append(piece)
+        draws.append(torch.rand(1).item())
+    torch.manual_seed(5)
+    assert len(draws) > 5 and draws == [torch.rand(1).item() for _ in draws]
+    assert "".join(pieces) == model.generate("a", **options)
+
+
+def test_a_stream_computes_only_what_is_read(model):
+    calls = []
+    with model.model.register_forward_hook(lambda *_: calls.append(1)):
+        assert next(model.stream("a", max_new_tokens=500, temperature=1, raw=True))
+    assert 1 <= len(calls) <= 4

@@ -9,7 +9,7 @@ import pytest
 
 import numerologic
 from numerologic_core.formats import get_format, own
-from numerologic_core.modeling.generation import readable_pieces
+from numerologic_core.modeling.reading import readable_pieces
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer
 from tests.support import ROOT
 

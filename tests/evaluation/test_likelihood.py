@@ -5,9 +5,9 @@ import pytest
 import torch
 import transformers
 
-from evaluation.scoring import attention, likelihood
-from evaluation.scoring.kernels import prepack
+from evaluation.scoring import likelihood
 from evaluation.scoring.likelihood import TREE_MODELS, Span, in_groups, score_spans, takes_trees
+from numerologic_core.modeling import kernels
 
 
 def tiny(kind, **options):
@@ -56,28 +56,50 @@ def alone(model, span):
 def test_scores_equal_those_of_each_sequence_alone(monkeypatch, kind, options, as_tree):
     model, spans = tiny(kind, **options), branching_spans()
     expected = [alone(model, span) for span in spans]
+    usual = "eager" if kind == "bloom" else "sdpa"
     assert takes_trees(model) == as_tree
     assert {greedy for _, greedy in expected} == {True, False}
     ((order, _),) = in_groups(spans, 10**6)
-    monkeypatch.setattr(attention, "BLOCK", 5)
+    monkeypatch.setattr(kernels, "BLOCK", 5)
     for size in (7, 1000):
-        monkeypatch.setitem(likelihood.PASS_TOKENS, "cpu", size)
+        monkeypatch.setitem(likelihood.MICRO_BATCH_TOKENS, "cpu", size)
         assert score_spans(model, [spans[i] for i in order]) == [expected[i] for i in order]
     assert score_spans(model, spans) == expected
-    prepack(model)
-    assert score_spans(model, spans) == expected
+    assert kernels.attention_name(model) == options.get("attn_implementation", usual)
 
 
-def test_packed_bfloat16_weights_give_the_same_products():
-    model = tiny("llama").bfloat16().requires_grad_(False)
-    layer, inputs = model.model.layers[0].mlp.up_proj, torch.randn(1, 100, 16).bfloat16()
+def operators_of(compute):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        result = compute()
+    return result, [event.name for event in profile.events()]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_packed_weights_are_used_and_give_the_same_products(dtype):
+    if not kernels.can_prepack(dtype):
+        wide = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        assert not (wide and dtype == torch.float32)
+        pytest.skip(f"This CPU has no fast {dtype} products.")
+    model = tiny("llama").to(dtype).requires_grad_(False)
+    layer, inputs = model.model.layers[0].mlp.up_proj, torch.randn(1, 100, 16).to(dtype)
     expected = layer(inputs)
-    prepack(model)
-    torch.testing.assert_close(layer(inputs), expected)
+    kernels.prepack(model)
+    product, operators = operators_of(lambda: layer(inputs))
+    assert "mkldnn::_linear_pointwise" in operators
+    torch.testing.assert_close(product, expected)
+
+
+@pytest.mark.skipif(not kernels.can_prepack(torch.float32), reason="This CPU cannot pack.")
+def test_every_layer_of_a_packed_model_is_used_and_the_scores_stay():
+    model, spans = tiny("llama"), branching_spans()
+    expected = [alone(model, span) for span in spans]
+    kernels.prepack(model)
+    scores, operators = operators_of(lambda: score_spans(model, spans))
+    assert scores == expected and operators.count("mkldnn::_linear_pointwise") >= 2 * 7
 
 
 def test_each_prefix_goes_through_the_model_once_and_only_scored_positions_get_logits(monkeypatch):
-    monkeypatch.setitem(likelihood.PASS_TOKENS, "cpu", 16)
+    monkeypatch.setitem(likelihood.MICRO_BATCH_TOKENS, "cpu", 16)
     model, spans = tiny("llama"), branching_spans()
     read, predicted = [], []
     model.get_input_embeddings().register_forward_hook(lambda *io: read.append(io[2].shape[1]))

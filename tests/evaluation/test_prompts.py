@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evaluation.scoring.completion import answer_text
 from evaluation.scoring.prompts import Notes, Prompts, number_across
 from numerologic_core.formats import get_format
+from numerologic_core.modeling.reading import answer_text
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests import support
 

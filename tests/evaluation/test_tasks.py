@@ -1,10 +1,12 @@
 import json
+import random
 import re
 from functools import partial
 
 import pytest
 import yaml
 
+from evaluation.scores import has_number
 from evaluation.scoring.summary import figures
 from tests import support
 from tests.evaluation import material
@@ -124,7 +126,10 @@ def test_sampling_is_seeded_and_repeats_differ(cli, tmp_path, tiny_model):
     task = ask(tmp_path, until=[], max_gen_toks=6, do_sample=True, temperature=1.0)
     task.write_text(task.read_text() + "repeats: 9\n")
     for out in ("a", "b"):
-        cli("evaluate", tiny_model, "--tasks", task, "--limit", 2, "--out", tmp_path / out)
+        state = random.getstate()
+        ran = cli("evaluate", tiny_model, "--tasks", task, "--limit", 2, "--out", tmp_path / out)
+        assert "Generating for ask" in ran.err and "it/s" not in ran.err
+    assert random.getstate() == state
     first, second = ([s["resps"][0] for s in log_of(tmp_path / out, "ask")] for out in "ab")
     assert first == second
     assert [len(set(draws)) for draws in first] == [9, 9]
@@ -156,9 +161,9 @@ def test_groups_and_lm_evals_own_names(cli, tmp_path, tiny_model, monkeypatch):
         "task": ["choose", "arc_challenge"],
         "aggregate_metric_list": [{"metric": "acc"}],
     }
-    (tmp_path / "both.yaml").write_text(yaml.safe_dump(group))
+    (tmp_path / "both.yml").write_text(yaml.safe_dump(group))
     out = tmp_path / "out"
-    flags = ("--tasks", f"arc_easy,{tmp_path}/both.yaml", "--limit", 4, "--shots", 1)
+    flags = ("--tasks", f"arc_easy,{tmp_path}/both.yml", "--limit", 4, "--shots", 1)
     ran = cli("evaluate", tiny_model, "--out", out, *flags)
     assert manifest_of(out)["tasks"] == {
         "arc_easy": {"shots": 1, "limit": 4, "n": 4},
@@ -224,3 +229,36 @@ def test_invariant_12_a_metric_is_never_fetched_from_the_hub(gpu, tiny_model, tm
     task = write_task(tmp_path, "ask", [{"q": "a", "a": "b"}], **ASK, metric_list=metrics)
     command = ["evaluate", tiny_model, "--tasks", task, "--out", tmp_path / "out"]
     assert "'rouge', which lm-eval does not have" in gpu(partial(cli_offline, code=2), *command).err
+
+
+@pytest.mark.parametrize("choices", ["choices", ["1", "2"]])
+def test_digits_in_a_template_a_label_or_an_example_mark_no_question(
+    cli, tmp_path, tiny_model, choices
+):
+    rows = [("in 1984?", "no"), ("the river?", "no"), ("7?", "no"), ("far?", "42"), ("why?", "no")]
+    docs = [
+        {"id": index, "question": question, "choices": ["yes", other], "answer": index % 2}
+        for index, (question, other) in enumerate(rows)
+    ]
+    template = "Pick 1 of 2. {{question}}\n1. {{choices[0]}}\n2. {{choices[1]}}\nAnswer:"
+    config = CHOOSE | {"doc_to_text": template, "doc_to_choice": choices, "num_fewshot": 3}
+    task, out = write_task(tmp_path, "pick", docs, **config), tmp_path / "out"
+    cli("evaluate", tiny_model, "--tasks", task, "--out", out)
+    marks = {row["index"]: row["has_numbers"] for row in rows_of(out, "tasks/pick.parquet")}
+    assert list(marks.values()) == [True, False, True, True, False]
+    for sample in log_of(out, "pick"):  # The report reads lm-eval's own logs by the same rule.
+        sample["arguments"] = {
+            f"gen_args_{index}": {"arg_0": prompt, "arg_1": choice}
+            for index, (prompt, choice) in enumerate(sample["arguments"])
+        }
+        assert has_number(sample) == marks[sample["doc_id"]]
+
+
+def test_a_number_counts_only_in_a_field_that_is_shown_or_in_the_answer():
+    def marked(doc, prompt, target):
+        return has_number({"doc": doc, "arguments": [(prompt, {"until": ["2"]})], "target": target})
+
+    assert marked({"a": 12, "b": 35}, "Is 12 + 35 even?", "no")
+    assert marked({"text": "In 1984.\n\nWhy?"}, "In 1984.\n\nWhy?", "no")
+    assert marked({"q": "How many?"}, "How many?", " 4")
+    assert not marked({"q": "Why?", "year": 1984, "grade": 2}, "In 3 words: Why?", "no")

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from evaluation.probe import operand
+from evaluation.probe.hooked_model import HookedModel
 from evaluation.probe.probe import probe
 from evaluation.probe.prompts import Question, Task
 from evaluation.probe.representation import peaks
 from evaluation.probe.settings import ProbeSettings
-from evaluation.probe.subject import Subject
 from numerologic_core.modeling.loading import load_model
 from tests.evaluation.probe import planted
 
@@ -92,7 +92,7 @@ def test_another_task_is_patched_only_where_the_model_solves_it(found, adder):
     loaded = load_model(adder)
     task = Task("a+23", "{a}+23=", [Question(a, 0, a + 23) for a in range(100)])
     with torch.no_grad():
-        other = operand.other_task(Subject(loaded.model, loaded.codec, 64), task, 20, 0, id)
+        other = operand.other_task(HookedModel(loaded.model, loaded.codec, 64), task, 20, 0, id)
     assert other.accuracy.right == 100 and other.patching.n == 20
     assert other.patching.best["pca"].difference.high < 0
 
