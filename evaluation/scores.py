@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from numerologic_core.artifacts.folders import Manifest
 from numerologic_core.formats import NUMBER
+from numerologic_core.modeling.models import Scored
 
 QUESTIONS = "questions.parquet"
 QUESTIONS_SCHEMA = pa.schema(
@@ -98,24 +99,6 @@ def has_uneven_numbers(choices: Sequence[str]) -> bool:
     return len({len(NUMBER.findall(choice)) for choice in choices}) > 1
 
 
-class Scored(BaseModel):
-    """The model that was scored. This is what gives it a role in a report."""
-
-    name: str
-    base_model: str
-    base_revision: str | None = None
-    base_identity: str | None = None  # Of its weights, wherever they lie.
-    format: str = "plain"
-    trained: bool = False  # False for an base model; the fields below are then unset.
-    seed: int | None = None
-    steps: int = 0
-    tokens: int = 0  # Trained on so far.
-    nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
-    final: bool = True  # False for a milestone before the end of its run.
-    dataset: str | None = None  # `DatasetManifest.identity`.
-    training: dict[str, Any] = {}  # The settings that two fair arms share.
-
-
 class QuestionSet(BaseModel):
     """How the questions of `questions.parquet` were put."""
 
@@ -144,12 +127,17 @@ class Task(BaseModel):
     n: int
 
 
-class ScoresManifest(Manifest):
+class ModelManifest(Manifest):
+    """What every folder of a model's results records: the model, and its precision."""
+
+    model: Scored
+    dtype: str
+
+
+class ScoresManifest(ModelManifest):
     """Describes a finished scores folder."""
 
     kind: str = "scores"
-    model: Scored
-    dtype: str
     questions: QuestionSet | None = None
     heldout: HeldOut | None = None
     tasks: dict[str, Task] = {}

@@ -90,7 +90,7 @@ def _untrained(
 
     check_settings("The model", model.context, settings, schedule.seq_len)
     identity = json.dumps(model.model_dump())
-    info = ModelInfo(FROM_SCRATCH, FROM_SCRATCH, None, identity, model.context, identity)
+    info = ModelInfo.of_base(FROM_SCRATCH, None, identity, model.context)
     with tempfile.TemporaryDirectory() as folder:
         schedule.dataset.copy_tokenizer(schedule.arm, Path(folder))
         return info, load_tokenizer(folder)

@@ -2,12 +2,10 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from evaluation.probe import behaviour, clock, operand, places
 from evaluation.probe import results as stored
@@ -18,20 +16,12 @@ from evaluation.probe.pairs import draw_pairs, solved
 from evaluation.probe.prompts import Task, other_tasks, sums
 from evaluation.probe.representation import represent
 from evaluation.probe.settings import ProbeSettings
-from evaluation.scores import Scored
 from evaluation.scoring.work import Journal, Unit, digest
 from numerologic_core.modeling.devices import Placement
 from numerologic_core.modeling.kernels import prepack
 from numerologic_core.modeling.loading import Loaded, load_model
 from numerologic_core.modeling.models import ModelInfo
 from numerologic_core.options import option
-
-Part = TypeVar("Part", bound=BaseModel)
-_STEPS = 1000  # Of a progress bar.
-
-
-def _scored(info: ModelInfo) -> Scored:
-    return Scored.model_validate(asdict(info))
 
 
 class Analyses:
@@ -41,21 +31,17 @@ class Analyses:
         self._settings, self._journal = settings, journal
         self._hooked = HookedModel(loaded.model, loaded.codec, settings.micro_batch_rows)
         self._info = loaded.info
-        self.results = stored.Results(model=_scored(loaded.info))
+        self.results = stored.Results(model=loaded.info)
 
-    def _saved(self, label: str, compute: Callable[[Progress], Any]) -> Any:
-        def work(show: Callable[[int], None]) -> Any:
-            return compute(lambda share: show(round(share * _STEPS)))
+    def _saved(self, label: str, compute: Callable[..., Any], *given: Any) -> Any:
+        """Return an analysis of the model as JSON data, which an earlier attempt may have saved."""
 
-        return self._journal.run(label, [Unit(digest(json.dumps(label).encode()), _STEPS, work)])[0]
-
-    def _part(
-        self, label: str, kind: type[Part], compute: Callable[..., Part], *given: Any
-    ) -> Part:
         def work(on_progress: Progress) -> Any:
-            return compute(self._hooked, *given, on_progress).model_dump(mode="json")
+            return to_jsonable_python(
+                compute(self._hooked, *given, on_progress), inf_nan_mode="constants"
+            )
 
-        return kind.model_validate(self._saved(label, work))
+        return self._journal.run(label, [Unit(digest(json.dumps(label).encode()), 1, work)])[0]
 
     def of_sums(self, prompts: Sequence[str]) -> None:
         """Run the analyses of addition. Behaviour comes first, and chooses the rest's prompt."""
@@ -63,18 +49,16 @@ class Analyses:
         task, written = self._behaviour(prompts) if "behaviour" in asked else (sums(prompts[0]), [])
         results.prompt = task.prompt if asked else None
         if "representation" in asked:
-            label = "Fitting the helix"
-            part = self._part(label, stored.Representation, represent, task.preamble)
+            part = stored.Representation(
+                **self._saved("Fitting the helix", represent, task.preamble)
+            )
             results.representation, results.periods = part, part.peaks
         if "causes" in asked:
             results.causes = self._causes(task, written)
 
     def _behaviour(self, prompts: Sequence[str]) -> tuple[Task, behaviour.Written]:
         codec, tasks = self._hooked.codec, [*map(sums, prompts)]
-        written = [
-            self._saved(f"Asking {task.prompt!r}", partial(behaviour.write, self._hooked, task))
-            for task in tasks
-        ]
+        written = [self._saved(f"Asking {task.prompt!r}", behaviour.write, task) for task in tasks]
         scores = [behaviour.accuracy_of(codec, *item) for item in zip(tasks, written, strict=True)]
         best = max(range(len(tasks)), key=lambda index: scores[index].right)
         can_add = scores[best].right >= behaviour.ENOUGH * scores[best].n
@@ -100,26 +84,18 @@ class Analyses:
             self._skip(f"they know the shapes {', '.join(SHAPES)}, and this one is {kind}")
             return None
         pool = solved(hooked, task, written)
-        pairs, part = draw_pairs(pool, count, seed), self._part
+        pairs, part = draw_pairs(pool, count, seed), self._saved
         if len(pairs) < 2:
             self._skip("no two prompts' tokens differ in the first operand alone")
             return None
         return stored.Causes(
-            operand=part("Patching the operand", stored.Curves, operand.patch, task, pairs),
-            ablation=part("Ablating the helix", stored.Curves, operand.ablate, task, pairs),
-            last_token=part(
-                "Patching the last token", stored.Curves, clock.patch, task, pairs, seed
-            ),
-            components=part(
-                "Patching MLPs and heads", stored.Components, measure_components, task, pairs, seed
-            ),
-            neurons=part(
-                "Ranking neurons", stored.Neurons, measure_neurons, task, pairs, pool, seed
-            ),
+            operand=part("Patching the operand", operand.patch, task, pairs),
+            ablation=part("Ablating the helix", operand.ablate, task, pairs),
+            last_token=part("Patching the last token", clock.patch, task, pairs, seed),
+            components=part("Patching MLPs and heads", measure_components, task, pairs, seed),
+            neurons=part("Ranking neurons", measure_neurons, task, pairs, pool, seed),
             tasks=[
-                part(
-                    f"Trying {other.name}", stored.OtherTask, operand.other_task, other, count, seed
-                )
+                part(f"Trying {other.name}", operand.other_task, other, count, seed)
                 for other in other_tasks(task.preamble)
             ],
         )
@@ -145,8 +121,8 @@ class Analyses:
                 )
             return places.read_places(numbers, states)
 
-        self.results.places = self._part("Reading place values", stored.Places, compute)
-        self.results.baseline = _scored(baseline) if baseline else None
+        self.results.places = stored.Places(**self._saved("Reading place values", compute))
+        self.results.baseline = baseline
 
 
 def _names(model: ModelInfo, baseline: ModelInfo | None) -> list[str]:

@@ -1,6 +1,7 @@
 """The helix and its baselines, fitted to states by least squares. All in float64."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -60,9 +61,10 @@ class Cloud:
         """Fit the states to some features, which have a row for each."""
         return Fit(self, features)
 
-    def pca(self, components: int) -> "Projection":
+    def pca(self, components: int) -> Callable[[Tensor], Tensor]:
         """Return the projection onto the leading principal components."""
-        return Projection(self.mean, self.directions[:components])
+        mean, directions = self.mean, self.directions[:components]
+        return lambda states: mean + (states.double() - mean) @ directions.T @ directions
 
 
 class Fit:
@@ -87,16 +89,6 @@ class Fit:
     def without(self, states: Tensor) -> Tensor:
         """Return the states with their mean in place of all that lies in the fit's subspace."""
         return states.double() - self(self.features_of(states)) + self._mean
-
-
-class Projection:
-    """Projects states onto some directions through their mean."""
-
-    def __init__(self, mean: Tensor, directions: Tensor):
-        self._mean, self._directions = mean, directions
-
-    def __call__(self, states: Tensor) -> Tensor:
-        return self._mean + (states.double() - self._mean) @ self._directions.T @ self._directions
 
 
 def held_out(states: Tensor, features: Tensor) -> Tensor:

@@ -13,9 +13,8 @@ from evaluation.probe.prompts import usual_prompts
 from evaluation.probe.results import Results
 from evaluation.probe.settings import ProbeSettings
 from evaluation.rendering.folder import rendered_files
-from evaluation.scores import Scored
+from evaluation.scores import ModelManifest
 from evaluation.scoring.work import Journal, Written, digest, run_stage
-from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
@@ -28,12 +27,10 @@ from numerologic_core.options import option
 KIND = "probe"
 
 
-class ProbeManifest(folders.Manifest):
+class ProbeManifest(ModelManifest):
     """Describes a finished probe folder."""
 
     kind: str = KIND
-    model: Scored
-    dtype: str
     files: list[str]
 
 
@@ -114,11 +111,7 @@ def probe(
             ]
         results.location = str(Folder.at(out))
         files = rendered_files(report.document(results))
-        versions = folders.versions("torch", "transformers", "tokenizers", "peft", "matplotlib")
-        manifest = ProbeManifest(
-            versions=versions, model=results.model, dtype=placement.precision, files=[*files]
-        )
-        return manifest, files
+        return partial(ProbeManifest, files=[*files]), files
 
     run_stage(
         Output(Folder.at(out), KIND, plan, changeable=("dtype",)),

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,9 +11,8 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evaluation.scores import Scored
+from evaluation.scores import ModelManifest, Scored
 from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
-from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError, first_line
@@ -34,12 +33,10 @@ _SPARE_TOKENS = 8  # Past the longest right answer, so that a wrong one can end 
 Grade = Callable[[Problem, str, bool], dict[str, Any]]
 
 
-class AnswersManifest(folders.Manifest):
+class AnswersManifest(ModelManifest):
     """Describes a finished answers folder."""
 
     kind: str = KIND
-    model: Scored
-    dtype: str
     n: int
 
 
@@ -110,24 +107,17 @@ def answer(
 def _answer(
     tests: Sequence[Problem], grade: Grade, loaded: Loaded, placement: Placement, journal: Journal
 ) -> Written:
-    indices, units = _units(loaded, tests)
     label = f"Answering {len(tests):,} problems"
     if loaded.info.trained:
         label += f" after step {loaded.info.steps:,}"
-    batches = journal.run(label, units)
-    written = dict(zip(indices, (ids for batch in batches for ids in batch), strict=True))
-    rows = [judge(loaded.codec, test, written[index], grade) for index, test in enumerate(tests)]
-    manifest = AnswersManifest(
-        versions=folders.versions("torch", "transformers", "tokenizers", "peft"),
-        model=Scored.model_validate(asdict(loaded.info)),
-        dtype=placement.precision,
-        n=len(rows),
-    )
-    return manifest, {ANSWERS: parquet_bytes(pa.Table.from_pylist(rows))}
+    written = journal.run_batches(label, _units(loaded, tests))
+    rows = [judge(loaded.codec, test, ids, grade) for test, ids in zip(tests, written, strict=True)]
+    files = {ANSWERS: parquet_bytes(pa.Table.from_pylist(rows))}
+    return partial(AnswersManifest, n=len(rows)), files
 
 
-def _units(loaded: Loaded, tests: Sequence[Problem]) -> tuple[list[int], list[Unit]]:
-    """Return the tests' indices in the order of the batches, and a unit for each batch."""
+def _units(loaded: Loaded, tests: Sequence[Problem]) -> list[tuple[list[int], Unit]]:
+    """Return batches of the tests' indices, each with the unit that answers it."""
     codec, context = loaded.codec, loaded.info.context
     prompts = [codec.prefix + ids for ids in codec.encode_batch([test.prompt for test in tests])]
     wholes = codec.encode_batch([test.prompt + test.target for test in tests])
@@ -138,14 +128,13 @@ def _units(loaded: Loaded, tests: Sequence[Problem]) -> tuple[list[int], list[Un
             f"with its answer, and the model reads {context:,}. Use fewer digits or fewer shots."
         )
     needs = [total - len(prompt) for total, prompt in zip(totals, prompts, strict=True)]
-    indices, units = [], []
+    units = []
     for batch in _batches([*map(len, prompts)], needs, context):
         rows = [prompts[index] for index in batch]
         limit = min(max(needs[index] for index in batch) + _SPARE_TOKENS, context - len(rows[0]))
         key = digest(json.dumps([rows, limit]).encode())
-        units.append(Unit(key, len(rows), partial(_write, loaded, rows, limit)))
-        indices += batch
-    return indices, units
+        units.append((batch, Unit(key, len(rows), partial(_write, loaded, rows, limit))))
+    return units
 
 
 def _batches(lengths: Sequence[int], needs: Sequence[int], context: int) -> Iterator[list[int]]:

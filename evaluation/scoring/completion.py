@@ -39,7 +39,7 @@ class Options:
 
 
 def complete(
-    model: PreTrainedModel, prompts: Prompts, rows: Rows, options: Options, seed: int
+    model: PreTrainedModel, prompts: Prompts, rows: Rows, options: Options, seed: int, _: object
 ) -> list[str]:
     """Continue some prompts. Sampling depends on `seed` alone, so a resumed run draws the same.
 

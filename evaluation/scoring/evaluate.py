@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -13,7 +14,6 @@ from evaluation.scoring import mmlu, tasks
 from evaluation.scoring.questions import Questions, all_subjects, load_questions
 from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
 from evaluation.settings import EvaluateSettings
-from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
@@ -36,6 +36,7 @@ class _Inputs:
     tasks: list[tasks.LoadedTask]
     texts: list[str]
     heldout: scores.HeldOut | None
+    limit: int | None
 
     def plan(self, info: ModelInfo, settings: EvaluateSettings) -> dict[str, Any]:
         """Return the plan. Checksums stand for paths, so that the inputs may move."""
@@ -85,7 +86,9 @@ def evaluate(
         sha256=digest(json.dumps(texts).encode()),
     )
     info = describe(model)
-    inputs = _Inputs(questions, tasks.load_tasks(settings), texts, held if data else None)
+    inputs = _Inputs(
+        questions, tasks.load_tasks(settings), texts, held if data else None, settings.limit
+    )
     tasks.check_window(inputs.tasks, info.context)
     note, subjects = ProcessGroup.launched().note, len(all_subjects())
     if questions and settings.label == "MMLU" and len(questions.test) < subjects:
@@ -123,16 +126,16 @@ def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: J
     if inputs.heldout:
         files[scores.HELDOUT] = parquet_bytes(_score_heldout(loaded, inputs.texts, journal))
 
-    manifest = scores.ScoresManifest(
-        versions=folders.versions("torch", "transformers", "tokenizers", "peft", "lm-eval"),
-        model=scores.Scored.model_validate(asdict(loaded.info)),
-        dtype=placement.precision,
+    manifest = partial(
+        scores.ScoresManifest,
         questions=inputs.questions.record if inputs.questions else None,
         heldout=inputs.heldout,
         tasks={task.name: task.record for task in inputs.tasks},
-    ).model_copy(update=lm.counts())
-    files[scores.LM_EVAL_RESULTS] = _json(_merged(results, manifest), indent=1) + "\n"
-    _tell_counts(manifest, loaded.info.context, journal.group.note)
+        **lm.counts(),
+    )
+    merged = _merged(results, loaded.info, placement.precision, inputs.limit if results else None)
+    files[scores.LM_EVAL_RESULTS] = _json(merged, indent=1) + "\n"
+    _tell_counts(lm.counts(), loaded.info.context, journal.group.note)
     return manifest, files
 
 
@@ -157,34 +160,30 @@ def _json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, indent=indent, default=handle_non_serializable)
 
 
-def _merged(results: list[dict[str, Any]], manifest: scores.ScoresManifest) -> dict[str, Any]:
+def _merged(results: list[Any], info: ModelInfo, dtype: str, limit: int | None) -> dict[str, Any]:
     """Merge several calls' results into the one file that lm-eval would have written."""
     merged: dict[str, Any] = {}
     for result in results:
         for section, entries in result.items():
             merged.setdefault(section, {}).update(entries)
-    limits = [part.limit for part in (manifest.questions, *manifest.tasks.values()) if part]
+    config = {
+        "model": info.name,
+        "model_dtype": dtype,
+        "number_format": info.format,
+        "limit": limit,
+    }
     return merged | {
-        "config": {
-            "model": manifest.model.name,
-            "model_dtype": manifest.dtype,
-            "number_format": manifest.model.format,
-            "limit": limits[0] if limits else None,
-        },
-        "model_name": manifest.model.name,
-        "lm_eval_version": manifest.versions.get("lm-eval"),
+        "config": config,
+        "model_name": info.name,
+        "lm_eval_version": version("lm-eval"),
     }
 
 
-def _tell_counts(manifest: scores.ScoresManifest, window: int, note: Callable[[str], None]) -> None:
-    if manifest.truncated_prompts:
+def _tell_counts(counts: dict[str, int], window: int, note: Callable[[str], None]) -> None:
+    if cut := counts["truncated_prompts"]:
         note(
-            f"Prompts cut on the left to fit the window of {window:,} tokens: "
-            f"{manifest.truncated_prompts:,}, of which {manifest.truncated_by_rewriting:,} only "
-            "because their numbers are rewritten."
+            f"Prompts cut on the left to fit the window of {window:,} tokens: {cut:,}, of which "
+            f"{counts['truncated_by_rewriting']:,} only because their numbers are rewritten."
         )
-    if manifest.boundary_numbers:
-        note(
-            "Prompts that end inside a number, which was then scored whole: "
-            f"{manifest.boundary_numbers:,}."
-        )
+    if across := counts["boundary_numbers"]:
+        note(f"Prompts that end inside a number, which was then scored whole: {across:,}.")

@@ -21,6 +21,7 @@ from numerologic_core.modeling.kernels import attention_name, visible_keys_only
 
 Ids = NDArray[np.int32]
 Score = tuple[float, bool]  # The log-likelihood, and whether greedy decoding would write it.
+_Scored = tuple[list[int], torch.Tensor, int]  # Some nodes, their logits, and how many are done.
 
 # These take their positions from `position_ids` and their attention from the mask, and each has a
 # test. Others (ALiBi, sliding windows, recurrent layers) would give wrong scores without a word.
@@ -125,9 +126,7 @@ def _only_at(module: torch.nn.Module, rows: list[int], length: int) -> Iterator[
         yield
 
 
-def _micro_batches(
-    model: PreTrainedModel, tree: _Tree
-) -> Iterator[tuple[list[int], torch.Tensor, int]]:
+def _micro_batches(model: PreTrainedModel, tree: _Tree) -> Iterator[_Scored]:
     """Yield each micro-batch's scored nodes, their logits, and how many nodes are done."""
     tokens, depths, ends = (
         torch.tensor(values, device=model.device)
@@ -164,9 +163,7 @@ def _micro_batches(
         yield scored, logits, done
 
 
-def _one_by_one(
-    model: PreTrainedModel, tree: _Tree
-) -> Iterator[tuple[list[int], torch.Tensor, int]]:
+def _one_by_one(model: PreTrainedModel, tree: _Tree) -> Iterator[_Scored]:
     """Do as `_micro_batches` does for any causal model, with each path to a leaf on its own."""
     path: list[int] = []
     start = 0

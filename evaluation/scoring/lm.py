@@ -36,13 +36,13 @@ class CodecLM(LM):
         self._prompts = Prompts(loaded.codec, loaded.tokenizer, loaded.info.context)
         self._noted: dict[str, set[Any]] = {field.name: set() for field in fields(Notes)}
 
-    def counts(self) -> dict[str, int]:
+    def counts(self) -> dict[str, Any]:
         """Return how many questions each field of `Notes` has applied to so far."""
         return {name: len(questions) for name, questions in self._noted.items()}
 
-    def _run(self, label: str, units: Sequence[Unit]) -> list[Any]:
+    def _run(self, label: str, batches: Sequence[tuple[list[int], Unit]]) -> list[Any]:
         with redirect_stderr(self._stderr):
-            return self._journal.run(label, units)
+            return self._journal.run_batches(label, batches)
 
     def _note(self, request: Instance, notes: Notes) -> None:
         for name, questions in self._noted.items():
@@ -69,16 +69,16 @@ class CodecLM(LM):
 
     def _score(self, requests: Sequence[Sequence[Span]]) -> list[Score]:
         spans = [span for request in requests for span in request]
-        owners = [owner for owner, request in enumerate(requests) for _ in request]
-        groups = list(in_groups(spans, UNIT_TOKENS))
-        units = [self._unit([spans[index] for index in group], nodes) for group, nodes in groups]
-        totals, greedy = [0.0] * len(requests), [True] * len(requests)
-        results = self._run(f"Scoring {self.label}", units)
-        for (group, _), scores in zip(groups, results, strict=True):
-            for index, (logprob, is_greedy) in zip(group, scores, strict=True):
-                totals[owners[index]] += logprob
-                greedy[owners[index]] &= is_greedy
-        return list(zip(totals, greedy, strict=True))
+        units = [
+            (group, self._unit([spans[index] for index in group], nodes))
+            for group, nodes in in_groups(spans, UNIT_TOKENS)
+        ]
+        scores = iter(self._run(f"Scoring {self.label}", units))
+        parts = ([next(scores) for _ in request] for request in requests)
+        return [
+            (math.fsum(score[0] for score in part), all(score[1] for score in part))
+            for part in parts
+        ]
 
     def _unit(self, spans: list[Span], nodes: int) -> Unit:
         def compute(on_progress: Any) -> list[Score]:
@@ -93,15 +93,12 @@ class CodecLM(LM):
         sizes = json.dumps([(len(span.ids), span.scored) for span in spans]).encode()
         return Unit(digest(sizes, *(span.ids.tobytes() for span in spans)), nodes, compute)
 
-    def _complete(self, rows: list[list[int]], options: Options, seed: int, _: object) -> list[str]:
-        return complete(self._model, self._prompts, rows, options, seed)
-
     def generate_until(self, requests: list[Instance]) -> list[str]:
         """Continue each request's prompt, in batches of prompts that have the same options."""
         alike: dict[str, list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
             alike[json.dumps(request.args[1], sort_keys=True)].append(index)
-        units, order = [], []
+        units = []
         for spelling, indices in alike.items():
             options = Options.of(json.loads(spelling), self._prompts.window, self.label)
             prompts = {}
@@ -112,15 +109,11 @@ class CodecLM(LM):
                 )
                 self._note(request, notes)
             indices.sort(key=lambda index: -len(prompts[index]))
-            order += indices
             for start in range(0, len(indices), UNIT_PROMPTS):
                 batch = indices[start : start + UNIT_PROMPTS]
                 rows = [prompts[index] for index in batch]
                 # The indices tell apart a sampling task's repeats of one prompt, and seed them.
                 key = digest(json.dumps([spelling, batch, rows]).encode())
-                units.append(
-                    Unit(key, len(batch), partial(self._complete, rows, options, batch[0]))
-                )
-        results = self._run(f"Generating for {self.label}", units)
-        texts = dict(zip(order, (text for batch in results for text in batch), strict=True))
-        return [texts[index] for index in range(len(requests))]
+                compute = partial(complete, self._model, self._prompts, rows, options, batch[0])
+                units.append((batch, Unit(key, len(batch), compute)))
+        return self._run(f"Generating for {self.label}", units)

@@ -5,12 +5,13 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from numerologic_core.artifacts.folders import Manifest
+from numerologic_core.artifacts.folders import Manifest, versions
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import no_progress, progress
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
     from numerologic_core.modeling.loading import Loaded
 
 UNITS = "units"
-Written = tuple[Manifest, Mapping[str, bytes | str]]  # A finished folder, with its files by name.
+# A manifest that still lacks its `versions`, `model` and `dtype`, and the folder's files by name.
+Written = tuple[Callable[..., Manifest], Mapping[str, bytes | str]]
+_LIBRARIES = ("torch", "transformers", "tokenizers", "peft", "lm-eval", "matplotlib")
 
 
 def digest(*parts: bytes) -> str:
@@ -42,7 +45,7 @@ class Unit:
 
     key: str  # A `digest` of all that decides the result, the model aside.
     cost: int
-    compute: Callable[[Callable[[int], None]], Any]  # Its argument takes the cost done so far.
+    compute: Callable[[Callable[[float], None]], Any]  # Its argument takes the cost done so far.
 
 
 class Journal:
@@ -82,6 +85,12 @@ class Journal:
                 show(done)
         return [results[index] for index in range(len(units))]
 
+    def run_batches(self, label: str, batches: Sequence[tuple[Sequence[int], Unit]]) -> list[Any]:
+        """Run units that each give a result for some indices, and return these by index."""
+        indices = [index for batch, _ in batches for index in batch]
+        results = chain.from_iterable(self.run(label, [unit for _, unit in batches]))
+        return [result for _, result in sorted(zip(indices, results, strict=True))]
+
     def _name(self, unit: Unit) -> str:
         # Work in another precision is done again, never mixed in.
         return f"{UNITS}/{self._precision}-{unit.key}.json"
@@ -98,7 +107,7 @@ class Journal:
         return saved
 
 
-def _scaled(show: Callable[[float], None], before: int, scale: float) -> Callable[[int], None]:
+def _scaled(show: Callable[[float], None], before: int, scale: float) -> Callable[[float], None]:
     return lambda done: show(before + done * scale)
 
 
@@ -137,9 +146,10 @@ def run_stage(
         if check:
             check(loaded)
         with output.claim() if group.is_main_process else nullcontext():
-            written = work(loaded, placement, Journal(folder, group, placement.precision))
+            manifest, files = work(loaded, placement, Journal(folder, group, placement.precision))
             if group.is_main_process:
-                output.finish(*written)
+                common = {"model": loaded.info, "dtype": placement.precision}
+                output.finish(manifest(versions=versions(*_LIBRARIES), **common), files)
                 folder.remove(UNITS)
         del loaded  # So that leaving the block frees the model.
         group.wait()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from transformers import Cache, GenerationConfig, LogitsProcessor, PreTrainedModel
 
-from numerologic_core.modeling.devices import keeping_random_state
+from numerologic_core.modeling.devices import keeping_random_state, without_cudnn_attention
 from numerologic_core.modeling.reading import answer_text
 from numerologic_core.tokenization.codec import Codec
 
@@ -95,7 +95,8 @@ def steps(
         arguments = prepare(
             ids, next_sequence_length=ids.shape[1] - cached, is_first_iteration=not step, **inputs
         )
-        scores = process(ids, model(**arguments).logits[:, -1].float().to(ids.device))
+        with without_cudnn_attention():
+            scores = process(ids, model(**arguments).logits[:, -1].float().to(ids.device))
         if decoding.temperature:
             # Finished rows are drawn for too, so that no row's text depends on when another ends.
             probs = torch.ones(len(prompts), scores.shape[1])

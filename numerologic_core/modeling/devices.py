@@ -55,7 +55,8 @@ class Placement:
         return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
 
     @contextmanager
-    def _current(self, remedy: str | None) -> Iterator[None]:
+    def computing(self, remedy: str | None = None) -> Iterator[None]:
+        """Compute on this device, and explain running out of memory. One token may do this."""
         backend = torch.get_device_module(self.device)
         # Triton's kernels and NCCL go to the current GPU, whichever one holds the tensors.
         try:
@@ -65,19 +66,13 @@ class Placement:
             raise RunError(f"Out of memory on {self}. {remedy or scoring_remedy(self)}") from error
 
     @contextmanager
-    def computing(self) -> Iterator[None]:
-        """Run a loaded model on inputs of many shapes. This is cheap enough for a single token."""
-        with self._current(None), without_cudnn_attention():
-            yield
-
-    @contextmanager
     def in_use(self, remedy: str) -> Iterator[None]:
         """Run a stage on this device. `remedy` is what to tell a user who runs out of memory.
 
         The caller's random state is kept, and the memory is free for the next stage afterwards.
         """
         try:
-            with self._current(remedy), keeping_random_state(self.device):
+            with self.computing(remedy), keeping_random_state(self.device):
                 yield
         finally:
             if self.device.type != "cpu":

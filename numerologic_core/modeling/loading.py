@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from peft import PeftModel
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.nn.functional import linear
 from transformers import (
     AutoModelForCausalLM,
     BitsAndBytesConfig,
@@ -30,7 +33,6 @@ from numerologic_core.modeling.models import (
     describe,
     weights_sha256,
 )
-from numerologic_core.modeling.precision import keep_lora_apart, widen_logits
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import load_tokenizer, make_codec
 
@@ -96,6 +98,35 @@ def grow_vocabulary(model: PreTrainedModel, size: int) -> None:
     """Make room for `size` ids. A padded table already has it, and must not shrink."""
     if size > len(model.get_input_embeddings().get_parameter("weight")):
         model.resize_token_embeddings(size, mean_resizing=False)
+
+
+def keep_lora_apart(adapted: PeftModel) -> None:
+    """Move each LoRA out of a peft model into a hook on its layer, so that it is never merged.
+
+    A bfloat16 weight near 0.02 moves in steps of 1e-4, and much of what LoRA learns is smaller.
+    """
+    for path, layer in list(adapted.named_modules()):
+        if issubclass(type(layer), LoraLayer):
+            (name,) = layer.lora_A
+            base, up = layer.get_base_layer(), layer.lora_B[name].weight.data
+            base.register_buffer("down", layer.lora_A[name].weight.data.float(), persistent=False)
+            base.register_buffer("up", up.float() * layer.scaling[name], persistent=False)
+            base.register_forward_hook(_add_lora)
+            adapted.set_submodule(path, base)
+
+
+def _add_lora(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    down, up = layer.get_buffer("down"), layer.get_buffer("up")
+    return (output + linear(linear(inputs[0].to(down), down), up)).to(output.dtype)
+
+
+def widen_logits(model: PreTrainedModel) -> None:
+    """Compute the output layer in float32. Logits near 16 in bfloat16 tie, 0.125 apart."""
+    head = model.get_output_embeddings()
+    # New parameters, since the old weight may be tied to the input embedding.
+    for name, parameter in list(head.named_parameters()):
+        head.register_parameter(name, nn.Parameter(parameter.data.to(torch.float32)))
+    head.register_forward_pre_hook(lambda _head, inputs: inputs[0].float())
 
 
 def _load_adapted(

@@ -6,11 +6,11 @@ format, so no caller ever chooses one.
 
 import hashlib
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel
 
 from numerologic_core import hub
 from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record
@@ -28,25 +28,36 @@ FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from s
 _ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
 
 
-@dataclass(frozen=True)
-class ModelInfo:
-    """What is known of a model without loading its weights."""
+class Scored(BaseModel):
+    """What a folder records of the model that it scored, and so its role in a report."""
 
     name: str
     base_model: str
-    base_revision: str | None
-    identity: str  # Changes with the weights, but not when their folder moves.
-    context: int
-    base_identity: str  # The `identity` of the base model.
+    base_revision: str | None = None
+    base_identity: str | None = None  # Of its weights, wherever they lie.
     format: str = "plain"
-    trained: bool = False
+    trained: bool = False  # False for an base model; the fields below are then unset.
     seed: int | None = None
     steps: int = 0
-    tokens: int = 0
+    tokens: int = 0  # Trained on so far.
     nominal_tokens: int | None = None  # The milestone or budget, which all arms share.
-    final: bool = True
-    dataset: str | None = None
-    training: dict[str, Any] = field(default_factory=dict)
+    final: bool = True  # False for a milestone before the end of its run.
+    dataset: str | None = None  # `DatasetManifest.identity`.
+    training: dict[str, Any] = {}  # The settings that two fair arms share.
+
+
+class ModelInfo(Scored):
+    """What is known of a model without loading its weights. A folder stores the `Scored` part."""
+
+    base_identity: str  # The `identity` of the base model.
+    identity: str  # Changes with the weights, but not when their folder moves.
+    context: int
+
+    @classmethod
+    def of_base(cls, name: str, revision: str | None, identity: str, context: int) -> Self:
+        """Describe a model that is its own base."""
+        base: dict[str, Any] = {"base_model": name, "base_revision": revision}
+        return cls(name=name, identity=identity, base_identity=identity, context=context, **base)
 
 
 def locate(name_or_path: AnyPath) -> str:
@@ -70,7 +81,7 @@ def _file_sha256(path: Path, size: int, modified: int) -> str:
 
 def weights_sha256(folder: Path) -> str:
     """Return a checksum of the weights directly in a folder."""
-    files: Iterable[Path] = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
+    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
     sums = [_file_sha256(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     if not sums:
         raise UsageError(f"{folder} holds no weights (*.safetensors). Copy the whole model there.")
@@ -85,9 +96,7 @@ def load_config(name: str, revision: str | None = None) -> "PreTrainedConfig":
     if os.path.isdir(name) and not Path(name, "config.json").exists():
         raise UsageError(f"{name} has no config.json. Give a model, a run or an export.")
     with hub.loading("model", name):
-        config: PreTrainedConfig = AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or ())
     if masked or config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         raise UsageError(
@@ -105,12 +114,11 @@ def context_of(config: "PreTrainedConfig") -> int:
 
 def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
     stored_format(run.format, run.format_fingerprint, name)
-    shared = {"base_model", "base_revision", "context", "format", "seed", "tokens", "final"}
     return ModelInfo(
         name=name,
         identity=hashlib.sha256(f"{run.base_identity} {run.format} {weights}".encode()).hexdigest(),
         trained=True,
-        **run.model_dump(include=shared | {"steps", "dataset", "training", "base_identity"}),
+        **run.model_dump(include=set(ModelInfo.model_fields)),
         nominal_tokens=run.training.get("tokens") if run.final else run.milestone,
     )
 
@@ -137,7 +145,7 @@ def describe(name_or_path: AnyPath, *, revision: str | None = None) -> ModelInfo
     identity = weights_sha256(Path(name)) if local else f"{name}@{revision}"
     if exported := getattr(config, CONFIG_KEY, None):
         return _info_of(name, RunManifest.model_validate(exported), identity)
-    return ModelInfo(name, name, revision, identity, context_of(config), identity)
+    return ModelInfo.of_base(name, revision, identity, context_of(config))
 
 
 def _hub_revision(name: str) -> str:

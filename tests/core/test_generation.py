@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 
 import pytest
 import torch
@@ -39,7 +38,7 @@ def model(request, tmp_path_factory):
     bias[codec.eos_id] = -20
     loaded.model.lm_head.register_forward_hook(lambda module, inputs, logits: logits + bias)
     return Model(
-        loaded._replace(codec=codec, info=replace(loaded.info, format=request.param)),
+        loaded._replace(codec=codec, info=loaded.info.model_copy(update={"format": request.param})),
         choose_placement(),
     )
 
