@@ -6,23 +6,50 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
+from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 
-from evaluation.scoring.completion import Options, complete
+from evaluation.scoring.harness import SEED
 from evaluation.scoring.likelihood import Score, Span, in_groups, score_spans
 from evaluation.scoring.prompts import Notes, Prompts
 from evaluation.scoring.work import Journal, Unit, digest
-from numerologic_core.errors import RunError
+from numerologic_core.errors import RunError, UsageError
+from numerologic_core.modeling.decoding import Decoding, Rows, generate
 from numerologic_core.modeling.loading import Loaded
+from numerologic_core.modeling.reading import answer_text
 from numerologic_core.options import option
 
 UNIT_TOKENS = 8192
 UNIT_PROMPTS = 8
+# One token such as ` 42` takes up to eight when rewritten. The cap ends a run of bare markers.
+_MOST_TOKENS_FOR_ONE = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    """A task's `generation_kwargs`."""
+
+    until: list[str]
+    tokens: int
+    others: dict[str, Any]
+
+    @classmethod
+    def of(cls, given: dict[str, Any], window: int, task: str) -> Self:
+        """Read a task's options, and refuse a length that would leave no room for a prompt."""
+        others = dict(normalize_gen_kwargs(given))
+        until, tokens = others.pop("until"), others.pop("max_gen_toks")
+        others.pop("max_length", None)  # It counts the prompt, which differs between formats.
+        if not 0 < tokens < window:
+            raise UsageError(
+                f"The task {task} asks for {tokens} new tokens, and the model's window is "
+                f"{window}. Set a smaller max_gen_toks in the task's generation_kwargs."
+            )
+        return cls([stop for stop in until if stop], tokens, others)
 
 
 class CodecLM(LM):
@@ -114,6 +141,45 @@ class CodecLM(LM):
                 rows = [prompts[index] for index in batch]
                 # The indices tell apart a sampling task's repeats of one prompt, and seed them.
                 key = digest(json.dumps([spelling, batch, rows]).encode())
-                compute = partial(complete, self._model, self._prompts, rows, options, batch[0])
+                compute = partial(self._complete, rows, options, batch[0])
                 units.append((batch, Unit(key, len(batch), compute)))
         return self._run(f"Generating for {self.label}", units)
+
+    def _complete(self, rows: Rows, options: Options, seed: int, _: object) -> list[str]:
+        """Continue some prompts. `seed` alone decides a sample, so a resumed run draws the same.
+
+        Only the ordinary text ends an answer. So the `.` of a count such as `1.2` is no stop
+        string, and markers do not use up `max_gen_toks`: what fits in the plain arm fits in all.
+        """
+        model, prompts = self._model, self._prompts
+        codec, plain, others = prompts.codec, prompts.plain, dict(options.others)
+
+        def is_too_long(ids: list[int]) -> bool:
+            # This goes a token too far, since a bare space may yet become one ` 42` of plain's.
+            return options.tokens <= len(ids) and options.tokens < len(
+                plain.encode(answer_text(codec, ids))
+            )
+
+        def answer(ids: list[int]) -> str:
+            end = next((index for index, token in enumerate(ids) if token in end_ids), len(ids))
+            text = answer_text(codec, ids[:end])
+            if prompts.rewrites:
+                whole = plain.encode(text)
+                excess = len(plain.text_form(whole)) - len(plain.text_form(whole[: options.tokens]))
+                text = text[: len(text) - excess]
+            return str(postprocess_generated_text(text, options.until, None))
+
+        own_ends = model.generation_config.eos_token_id
+        end_ids = {codec.eos_id, *(own_ends if isinstance(own_ends, list) else [own_ends])} - {None}
+        temperature = others.pop("temperature", model.generation_config.temperature or 1)
+        most = options.tokens * (_MOST_TOKENS_FOR_ONE if prompts.rewrites else 1)
+        decoding = Decoding(
+            codec,
+            max_new_tokens=min(most, prompts.window - max(map(len, rows))),
+            temperature=temperature if others.pop("do_sample") else 0,
+            seed=SEED + seed,
+            stop=options.until,
+            is_done=is_too_long if prompts.rewrites else None,
+            options=others | {"eos_token_id": list(end_ids)},
+        )
+        return [answer(ids) for ids in generate(model, rows, decoding)]

@@ -26,7 +26,8 @@ def _table(folder: Folder, name: str) -> pa.Table:
     return pq.read_table(pa.BufferReader(folder.read(name)))
 
 
-def _figures(folder: Folder, manifest: scores.ScoresManifest) -> Iterator[_Figure]:
+def _figures(folder: Folder) -> Iterator[_Figure]:
+    manifest = scores.ScoresManifest.read(folder)
     if asked := manifest.questions:
         table = _table(folder, scores.QUESTIONS)
         parts = [("mmlu", f"{asked.label} ({asked.style}, {asked.shots}-shot): accuracy", table)]
@@ -61,18 +62,15 @@ def figures(folder: str | os.PathLike[str]) -> dict[str, float]:
     filter, `gsm8k/exact_match,strict-match`. Held-out documents have `heldout_bits_per_byte` and,
     in a format with markers, `heldout_marker_loss`.
     """
-    stored = Folder.at(folder)
-    manifest = scores.ScoresManifest.read(stored)
-    return {figure.key: float(figure.value) for figure in _figures(stored, manifest)}
+    return {figure.key: float(figure.value) for figure in _figures(Folder.at(folder))}
 
 
 def summary(folder: str | os.PathLike[str]) -> TextTable:
     """Return the same figures as a table for the terminal."""
-    stored = Folder.at(folder)
-    manifest = scores.ScoresManifest.read(stored)
+    manifest = scores.ScoresManifest.read(Folder.at(folder))
     rows = [
         [figure.label, f"{figure.n:,}", format(figure.value, figure.style)]
-        for figure in _figures(stored, manifest)
+        for figure in _figures(Folder.at(folder))
     ]
     title = f"{manifest.model.name} ({manifest.model.format} format, {manifest.dtype})"
     return TextTable(title, ["Measure", "n", "Score"], rows)

@@ -26,13 +26,7 @@ from numerologic_core.environment import without_hub_kernels
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import FORMATS, get_format
 from numerologic_core.modeling.devices import Placement, choose_placement, gpus
-from numerologic_core.modeling.models import (
-    ADAPTER_CONFIG,
-    AnyPath,
-    ModelInfo,
-    describe,
-    weights_sha256,
-)
+from numerologic_core.modeling.models import ADAPTER_CONFIG, ModelInfo, describe, weights_sha256
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import load_tokenizer, make_codec
 
@@ -156,7 +150,10 @@ def _load_adapted(
 
 
 def load_model(
-    name_or_path: AnyPath, placement: Placement | None = None, *, for_saving: bool = False
+    name_or_path: str | os.PathLike[str],
+    placement: Placement | None = None,
+    *,
+    for_saving: bool = False,
 ) -> Loaded:
     """Load a model in eval mode, with its adapter and the codec of its format.
 
