@@ -8,7 +8,7 @@ from torch import Tensor
 
 from evaluation.probe import fits
 from evaluation.probe.hooked_model import HookedModel, Part, Progress, Site
-from evaluation.probe.pairs import Batch, Pair, by_layer, curves_of, over
+from evaluation.probe.pairs import Batch, Pair, by_layer, curves
 from evaluation.probe.prompts import Task
 from evaluation.probe.results import Curves
 
@@ -67,4 +67,4 @@ def patch(
             layers.append({"state": clean, **predicted(helices, batch), **projected})
         return by_layer(batch.corrupted, layers, batch.corrupted.last)
 
-    return curves_of(over(hooked, pairs, measure, on_progress), SUM)
+    return curves(hooked, pairs, measure, SUM, on_progress)

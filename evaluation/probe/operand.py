@@ -7,16 +7,7 @@ from torch import Tensor
 
 from evaluation.probe import behaviour, fits
 from evaluation.probe.hooked_model import HookedModel, Progress
-from evaluation.probe.pairs import (
-    Batch,
-    Pair,
-    by_layer,
-    curves_of,
-    draw_pairs,
-    encoded,
-    over,
-    solved,
-)
+from evaluation.probe.pairs import Batch, Pair, by_layer, curves, draw_pairs, encoded, solved
 from evaluation.probe.prompts import VALUES, Question, Task
 from evaluation.probe.representation import last_states
 from evaluation.probe.results import Curves, OtherTask
@@ -39,14 +30,14 @@ def _patch(
     *,
     ablating: bool = False,
 ) -> Curves:
-    """`tables` has, for each layer and patch, a state for each value of the operand."""
+    """Patch in the states of `tables`, which are by layer, patch and value of the operand."""
 
     def measure(batch: Batch) -> dict[str, Tensor]:
         layers = [{name: table[batch.a] for name, table in layer.items()} for layer in tables]
         gains = by_layer(batch.clean if ablating else batch.corrupted, layers, batch.operand)
         return {name: -gain if ablating else gain for name, gain in gains.items()}
 
-    return curves_of(over(hooked, pairs, measure, on_progress), "helix")
+    return curves(hooked, pairs, measure, "helix", on_progress)
 
 
 def patch(hooked: HookedModel, task: Task, pairs: Sequence[Pair], on_progress: Progress) -> Curves:
@@ -80,11 +71,11 @@ def other_task(
     written = behaviour.write(hooked, task, lambda _: None)
     accuracy = behaviour.accuracy_of(hooked.codec, task, written)
     pool = solved(hooked, task, written)
-    pairs, curves = draw_pairs(pool, count, seed), None
+    pairs, patching = draw_pairs(pool, count, seed), None
     if len(pairs) >= min(count, _FEWEST_PAIRS) and len(pool) >= behaviour.ENOUGH * accuracy.n:
         tables = []
         for layer in _states(hooked, task):
             predicted = fits.predictions(layer)
             tables.append({"state": layer, "helix": predicted["helix"], "pca": predicted["pca"]})
-        curves = _patch(hooked, tables, pairs, on_progress)
-    return OtherTask(name=task.name, accuracy=accuracy, patching=curves)
+        patching = _patch(hooked, tables, pairs, on_progress)
+    return OtherTask(name=task.name, accuracy=accuracy, patching=patching)

@@ -101,11 +101,11 @@ class Batch:
         return self.clean.first
 
 
+Measure = Callable[[Batch], Mapping[str, Tensor]]
+
+
 def over(
-    hooked: HookedModel,
-    pairs: Sequence[Pair],
-    measure: Callable[[Batch], Mapping[str, Tensor]],
-    on_progress: Progress,
+    hooked: HookedModel, pairs: Sequence[Pair], measure: Measure, on_progress: Progress
 ) -> dict[str, Tensor]:
     """Join what `measure` gives for each batch along its last dimension."""
     measured, done = defaultdict(list), 0
@@ -134,8 +134,15 @@ def by_layer(
     return dict(zip(layers[0], torch.stack(scores, 1), strict=True))
 
 
-def curves_of(scores: Mapping[str, Tensor], reference: str) -> Curves:
-    """Summarise each patch's scores, which are given by layer and pair."""
+def curves(
+    hooked: HookedModel,
+    pairs: Sequence[Pair],
+    measure: Measure,
+    reference: str,
+    on_progress: Progress,
+) -> Curves:
+    """Measure some patches by layer and pair, and compare each one's best with the reference's."""
+    scores = over(hooked, pairs, measure, on_progress)
     layers = {name: int(table.mean(1).argmax()) for name, table in scores.items()}
     best = {name: table[layers[name]] for name, table in scores.items()}
     return Curves(

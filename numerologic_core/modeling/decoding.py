@@ -87,8 +87,8 @@ def steps(
     ids, process, inputs = _call_transformers(
         model, prompts, decoding, custom_generate=_prepared, cache=cache
     )
-    cache, rng = inputs.get("cache"), torch.Generator().manual_seed(decoding.seed)
-    inputs["use_cache"] = cache is not None  # A few architectures take none of this kind.
+    rng = torch.Generator().manual_seed(decoding.seed)
+    inputs["use_cache"] = inputs.get("cache") is not None  # A few architectures cannot have one.
     prepare: Any = model.prepare_inputs_for_generation
     written: dict[int, list[int]] = {index: [] for index in range(len(prompts))}
     for step in range(decoding.max_new_tokens):
@@ -96,7 +96,9 @@ def steps(
             ids, next_sequence_length=ids.shape[1] - cached, is_first_iteration=not step, **inputs
         )
         with without_cudnn_attention():
-            scores = process(ids, model(**arguments).logits[:, -1].float().to(ids.device))
+            output = model(**arguments)
+        cache = inputs["cache"] = output.get("cache")  # A model may begin its cache anew.
+        scores = process(ids, output.logits[:, -1].float().to(ids.device))
         if decoding.temperature:
             # Finished rows are drawn for too, so that no row's text depends on when another ends.
             probs = torch.ones(len(prompts), scores.shape[1])
@@ -117,10 +119,9 @@ def steps(
         if not going:
             return
         kept: Any = torch.tensor(going, device=ids.device)
-        if cache is not None:
-            cached = ids.shape[1]
-            if len(going) < len(ids):
-                cache.reorder_cache(kept)
+        cached = 0 if cache is None else ids.shape[1]
+        if cache is not None and len(going) < len(ids):
+            cache.reorder_cache(kept)
         ids = torch.cat([ids, tokens], 1)[kept]
         for name, growth in (("attention_mask", 0), ("position_ids", 1)):
             if (columns := inputs.get(name)) is not None:
