@@ -72,7 +72,8 @@ def load_questions(settings: EvaluateSettings) -> Questions | None:
         if len(rows) < shots:
             raise UsageError(
                 f"{option('shots', shots)} needs as many solved examples per subject, and the dev "
-                f"split of {settings.questions} has {len(rows)} for {name}. Ask for fewer."
+                f"split of {settings.questions} has {len(rows)} for {name}. "
+                f"Lower {option('shots')}, or add some."
             )
     content = {name: [astuple(row) for row in dev[name] + rows] for name, rows in test.items()}
     record = QuestionSet(
