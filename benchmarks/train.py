@@ -14,18 +14,26 @@ import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.console import note, print_table
 from pretrain.schedule import Schedule, make_schedule
 from pretrain.settings import TrainSettings
 
+if TYPE_CHECKING:
+    from peft import PeftModel
+    from torch.optim import Optimizer
+
 LOSS_TOLERANCE = 1e-3
 
 
 def _stock(
-    model: Any, optimizer: Any, schedule: Schedule, rows: int, turn: Callable[[float], None]
+    model: "PeftModel",
+    optimizer: "Optimizer",
+    schedule: Schedule,
+    rows: int,
+    turn: Callable[[float], None],
 ) -> None:
     import torch
     from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
@@ -60,7 +68,7 @@ def _stock(
 
 
 def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connection) -> None:
-    """Train, ours if `stock_rows` is None. After each step, report and wait for a turn."""
+    """Train by the stock Trainer, or by our loop if `stock_rows` is None, one step in each turn."""
     import torch
 
     from numerologic_core.formats import get_format
@@ -95,16 +103,11 @@ def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connecti
         model = add_adapter(base, codec, tokenizer, settings)
         _stock(model, make_optimizer(model, codec, settings), schedule, stock_rows, turn)
         return
-    model = prepare_model(info, codec, tokenizer, settings, placement, ProcessGroup())
+    group = ProcessGroup()
+    model = prepare_model(info, codec, tokenizer, settings, placement, group)
+    objective, optimizer = Objective(model, placement), make_optimizer(model, codec, settings)
     with reusing_memory(placement.device):
-        for step in fit(
-            Objective(model, placement),
-            make_optimizer(model, codec, settings),
-            schedule,
-            ProcessGroup(),
-            done=0,
-            micro_batch_tokens=settings.micro_batch_tokens,
-        ):
+        for step in fit(objective, optimizer, schedule, group, settings.micro_batch_tokens):
             turn(step.loss)
 
 
@@ -130,10 +133,10 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     pipes, workers, steps = {}, [], {}
     for name, rows in contenders.items():
-        pipes[name], theirs = context.Pipe()
-        workers.append(context.Process(target=_contend, args=(options, rows, theirs), daemon=True))
+        pipes[name], far_end = context.Pipe()
+        workers.append(context.Process(target=_contend, args=(options, rows, far_end), daemon=True))
         workers[-1].start()
-        theirs.close()
+        far_end.close()
         steps[name] = [pipes[name].recv()]
     for _ in range(options.steps - 1):
         for name, pipe in pipes.items():
@@ -152,7 +155,7 @@ def main() -> None:
     }
     best = max(speed for name, speed in speeds.items() if name != "ours")
     print_table(
-        f"{options.model}, {options.arm}, rows of {schedule.seq_len}, {tokens} tokens a step",
+        f"{options.model}, {options.arm}, rows of {schedule.seq_len}, {tokens} tokens per step",
         ["", "Tokens/s", "Against the best stock", "Peak GB", "Last loss", "Largest loss gap"],
         [
             [

@@ -19,7 +19,7 @@ _CONTEXT = 120  # Characters.
 
 
 def prompts(texts: list[str], count: int) -> list[str]:
-    """From each document that has one, the text before its last number."""
+    """Return the text before the last number of each document that has one."""
     starts = ((text, [number.start() for number in NUMBER.finditer(text)]) for text in texts)
     return [text[max(0, at[-1] - _CONTEXT) : at[-1]] for text, at in starts if at][:count]
 
@@ -45,17 +45,17 @@ def main() -> None:
     for name, constrain in {"free": False, "constrained": True}.items():
         tally: Counter[str] = Counter()
         with progress(f"Generating, {name}", len(chosen)) as advance:
-            for place, prompt in enumerate(chosen):
+            for index, prompt in enumerate(chosen):
                 written = model.generate(
                     prompt,
                     max_new_tokens=options.max_new_tokens,
                     temperature=options.temperature,
-                    seed=place,
+                    seed=index,
                     constrain=constrain,
                     raw=True,
                 )
                 tally += get_format(model.format).audit(written)
-                advance(place + 1)
+                advance(index + 1)
         shares = (_share(tally[kind], tally.total()) for kind in ("malformed", "miscounted"))
         rows.append([name, str(tally.total()), *shares])
     print_table(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class UsageError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy. Exit code 2."""
+    """A mistake that the user can fix. The message names the cause and the remedy. Exit code 2."""
 
 
 class RunError(RuntimeError):
@@ -14,19 +14,20 @@ class RunError(RuntimeError):
 
 def did_you_mean(name: object, known: Iterable[str]) -> str:
     """Return a sentence, after a space, that suggests the nearest known name, if one is near."""
-    close = difflib.get_close_matches(str(name).lower(), list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    spellings = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(str(name).lower(), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> UsageError:
-    """The error for a name that is not on a list, with the nearest one that is."""
+    """Return the error for a name that is not on a list, with the nearest one that is."""
     names = list(known)
     hint = did_you_mean(name, names)
     return UsageError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in a message of ours."""
+    """Shorten a library's error to a line that can be quoted in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
 

@@ -10,6 +10,7 @@ from numerologic_core.errors import UsageError, first_line
 
 # The query of a URL on the Hub's CDN is a signature, with which anyone can download a gated file.
 _URL_QUERY = re.compile(r"(https?://[^\s?]+)\?\S+")
+_OFFLINE = {"TransportError", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError"}
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -44,7 +45,7 @@ def hide_signatures_in_log(record: logging.LogRecord) -> bool:
 
 
 def explain(error: Exception, what: str, name: str) -> UsageError:
-    """Why the `what` (model, tokenizer, data set) called `name` did not load."""
+    """Return an error that says why the `what` (model, tokenizer, data set) did not load."""
     if os.path.exists(name):
         return UsageError(f"{name} does not hold a usable {what}: {first_line(error)}")
     causes = list(_chain(error))
@@ -70,12 +71,7 @@ def explain(error: Exception, what: str, name: str) -> UsageError:
             f"The {what} {name} is not a local path, and the Hub does not have it or refuses it. "
             "Check the spelling; for a private or gated one, run `hf auth login` or set HF_TOKEN."
         )
-    if kinds & {
-        "TransportError",
-        "ConnectionError",
-        "OfflineModeIsEnabled",
-        "LocalEntryNotFoundError",
-    }:
+    if kinds & _OFFLINE:
         return UsageError(
             f"Cannot reach the Hugging Face Hub to fetch the {what} {name}. "
             "Check the network and HF_HUB_OFFLINE, or give the path of a local copy."

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from transformers.pytorch_utils import Conv1D
 
 from numerologic_core.environment import without_hub_kernels
@@ -36,20 +36,23 @@ def _load_base(info: ModelInfo, placement: Placement) -> PreTrainedModel:
     return load_weights(info.name, info.base_revision, placement, config=config)
 
 
-def _tables(model: Any) -> list[Any]:
-    """The input embedding and, unless it is tied to that, the output layer."""
+def _tables(model: PreTrainedModel) -> list[nn.Module]:
+    """Return the input embedding and, unless it is tied to that, the output layer."""
     inputs, outputs = model.get_input_embeddings(), model.get_output_embeddings()
     return [inputs] if inputs.weight is outputs.weight else [inputs, outputs]
 
 
 @torch.no_grad()
-def initialise_markers(model: Any, codec: Codec, tokenizer: Any) -> None:
+def initialise_markers(
+    model: PreTrainedModel, codec: Codec, tokenizer: PreTrainedTokenizerFast
+) -> None:
     """Start each marker as the mean of the characters it is like.
 
-    By id: in a padded table the markers land on rows that exist but were never trained.
+    The rows are chosen by id, since in a padded table they already exist but were never trained.
     """
-    bias = getattr(model.get_output_embeddings(), "bias", None)
-    tensors = [table.weight for table in _tables(model)] + ([] if bias is None else [bias])
+    tensors = [table.get_parameter("weight") for table in _tables(model)]
+    if (bias := getattr(model.get_output_embeddings(), "bias", None)) is not None:
+        tensors.append(bias)
     for marker in codec.format.markers:
         # The last id, because some tokenizers put a space before a lone character.
         like = [tokenizer.encode(letter, add_special_tokens=False)[-1] for letter in marker.like]
@@ -84,8 +87,12 @@ def attention_projections(model: PreTrainedModel) -> list[str] | str:
 
 
 def add_adapter(
-    model: Any, codec: Codec, tokenizer: Any, settings: TrainSettings, revision: str | None = None
-) -> Any:
+    model: PreTrainedModel,
+    codec: Codec,
+    tokenizer: PreTrainedTokenizerFast,
+    settings: TrainSettings,
+    revision: str | None = None,
+) -> PeftModel:
     """Wrap `model` for training. All that is trained is float32, whatever the base is."""
     grow_vocabulary(model, len(tokenizer))
     initialise_markers(model, codec, tokenizer)
@@ -111,7 +118,7 @@ def add_adapter(
     # Seeded only now: growing the table draws random numbers in one arm and not in the other.
     torch.manual_seed(settings.seed)
     with without_hub_kernels():
-        adapted = get_peft_model(model, config)
+        adapted = cast(PeftModel, get_peft_model(model, config))
     for parameter in adapted.parameters():
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
@@ -121,11 +128,11 @@ def add_adapter(
 def prepare_model(
     info: ModelInfo,
     codec: Codec,
-    tokenizer: Any,
+    tokenizer: PreTrainedTokenizerFast,
     settings: TrainSettings,
     placement: Placement,
     group: ProcessGroup,
-) -> Any:
+) -> PeftModel:
     """Load the base model onto its device, with an adapter and ready to train."""
     fsdp = sharding.uses_fsdp(settings, group)
     loading = sharding.placement_before_sharding(placement, group) if fsdp else placement
@@ -140,17 +147,20 @@ def prepare_model(
         base.activation_checkpointing_enable()
         base.disable_input_require_grads()  # Only the older, reentrant kind needs those.
     model = add_adapter(base, codec, tokenizer, settings, info.base_revision)
+    # peft would widen each input to float32, only for autocast to narrow it again. Its documented
+    # `disable_input_dtype_casting` fails on a model with trained marker rows.
     for layer in model.modules():
         if isinstance(layer, LoraLayer):
-            # peft would widen each input to float32, only for autocast to narrow it again.
             layer.cast_input_dtype_enabled = False
     if fsdp:
         sharding.shard(base, placement.device, group)
     return model
 
 
-def make_optimizer(model: Any, codec: Codec, settings: TrainSettings) -> torch.optim.Optimizer:
-    """AdamW, with one rate for LoRA and another for the markers' rows."""
+def make_optimizer(
+    model: PeftModel, codec: Codec, settings: TrainSettings
+) -> torch.optim.Optimizer:
+    """Make an AdamW optimiser with one learning rate for LoRA and another for the embeddings."""
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     tables = [p for name, p in trained.items() if "lora_" not in name]
     full = settings.embeddings == "full"
@@ -171,10 +181,10 @@ def _stretch_steps(
     """Give some rows of a table their own rate. Adam's step is proportional to its rate."""
     before: list[torch.Tensor] = []
 
-    def remember(*_: Any) -> None:
+    def remember(*_: object) -> None:
         before[:] = [table.data[rows] for table in tables]
 
-    def stretch(*_: Any) -> None:
+    def stretch(*_: object) -> None:
         for table, old in zip(tables, before, strict=True):
             table.data[rows] = old + by * (table.data[rows] - old)
 

@@ -3,15 +3,17 @@
 import os
 import pickle
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
+from peft import PeftModel
+from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
-from numerologic_core.artifacts.folders import MANIFEST
-from numerologic_core.artifacts.run import CHECKPOINTS, MILESTONES, RunManifest
+from numerologic_core.artifacts.output import Output
+from numerologic_core.artifacts.run import CHECKPOINTS, MILESTONES, RunManifest, numbered_folders
 from numerologic_core.artifacts.storage import PARTIAL, Folder
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.modeling.models import weights_sha256
@@ -21,108 +23,106 @@ RESUME_STATE = "resume.pt"
 KEPT_CHECKPOINTS = 2
 
 
-@contextmanager
-def staging(parent: Path) -> Iterator[Path]:
-    """An empty folder to write in, which no reader looks at and which is cleared afterwards."""
-    folder = parent / f"saving{PARTIAL}"
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _flush(folder: Path) -> None:
-    """Without this, a power cut could leave a whole-looking folder of empty files."""
-    for path in folder.iterdir():
-        if path.is_file():
-            with path.open("rb") as stream:
-                os.fsync(stream.fileno())
+    """Force a folder's files to disk, or a power cut could leave them whole-looking but empty."""
+    for path in filter(Path.is_file, folder.iterdir()):
+        with path.open("rb") as stream:
+            os.fsync(stream.fileno())
 
 
-def publish(staged: Path, folder: Path) -> None:
-    """Move staged files into a folder that is in use, the manifest last."""
-    _flush(staged)
-    for path in sorted(staged.iterdir(), key=lambda path: path.name == MANIFEST):
-        if path.is_dir():
-            shutil.rmtree(folder / path.name, ignore_errors=True)
-        path.replace(folder / path.name)
-
-
+@dataclass(frozen=True)
 class Saver:
-    """The weights in one run folder. `model` has an adapter, or is trained whole."""
+    """Saves a model and its tokenizer in the folder of a run or an export."""
 
-    def __init__(self, run: Path, model: Any, tokenizer: Any, optimizer: torch.optim.Optimizer):
-        self.run, self.model, self.tokenizer, self.optimizer = run, model, tokenizer, optimizer
+    output: Output
+    model: PreTrainedModel | PeftModel
+    tokenizer: PreTrainedTokenizerFast
 
     def _trained(self) -> dict[str, torch.Tensor]:
         return {name: p.data for name, p in self.model.named_parameters() if p.requires_grad}
 
     def weights_are_finite(self) -> bool:
+        """Say whether every trained weight is a finite number."""
         return all(bool(weight.isfinite().all()) for weight in self._trained().values())
 
-    def _write(self, folder: Path, manifest: RunManifest) -> None:
-        # peft would add the whole frozen embedding table once it has grown.
-        options = {"save_embedding_layers": False} if hasattr(self.model, "peft_config") else {}
-        self.model.save_pretrained(folder, **options)
-        (folder / "README.md").unlink(missing_ok=True)  # peft's blank model card.
-        self.tokenizer.save_pretrained(folder)
-        checked = manifest.model_copy(update={"weights_sha256": weights_sha256(folder)})
-        checked.write(Folder.at(folder))
-
-    def _rename(self, staged: Path, folder: Path) -> None:
-        _flush(staged)
-        folder.parent.mkdir(exist_ok=True)
-        self._discard(folder)
-        staged.rename(folder)
+    @contextmanager
+    def _staged(self, manifest: RunManifest) -> Iterator[tuple[Path, RunManifest]]:
+        """Save the model where no reader looks, and yield that folder and the model's manifest."""
+        staged = self.output.folder.path / f"saving{PARTIAL}"
+        shutil.rmtree(staged, ignore_errors=True)
+        try:
+            if isinstance(self.model, PeftModel):
+                # peft would add the whole frozen embedding table once it has grown.
+                self.model.save_pretrained(str(staged), save_embedding_layers=False)
+                (staged / "README.md").unlink(missing_ok=True)  # peft's blank model card.
+            else:
+                self.model.save_pretrained(staged)
+            self.tokenizer.save_pretrained(staged)
+            _flush(staged)
+            yield staged, manifest.model_copy(update={"weights_sha256": weights_sha256(staged)})
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
 
     def _discard(self, folder: Path) -> None:
-        """Renamed first, since a kill could leave a folder half deleted."""
-        bin_ = self.run / f"deleting{PARTIAL}"
-        shutil.rmtree(bin_, ignore_errors=True)
+        """Delete a folder after renaming it, since a kill could leave it half deleted."""
+        trash = self.output.folder.path / f"deleting{PARTIAL}"
+        shutil.rmtree(trash, ignore_errors=True)
         if folder.exists():
-            shutil.rmtree(folder.rename(bin_))
+            shutil.rmtree(folder.rename(trash))
+
+    def _keep(self, name: str, manifest: RunManifest, state: object = None) -> None:
+        """Save the model, and any `state` to resume from, as the subfolder `name`."""
+        folder = self.output.folder.path / name
+        with self._staged(manifest) as (staged, saved):
+            if state is not None:
+                with (staged / RESUME_STATE).open("wb") as stream:  # So a full disk is an OSError.
+                    torch.save(state, stream)
+                _flush(staged)
+            saved.write(Folder.at(staged))
+            folder.parent.mkdir(exist_ok=True)
+            self._discard(folder)
+            staged.rename(folder)
 
     def milestone(self, tokens: int, manifest: RunManifest) -> None:
-        with staging(self.run) as staged:
-            self._write(staged, manifest.model_copy(update={"milestone": tokens}))
-            self._rename(staged, self.run / MILESTONES / str(tokens))
+        """Keep the model as it is after so many tokens."""
+        self._keep(f"{MILESTONES}/{tokens}", manifest.model_copy(update={"milestone": tokens}))
 
-    def checkpoint(self, manifest: RunManifest) -> None:
-        with staging(self.run) as staged:
-            self._write(staged, manifest)
-            state = {"weights": self._trained(), "optimizer": self.optimizer.state_dict()}
-            with (staged / RESUME_STATE).open("wb") as stream:  # So a full disk is an OSError.
-                torch.save(state, stream)
-            self._rename(staged, self.run / CHECKPOINTS / str(manifest.steps))
+    def checkpoint(self, manifest: RunManifest, optimizer: torch.optim.Optimizer) -> None:
+        """Save all that it takes to continue from this step, and delete older checkpoints."""
+        state = {"weights": self._trained(), "optimizer": optimizer.state_dict()}
+        self._keep(f"{CHECKPOINTS}/{manifest.steps}", manifest, state)
         for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
             self._discard(old)
 
-    def finish(self, manifest: RunManifest) -> None:
-        with staging(self.run) as staged:
-            self._write(staged, manifest)
-            publish(staged, self.run)
-        self._discard(self.run / CHECKPOINTS)
+    def finish(self, manifest: RunManifest, files: Mapping[str, str] = {}) -> None:
+        """Save the model and further `files` in the folder itself, and delete the checkpoints."""
+        folder = self.output.folder.path
+        with self._staged(manifest) as (staged, saved):
+            for path in list(staged.iterdir()):
+                if path.is_dir():  # A killed attempt may have moved it already.
+                    self._discard(folder / path.name)
+                path.replace(folder / path.name)
+        self.output.finish(saved, files)
+        self._discard(folder / CHECKPOINTS)
 
     def checkpoints(self) -> list[Path]:
-        """The checkpoints there are, earliest first."""
-        found = (path for path in (self.run / CHECKPOINTS).glob("*") if path.name.isdigit())
-        return sorted(found, key=lambda path: int(path.name))
+        """Return the folders of the checkpoints, earliest first."""
+        return numbered_folders(self.output.folder.path / CHECKPOINTS)
 
-    def resume(self) -> RunManifest | None:
+    def resume(self, optimizer: torch.optim.Optimizer) -> RunManifest | None:
         """Put the latest checkpoint into the model and the optimiser, and return its manifest."""
-        for folder in self.checkpoints()[-1:]:
-            try:
-                manifest = RunManifest.read(Folder.at(folder))
-                state = torch.load(folder / RESUME_STATE, map_location="cpu", weights_only=True)
-            except (UsageError, OSError, RuntimeError, EOFError, pickle.PickleError) as error:
-                raise UsageError(
-                    f"The checkpoint {folder} is damaged ({first_line(error)}). "
-                    "Delete it, and the run continues from the one before."
-                ) from error
-            for name, weight in self._trained().items():
-                weight.copy_(state["weights"][name])
-            self.optimizer.load_state_dict(state["optimizer"])
-            return manifest
-        return None
+        if not self.checkpoints():
+            return None
+        folder = self.checkpoints()[-1]
+        try:
+            manifest = RunManifest.read(Folder.at(folder))
+            state = torch.load(folder / RESUME_STATE, map_location="cpu", weights_only=True)
+        except (UsageError, OSError, RuntimeError, EOFError, pickle.PickleError) as error:
+            raise UsageError(
+                f"The checkpoint {folder} is damaged ({first_line(error)}). "
+                "Delete it, and the run continues from the one before."
+            ) from error
+        for name, weight in self._trained().items():
+            weight.copy_(state["weights"][name])
+        optimizer.load_state_dict(state["optimizer"])
+        return manifest

@@ -1,7 +1,6 @@
-"""`train --dry-run`: parameters, steps, memory and disk from a model's config alone."""
+"""A dry run of training: parameters, steps, memory and disk from a model's config alone."""
 
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,22 +9,23 @@ from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedToken
 
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.artifacts.storage import AnyPath
 from numerologic_core.console import note
 from numerologic_core.environment import without_hub_kernels
-from numerologic_core.formats import get_format
+from numerologic_core.formats import Format, get_format
 from numerologic_core.modeling.devices import Placement, choose_placement
 from numerologic_core.modeling.heldout import WINDOW_BYTES
 from numerologic_core.modeling.models import context_of, load_config, locate
 from numerologic_core.processes import ProcessGroup
-from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 from pretrain.adapter import add_adapter
 from pretrain.checkpoints import KEPT_CHECKPOINTS
 from pretrain.loop import accumulation
-from pretrain.objective import CHUNK, needs_full_logits
+from pretrain.objective import SLICE_TOKENS, needs_full_logits
 from pretrain.schedule import Schedule, make_schedule
 from pretrain.settings import TrainSettings
 from pretrain.sharding import uses_fsdp
-from pretrain.train import check_model, check_settings, check_tokenizer
+from pretrain.train import check_model, check_settings, check_tokenizer, dataset_tokenizer
 
 _NF4_BYTES = 0.5 + 4 / 64  # Half a byte a weight, and a float32 scale for every 64.
 _LIBRARY_BYTES = 1e9  # torch and transformers on a CPU; the CUDA context on a GPU.
@@ -133,7 +133,7 @@ def _memory(
         # The model's logits; then their log-softmax and two gradients, in float32.
         logits = tokens * text.vocab_size * (width + 12.0)
     else:
-        logits = min(tokens, CHUNK) * text.vocab_size * 8.0
+        logits = min(tokens, SLICE_TOKENS) * text.vocab_size * 8.0
     if settings.heldout_docs:
         # Held-out text is scored with full logits, in the room that the activations have left.
         window = min(WINDOW_BYTES, context_of(config))
@@ -147,9 +147,10 @@ def _memory(
     }
 
 
-def estimate(dataset: str | Path, arm: str, model: str | Path, settings: TrainSettings) -> Estimate:
+def estimate(
+    dataset: AnyPath, arm: str | Format, model: AnyPath, settings: TrainSettings
+) -> Estimate:
     """Check the inputs and size the run. A folder with only a config.json will do as the model."""
-    get_format(arm)
     schedule = make_schedule(Dataset(dataset), arm, settings)
     name = locate(model)
     if Path(name, MANIFEST).exists():  # A run or an export, which training refuses.
@@ -160,9 +161,7 @@ def estimate(dataset: str | Path, arm: str, model: str | Path, settings: TrainSe
         note(f"{name} has no tokenizer, so the dataset's is assumed.")
     else:
         check_tokenizer(name, None, schedule.dataset)
-    with tempfile.TemporaryDirectory() as folder:
-        schedule.dataset.copy_tokenizer(arm, Path(folder))
-        size = model_size(config, load_tokenizer(folder), arm, settings)
+    size = model_size(config, dataset_tokenizer(schedule), schedule.arm, settings)
     placement = choose_placement(settings.device, settings.dtype, four_bit=settings.four_bit)
     processes = ProcessGroup.launched().size
     count, rows = accumulation(schedule, processes, settings.micro_batch_tokens)

@@ -5,37 +5,69 @@ from pathlib import Path
 
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.console import note
-from numerologic_core.formats import Cut, get_format
-from numerologic_core.modeling.models import FROM_SCRATCH, describe, weights_sha256
+from numerologic_core.formats import Cut, get_format, is_unpackaged
+from numerologic_core.modeling.models import FROM_SCRATCH, describe
 from numerologic_core.options import option
 
 _EXAMPLE = "It costs 3.14 for 42."
+_CARD = """\
+---
+{metadata}
+---
+
+# A model for the `{format}` number format
+
+{trained}.
+The model reads and writes `{example}` as `{written}`, and needs its prompts in that form.
+
+With the `numerologic` package, text is converted in both directions:
+
+```python
+import numerologic
+
+print(numerologic.load({arguments}).generate("12 + 35 ="))
+```
+
+{without_package}
+
+## Training
+
+```json
+{facts}
+```
+"""
+_WITHOUT_PACKAGE = """\
+With transformers alone, write the numbers of a prompt in the format yourself:
+
+```python
+from transformers import pipeline
+
+print(pipeline("text-generation", path)({prompt}, max_new_tokens=16))
+```"""
 
 
 def model_card(run: RunManifest) -> str:
-    """README.md for the Hub: the format first, since a prompt in another one is misread."""
+    """Write the README.md for the Hub. It opens with the format, since any other is misread."""
     format = get_format(run.format)
-    written = format.encode(_EXAMPLE)
-    stock = [
-        "With transformers alone, write the numbers of a prompt in the format yourself:",
-        "",
-        "```python",
-        "from transformers import pipeline",
-        "",
-        f'print(pipeline("text-generation", path)({json.dumps(written)}, max_new_tokens=16))',
-        "```",
-    ]
+    without_package = _WITHOUT_PACKAGE.format(prompt=json.dumps(format.encode(_EXAMPLE)))
     if any(Cut() in pieces for pieces, _ in format.spans(_EXAMPLE * 9)):
-        stock = ["The format also cuts numbers into tokens, which the tokenizer alone does not."]
-    local = run.base_revision is None
-    base = Path(run.base_model).name if local else run.base_model
-    header = {"library_name": "transformers", "pipeline_tag": "text-generation"}
-    header |= {} if local else {"base_model": base}
+        without_package = "The format also cuts numbers, which the tokenizer alone does not do."
+    trained = f"Trained {FROM_SCRATCH} on {run.tokens:,} tokens"
+    if run.base_model != FROM_SCRATCH:
+        trained = f"Trained further on {run.tokens:,} tokens with LoRA, which is merged in. "
+        trained += "The base model's licence applies"
+    metadata: dict[str, object] = {
+        "library_name": "transformers",
+        "pipeline_tag": "text-generation",
+    }
+    metadata["tags"] = ["numerologic", f"number-format-{run.format}"]
+    if run.base_revision:
+        metadata["base_model"] = run.base_model
     facts = {
         "number_format": run.format,
-        "base_model": base,
+        "base_model": run.base_model if run.base_revision else Path(run.base_model).name,
         "base_revision": run.base_revision,
         "dataset_sha256": run.dataset,
         "trained_tokens": run.tokens,
@@ -43,45 +75,25 @@ def model_card(run: RunManifest) -> str:
         "settings": run.training,
         "metrics": run.metrics,
     }
-    scratch = run.base_model == FROM_SCRATCH
-    lines = [
-        "---",
-        *(f"{key}: {json.dumps(value)}" for key, value in header.items()),
-        f"tags: {json.dumps(['numerologic', f'number-format-{run.format}'])}",
-        "---",
-        "",
-        f"# A model for the `{run.format}` number format",
-        "",
-        f"Trained {FROM_SCRATCH if scratch else 'further with LoRA'} on {run.tokens:,} tokens. "
-        f"It reads and writes `{_EXAMPLE}` as `{written}`, and needs its prompts in that form."
-        + ("" if scratch else " The adapter is merged, and the base model's licence applies."),
-        "",
-        "With the `numerologic` package, text is converted in both directions:",
-        "",
-        "```python",
-        "import numerologic",
-        "",
-        'print(numerologic.load(path).generate("12 + 35 ="))',
-        "```",
-        "",
-        *stock,
-        "",
-        "## Training",
-        "",
-        "```json",
-        json.dumps(facts, indent=2),
-        "```",
-    ]
-    return "\n".join(lines) + "\n"
+    return _CARD.format(
+        metadata="\n".join(f"{key}: {json.dumps(value)}" for key, value in metadata.items()),
+        format=run.format,
+        trained=trained,
+        example=_EXAMPLE,
+        written=format.encode(_EXAMPLE),
+        arguments='path, own_format="file.py:Class"' if is_unpackaged(run.format) else "path",
+        without_package=without_package,
+        facts=json.dumps(facts, indent=2),
+    )
 
 
 def export(
-    run: str | Path, out: str | Path, *, dtype: str = "float32", device: str = "cpu"
+    run: AnyPath, out: AnyPath, *, dtype: str = "float32", device: str = "cpu"
 ) -> RunManifest:
     """Merge a run, or one of its milestones, into its base model."""
     from numerologic_core.modeling.devices import choose_placement
     from numerologic_core.modeling.loading import load_model
-    from pretrain.checkpoints import publish, staging
+    from pretrain.checkpoints import Saver
 
     placement = choose_placement(device, dtype)
     source, folder = Folder.at(run), Folder.at(Folder.at(out).path)
@@ -96,12 +108,8 @@ def export(
     with placement.in_use(f"Try again with {option('device', 'cpu')}."):
         model, tokenizer, _, _ = load_model(source.path, placement, for_saving=True)
         setattr(model.config, CONFIG_KEY, manifest.model_dump(mode="json"))
-        with output.claim(), staging(folder.path) as staged:
-            model.save_pretrained(staged)
-            tokenizer.save_pretrained(staged)
-            (staged / "README.md").write_text(model_card(manifest), encoding="utf-8")
-            changes = {"kind": "export", "weights_sha256": weights_sha256(staged)}
-            manifest.model_copy(update=changes).write(Folder.at(staged))
-            publish(staged, folder.path)
+        with output.claim():
+            exported = manifest.model_copy(update={"kind": "export"})
+            Saver(output, model, tokenizer).finish(exported, {"README.md": model_card(manifest)})
         del model  # So that leaving the block frees it.
     return manifest

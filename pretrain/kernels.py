@@ -58,7 +58,8 @@ def use_fast_kernels(model: PreTrainedModel, device: torch.device, *, liger: boo
     if device.type == "cpu":
         use_blocks(model)
         return None
-    if reason := why_no_liger(model, device) if liger else "they are switched off":
+    reason = why_no_liger(model, device) if liger else "they are switched off"
+    if reason:
         return f"Not using Liger's kernels: {reason}."
     use_liger(model)
     return "Using Liger's RMSNorm and SwiGLU kernels."

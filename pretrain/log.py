@@ -60,7 +60,7 @@ def _wandb(run: Path, done: int, stack: ExitStack) -> Callable[[Record], None]:
 
 @contextmanager
 def open_log(run: Path, done: int, report_to: Sequence[str]) -> Iterator[Callable[[Record], None]]:
-    """Continue a run's log after step `done`. Yields the function that adds a record."""
+    """Continue a run's log after step `done`, and yield the function that adds a record."""
     _rewind(run, done)
     services = {"tensorboard": _tensorboard, "wandb": _wandb}
     with ExitStack() as stack:

@@ -31,6 +31,8 @@ class Step:
 
 
 class MicroBatch(NamedTuple):
+    """The rows that one process puts through the model at once."""
+
     input_ids: Tensor
     labels: Tensor  # The id that follows each input, or `IGNORE`.
     weight: float  # Turns its summed loss into its part of the step's mean.
@@ -52,11 +54,11 @@ def micro_batches(rows: Rows, group: ProcessGroup, count: int) -> list[MicroBatc
         used = np.flatnonzero(counted[chosen].any(0))
         if len(used):
             # Padding comes last, so causal attention needs no mask, and it can be cut off.
-            inputs, targets = ids[chosen, : used[-1] + 2], labels[chosen, : used[-1] + 2]
+            inputs, chosen_labels = ids[chosen, : used[-1] + 2], labels[chosen, : used[-1] + 2]
         else:
             # With nothing to learn from, a process must still send the others its FSDP shards.
-            inputs, targets = ids[:1, :2], np.full((1, 2), IGNORE)
-        batches.append(MicroBatch(torch.tensor(inputs), torch.tensor(targets), weight))
+            inputs, chosen_labels = ids[:1, :2], np.full((1, 2), IGNORE)
+        batches.append(MicroBatch(torch.tensor(inputs), torch.tensor(chosen_labels), weight))
     return batches
 
 
@@ -90,9 +92,8 @@ def fit(
     optimizer: torch.optim.Optimizer,
     schedule: Schedule,
     group: ProcessGroup,
-    *,
-    done: int,
     micro_batch_tokens: int,
+    done: int = 0,
 ) -> Iterator[Step]:
     """Take the steps after the first `done`, and yield each one when it is finished."""
     placement = objective.placement
@@ -120,6 +121,5 @@ def fit(
         optimizer.step()
         rates.step()
         objective.zero_grad()
-        yield Step(
-            number, int(rows.lengths.sum()), loss, grad_norm, lr, time.perf_counter() - began
-        )
+        seconds = time.perf_counter() - began
+        yield Step(number, int(rows.lengths.sum()), loss, grad_norm, lr, seconds)

@@ -8,6 +8,8 @@ import numpy as np
 
 from numerologic_core.artifacts.dataset import Dataset, Rows, shard_path
 from numerologic_core.errors import UsageError
+from numerologic_core.formats import Format, format_name, is_name
+from numerologic_core.options import option
 from pretrain.settings import TrainSettings
 
 _DEFAULT_STEPS = 100
@@ -18,7 +20,7 @@ _FINAL_RATE = 0.1
 
 @dataclass(frozen=True)
 class Schedule:
-    """One arm's way through a dataset."""
+    """The order in which a run reads the rows of one arm, and the steps that it takes."""
 
     dataset: Dataset
     arm: str
@@ -37,7 +39,7 @@ class Schedule:
         return self.dataset.manifest.seq_len
 
     def rate(self, step: int) -> float:
-        """The share of the full learning rate after `step` steps: a warm-up, then a cosine."""
+        """Return the share of the full learning rate after `step` steps: warm-up, then cosine."""
         warm = math.ceil(self.steps * _WARM_UP)
         if step < warm:
             return (step + 1) / warm
@@ -45,14 +47,14 @@ class Schedule:
         return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(angle)) / 2
 
     def batches(self, done: int = 0) -> Iterator[Rows]:
-        """The rows of each step after the first `done`, whose data is not read."""
+        """Yield the rows of each step after the first `done`, whose data is not read."""
         held: list[Rows] = []
         missing = self.batch_rows
-        for unit, order in self._units(done * self.batch_rows):
+        for chunk, order in self._chunks(done * self.batch_rows):
             while len(order):
                 taken, order = order[:missing], order[missing:]
-                mask = None if unit.loss_mask is None else unit.loss_mask[taken]
-                held.append(Rows(unit.input_ids[taken], mask))
+                mask = None if chunk.loss_mask is None else chunk.loss_mask[taken]
+                held.append(Rows(chunk.input_ids[taken], mask))
                 missing -= len(taken)
                 if not missing:
                     yield _joined(held)
@@ -60,18 +62,18 @@ class Schedule:
         if held:
             yield _joined(held)
 
-    def _units(self, skip: int) -> Iterator[tuple[Rows, np.ndarray]]:
-        """Units in the dataset's order, each with the order of its rows that remain to be read."""
+    def _chunks(self, skip: int) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Yield the chunks of every epoch, each with the indices of the rows to read, shuffled."""
         starts = np.cumsum([0, *self.dataset.chunk_rows(self.arm)])
-        first_pass, offset = divmod(skip, int(starts[-1]))
+        first_epoch, offset = divmod(skip, int(starts[-1]))
         first = int(np.searchsorted(starts, offset, side="right")) - 1
-        for lap in range(first_pass, math.ceil(self.rows / starts[-1])):
-            for index, unit in enumerate(self.dataset.chunks(self.arm, first), first):
-                start = int(lap * starts[-1] + starts[index])
-                # A unit that the budget cuts gives its first rows, so the arms share their text.
-                size = min(len(unit.input_ids), self.rows - start)
-                order = np.random.default_rng([self.seed, lap, index]).permutation(size)
-                yield unit, order[max(0, skip - start) :]
+        for epoch in range(first_epoch, math.ceil(self.rows / starts[-1])):
+            for index, chunk in enumerate(self.dataset.chunks(self.arm, first), first):
+                start = int(epoch * starts[-1] + starts[index])
+                # A chunk that the budget cuts gives its first rows, so the arms share their text.
+                size = min(len(chunk.input_ids), self.rows - start)
+                order = np.random.default_rng([self.seed, epoch, index]).permutation(size)
+                yield chunk, order[max(0, skip - start) :]
                 if start + size >= self.rows:
                     return
             first = 0
@@ -95,25 +97,31 @@ def check_shards(schedule: Schedule) -> None:
         rows += sum(shard.unit_rows[schedule.arm])
 
 
+def _less_than_a_row(name: str, tokens: int, seq_len: int, otherwise: str = "") -> UsageError:
+    given = option(name, tokens, stage="train")
+    return UsageError(f"{given} is less than one row. Give at least {seq_len:,}{otherwise}.")
+
+
 def batch_rows(settings: TrainSettings, seq_len: int, rows: int) -> int:
-    """The rows in a step, for a run of `rows` rows."""
+    """Return the number of rows per step, for a run of `rows` rows."""
     if settings.batch_tokens is None:
         return max(1, min(rows // _DEFAULT_STEPS, _LARGEST_DEFAULT_BATCH // seq_len))
     if settings.batch_tokens < seq_len:
-        raise UsageError(
-            f"--batch-tokens {settings.batch_tokens:,} is less than one row. "
-            f"Give at least {seq_len:,}."
-        )
+        raise _less_than_a_row("batch_tokens", settings.batch_tokens, seq_len)
     return settings.batch_tokens // seq_len
 
 
-def make_schedule(dataset: Dataset, arm: str, settings: TrainSettings) -> Schedule:
-    """Place the budget and the milestones on the first arm, and find those places in `arm`."""
-    dataset.format(arm)
+def make_schedule(dataset: Dataset, arm: str | Format, settings: TrainSettings) -> Schedule:
+    """Plan a run of one arm, given by its name, as a `Format` or as `file.py:Class`.
+
+    The budget and the milestones count the dataset's first arm. Where arms are matched on
+    documents, another arm stops at the same point in the text, and so after more rows.
+    """
+    arm = dataset.format(arm if is_name(arm) else format_name(arm)).name
     manifest = dataset.manifest
     first_name, first = next(iter(manifest.arms.items()))
-    theirs = np.cumsum([0, *dataset.chunk_rows(first_name)])
-    ours = np.cumsum([0, *dataset.chunk_rows(arm)])
+    first_starts = np.cumsum([0, *dataset.chunk_rows(first_name)])
+    own_starts = np.cumsum([0, *dataset.chunk_rows(arm)])
 
     def first_rows(tokens: int) -> int:
         return tokens * first.rows // first.tokens
@@ -121,29 +129,27 @@ def make_schedule(dataset: Dataset, arm: str, settings: TrainSettings) -> Schedu
     def own_rows(tokens: int) -> int:
         if manifest.match == "tokens":
             return first_rows(tokens)
-        laps, rest = divmod(first_rows(tokens), first.rows)
-        return int(laps * ours[-1] + round(float(np.interp(rest, theirs, ours))))
+        epochs, rest = divmod(first_rows(tokens), first.rows)
+        return int(
+            epochs * own_starts[-1] + round(float(np.interp(rest, first_starts, own_starts)))
+        )
 
     available = first.tokens * settings.epochs
     budget = settings.tokens or available
     total = first_rows(budget)
     if total > first.rows * settings.epochs:
         raise UsageError(
-            f"--tokens {budget:,} is more than the {available:,} that {dataset.folder} gives. "
-            "Ask for fewer, build a larger dataset, or read it again with --passes."
+            f"{option('tokens', budget, stage='train')} is more than the {available:,} that "
+            f"{dataset.folder} gives. Ask for fewer, build a larger dataset, or raise "
+            f"{option('epochs', stage='train')}."
         )
     if total < 1:
-        raise UsageError(
-            f"--tokens {budget:,} is less than one row. Give at least {manifest.seq_len:,}."
-        )
+        raise _less_than_a_row("tokens", budget, manifest.seq_len)
     batch = batch_rows(settings, manifest.seq_len, total)
     rows = max(1, own_rows(budget))
     every = settings.milestone_tokens
     if 0 < every < manifest.seq_len:
-        raise UsageError(
-            f"--milestone-tokens {every:,} is less than one row. "
-            f"Give at least {manifest.seq_len:,}, or 0 for none."
-        )
+        raise _less_than_a_row("milestone_tokens", every, manifest.seq_len, ", or 0 for none")
     marks = range(every, budget, every) if every else ()
     milestones = {math.ceil(own_rows(mark) / batch): mark for mark in marks}
     milestones.pop(math.ceil(rows / batch), None)  # The run itself stands for the last step.

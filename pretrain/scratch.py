@@ -1,25 +1,29 @@
 """A new GPT and its optimiser, for training from scratch."""
 
-from typing import Any
-
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from transformers.utils import logging
 
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.devices import Placement
 from numerologic_core.modeling.loading import grow_vocabulary
+from numerologic_core.options import option
 from numerologic_core.tokenization.codec import Codec
 from pretrain.adapter import BETAS, initialise_markers
 from pretrain.settings import Architecture, TrainSettings
 
 
 def make_gpt(
-    shape: Architecture, codec: Codec, tokenizer: Any, settings: TrainSettings, placement: Placement
-) -> tuple[Any, torch.optim.Optimizer]:
-    """Every arm of a seed starts from the same weights, but for its markers' rows."""
+    shape: Architecture,
+    codec: Codec,
+    tokenizer: PreTrainedTokenizerFast,
+    settings: TrainSettings,
+    placement: Placement,
+) -> tuple[GPT2LMHeadModel, torch.optim.Optimizer]:
+    """Make a GPT and its optimiser. A seed gives every arm the same weights, but for markers."""
     if settings.fsdp or settings.four_bit:
-        raise UsageError("FSDP and four_bit apply to a frozen base. Train from scratch without.")
+        name = option("fsdp" if settings.fsdp else "four_bit", stage="train")
+        raise UsageError(f"{name} is for a frozen base model. Leave it out to train from scratch.")
     logging.disable_progress_bar()
     config = GPT2Config(
         vocab_size=min([len(tokenizer), *codec.marker_ids.values()]),
@@ -35,7 +39,7 @@ def make_gpt(
         eos_token_id=codec.eos_id,
     )
     torch.manual_seed(settings.seed)
-    model: Any = GPT2LMHeadModel(config)
+    model = GPT2LMHeadModel(config)
     grow_vocabulary(model, len(tokenizer))
     initialise_markers(model, codec, tokenizer)
     if settings.gradient_checkpointing:

@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 
@@ -36,7 +36,7 @@ def _stop_requests() -> Iterator[threading.Event]:
     """Turn SIGTERM and Ctrl-C into an event. A second Ctrl-C interrupts at once."""
     asked = threading.Event()
 
-    def handle(number: int, _: Any) -> None:
+    def handle(number: int, _: object) -> None:
         if number == signal.SIGINT and asked.is_set():
             raise KeyboardInterrupt
         asked.set()
@@ -48,27 +48,26 @@ def _stop_requests() -> Iterator[threading.Event]:
         yield asked
 
 
-class Session:
-    """`manifest` describes the run before its first step, and follows it from there."""
+def _are_finite(*values: float) -> bool:
+    return all(map(math.isfinite, values))
 
-    def __init__(
-        self,
-        run: Path,
-        objective: Objective,
-        optimizer: torch.optim.Optimizer,
-        group: ProcessGroup,
-        *,
-        tokenizer: Any,
-        codec: Codec,
-        schedule: Schedule,
-        settings: TrainSettings,
-        manifest: RunManifest,
-    ):
-        self.run, self.objective, self.optimizer = run, objective, optimizer
-        self.codec, self.schedule, self.settings = codec, schedule, settings
-        self.manifest, self.group, self.placement = manifest, group, objective.placement
-        self.saver = Saver(run, objective.model, tokenizer, optimizer)
-        texts = schedule.dataset.validation_texts()[: settings.heldout_docs]
+
+@dataclass
+class Session:
+    """Trains one run. `manifest` describes the run before its first step, and then follows it."""
+
+    saver: Saver
+    objective: Objective
+    optimizer: torch.optim.Optimizer
+    codec: Codec
+    schedule: Schedule
+    settings: TrainSettings
+    group: ProcessGroup
+    manifest: RunManifest
+
+    def __post_init__(self) -> None:
+        self.run, self.placement = self.saver.output.folder.path, self.objective.placement
+        texts = self.schedule.dataset.validation_texts()[: self.settings.heldout_docs]
         # One window of each, so that a long document cannot hold up the run.
         self._heldout_texts = [next(heldout.windows(text), "") for text in texts]
         self._log: Callable[[Record], None] = lambda record: None
@@ -89,14 +88,8 @@ class Session:
             if not done:
                 self._record({"step": 0, "tokens": 0, **self._heldout()})
             stack.enter_context(reusing_memory(self.placement.device))
-            for step in fit(
-                self.objective,
-                self.optimizer,
-                self.schedule,
-                self.group,
-                done=done,
-                micro_batch_tokens=self.settings.micro_batch_tokens,
-            ):
+            size = self.settings.micro_batch_tokens
+            for step in fit(self.objective, self.optimizer, self.schedule, self.group, size, done):
                 if not self._after(step, stop):
                     break
             self.group.wait()
@@ -107,7 +100,7 @@ class Session:
             )
 
     def _resume(self) -> None:
-        saved = self.saver.resume()
+        saved = self.saver.resume(self.optimizer)
         if saved is None:
             return
         # The plan cannot hold what `auto` comes to, or a finished run would be tied to a machine.
@@ -131,8 +124,8 @@ class Session:
         self.manifest.metrics.update(record)
 
     def _after(self, step: Step, stop: threading.Event) -> bool:
-        """Log a step and save what is due. Says whether to go on."""
-        if not (math.isfinite(step.loss) and math.isfinite(step.grad_norm)):
+        """Log a step, save what is due, and say whether to go on."""
+        if not _are_finite(step.loss, step.grad_norm):
             self._diverged(step)
         manifest = self.manifest
         manifest.steps, manifest.tokens = step.number, manifest.tokens + step.tokens
@@ -140,25 +133,14 @@ class Session:
         milestone = self.schedule.milestones.get(step.number)
         scores = self._heldout() if milestone or manifest.final else {}
         stopping = self.group.any_rank(stop.is_set())
-        due = self.group.any_rank(
-            time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds
-        )
+        unsaved_seconds = time.monotonic() - self._saved_at
+        due = self.group.any_rank(unsaved_seconds >= self.settings.checkpoint_seconds)
         saving = bool(milestone) or manifest.final or stopping or due
-        if saving and not (
-            self.saver.weights_are_finite() and all(map(math.isfinite, scores.values()))
-        ):
+        if saving and not (self.saver.weights_are_finite() and _are_finite(*scores.values())):
             self._diverged(step)
-        self._record(
-            {
-                "step": step.number,
-                "tokens": manifest.tokens,
-                "loss": step.loss,
-                "grad_norm": step.grad_norm,
-                "lr": step.lr,
-                "tokens_per_second": round(step.tokens / step.seconds, 1),
-                **scores,
-            }
-        )
+        metrics = {"loss": step.loss, "grad_norm": step.grad_norm, "lr": step.lr}
+        metrics["tokens_per_second"] = round(step.tokens / step.seconds, 1)
+        self._record({"step": step.number, "tokens": manifest.tokens, **metrics, **scores})
         if saving:
             if self.group.is_main_process:
                 self._save(milestone)
@@ -167,13 +149,13 @@ class Session:
         return not stopping
 
     def _save(self, milestone: int | None) -> None:
-        # The milestone comes first: a run that resumes from this step will not pass it again.
+        # The milestone comes first: a run that resumes from this step will not reach it again.
         if milestone:
             self.saver.milestone(milestone, self.manifest)
         if self.manifest.final:
             self.saver.finish(self.manifest)
         else:
-            self.saver.checkpoint(self.manifest)
+            self.saver.checkpoint(self.manifest, self.optimizer)
 
     def _diverged(self, step: Step) -> NoReturn:
         kept = self.saver.checkpoints()

@@ -25,7 +25,7 @@ def uses_fsdp(settings: TrainSettings, group: ProcessGroup) -> bool:
     """Say whether to shard: the settings or `accelerate launch` ask, and there are others."""
     asked = settings.fsdp or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
     if asked and settings.four_bit:
-        raise UsageError("A 4-bit base cannot be sharded. Launch without FSDP.")
+        raise UsageError("A 4-bit base model cannot be sharded. Launch without FSDP.")
     return asked and group.size > 1
 
 

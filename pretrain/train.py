@@ -11,9 +11,9 @@ from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.run import CHECKPOINTS, RunManifest
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.errors import UsageError, missing_extra
-from numerologic_core.formats import fingerprint, get_format
+from numerologic_core.formats import Format, fingerprint
 from numerologic_core.modeling.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
@@ -21,6 +21,9 @@ from pretrain.schedule import Schedule, batch_rows, check_shards, make_schedule
 from pretrain.settings import Architecture, TrainSettings
 
 if TYPE_CHECKING:
+    from peft import PeftModel
+    from transformers import PreTrainedModel, PreTrainedTokenizerFast
+
     from numerologic_core.modeling.devices import Placement
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "tokenizers")
@@ -31,32 +34,32 @@ def check_settings(name: str, context: int, settings: TrainSettings, seq_len: in
     if seq_len > context:
         raise UsageError(
             f"{name} reads at most {context:,} tokens at once, and the rows have {seq_len:,}. "
-            f"Build the dataset with --seq-len {context}."
+            f"Build the dataset with {option('seq_len', context, stage='build')}."
         )
     batch_rows(settings, seq_len, 1)
     if settings.four_bit and not find_spec("bitsandbytes"):
-        raise missing_extra(option("four_bit"), "bitsandbytes", "gpu")
+        raise missing_extra(option("four_bit", stage="train"), "bitsandbytes", "gpu")
     for library in settings.report_to:
         if not find_spec(library):
-            raise missing_extra(option("report_to"), library, library)
+            raise missing_extra(option("report_to", stage="train"), library, library)
 
 
 def check_model(
-    model: str | Path, settings: TrainSettings, seq_len: int, *, revision: str | None = None
+    model: AnyPath, settings: TrainSettings, seq_len: int, *, revision: str | None = None
 ) -> ModelInfo:
     """Make sure that `model` can be trained on rows of `seq_len`, without loading its weights."""
     info = describe(model, revision=revision)
     if info.trained:
         raise UsageError(
             f"{info.name} is already trained on the {info.format} format. "
-            f"Give an untouched model, such as its base, {info.base_model}."
+            f"Give a base model, such as its own, {info.base_model}."
         )
     check_settings(info.name, info.context, settings, seq_len)
     return info
 
 
-def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> Any:
-    """The model's tokenizer, refused unless the dataset was built with it."""
+def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> "PreTrainedTokenizerFast":
+    """Load the model's tokenizer, and refuse it unless the dataset was built with it."""
     from numerologic_core.tokenization.tokenizer import fingerprint as tokenizer_fingerprint
     from numerologic_core.tokenization.tokenizer import load_tokenizer
 
@@ -64,7 +67,8 @@ def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> Any:
     if tokenizer_fingerprint(tokenizer) != dataset.manifest.tokenizer_sha256:
         raise UsageError(
             f"{dataset.folder} was built with the tokenizer of {dataset.manifest.tokenizer}, and "
-            f"{name} has another. Build the dataset with --tokenizer {name}, or change --model."
+            f"{name} has another. Build the dataset with "
+            f"{option('tokenizer', name, stage='build')}, or change {option('model')}."
         )
     rows = load_config(name, revision).get_text_config().vocab_size
     if len(tokenizer) > rows:
@@ -76,30 +80,25 @@ def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> Any:
 
 
 def _begun_revision(run: Folder, model: str) -> str | None:
-    """A run keeps the Hub revision that it began with, though the model's page has moved on."""
+    """Return the Hub revision that a run began with, which it keeps when the model is updated."""
     plan = folders.read_record(run, folders.PLAN) or {}
     name, _, revision = str(plan.get("settings", {}).get("model")).rpartition("@")
     return revision if name == model else None
 
 
-def _untrained(
-    model: Architecture, schedule: Schedule, settings: TrainSettings
-) -> tuple[ModelInfo, Any]:
-    """A model that does not exist yet, with the dataset's own tokenizer."""
+def dataset_tokenizer(schedule: Schedule) -> "PreTrainedTokenizerFast":
+    """Load the tokenizer that a dataset holds for the arm, which already has its markers."""
     from numerologic_core.tokenization.tokenizer import load_tokenizer
 
-    check_settings("The model", model.context, settings, schedule.seq_len)
-    identity = json.dumps(model.model_dump())
-    info = ModelInfo.of_base(FROM_SCRATCH, None, identity, model.context)
     with tempfile.TemporaryDirectory() as folder:
         schedule.dataset.copy_tokenizer(schedule.arm, Path(folder))
-        return info, load_tokenizer(folder)
+        return load_tokenizer(folder)
 
 
 def _training(
     schedule: Schedule, settings: TrainSettings, scratch: Architecture | None
 ) -> dict[str, Any]:
-    """The settings that two fair arms share."""
+    """Return the settings that two arms of a fair comparison share."""
     return {
         "tokens": schedule.budget,
         "batch_tokens": schedule.batch_rows * schedule.seq_len,
@@ -108,10 +107,10 @@ def _training(
 
 
 def train(
-    dataset: str | Path,
-    arm: str,
-    model: str | Path | Architecture,
-    out: str | Path,
+    dataset: AnyPath,
+    arm: str | Format,
+    model: AnyPath | Architecture,
+    out: AnyPath,
     settings: TrainSettings | None = None,
 ) -> RunManifest:
     """Train a LoRA adapter or a new model on one arm, or continue or skip the run that is there."""
@@ -120,14 +119,17 @@ def train(
     schedule = make_schedule(Dataset(dataset), arm, settings)
     scratch = None
     if isinstance(model, Architecture):
-        scratch, (info, tokenizer) = model, _untrained(model, schedule, settings)
+        check_settings("The model", model.context, settings, schedule.seq_len)
+        scratch, identity = model, json.dumps(model.model_dump())
+        info = ModelInfo.of_base(FROM_SCRATCH, None, identity, model.context)
+        tokenizer = dataset_tokenizer(schedule)
     else:
         revision = _begun_revision(run, locate(model))
         info = check_model(model, settings, schedule.seq_len, revision=revision)
         tokenizer = check_tokenizer(info.name, info.base_revision, schedule.dataset)
     plan = {
         "dataset": schedule.dataset.manifest.identity,
-        "arm": arm,
+        "arm": schedule.arm,
         "model": info.identity,
         "seed": settings.seed,
         **_training(schedule, settings, scratch),
@@ -185,7 +187,7 @@ def _train(
     output: Output,
     info: ModelInfo,
     scratch: Architecture | None,
-    tokenizer: Any,
+    tokenizer: "PreTrainedTokenizerFast",
     schedule: Schedule,
     settings: TrainSettings,
     placement: "Placement",
@@ -193,20 +195,21 @@ def _train(
 ) -> None:
     from numerologic_core.tokenization.tokenizer import add_markers, make_codec
     from pretrain.adapter import make_optimizer, prepare_model
+    from pretrain.checkpoints import Saver
     from pretrain.objective import Objective
     from pretrain.scratch import make_gpt
     from pretrain.session import Session
 
-    format = get_format(schedule.arm)
+    format = schedule.dataset.format(schedule.arm)
     add_markers(tokenizer, format)
     codec = make_codec(tokenizer, format)
     # Before the folder is made, so that weights that will not load leave nothing behind.
+    model: PreTrainedModel | PeftModel
     if scratch:
         model, optimizer = make_gpt(scratch, codec, tokenizer, settings, placement)
     else:
         model = prepare_model(info, codec, tokenizer, settings, placement, group)
         optimizer = make_optimizer(model, codec, settings)
-    training = _training(schedule, settings, scratch)
     manifest = RunManifest(
         versions=folders.versions(*_LIBRARIES),
         base_model=info.name,
@@ -217,26 +220,16 @@ def _train(
         format_fingerprint=fingerprint(format),
         dataset=output.plan["dataset"],
         seed=settings.seed,
-        training={**training, "dtype": placement.dtype_name},
+        training={**_training(schedule, settings, scratch), "dtype": placement.dtype_name},
         steps=0,
         tokens=0,
         final=False,
         weights_sha256="",
         metrics={},
     )
-    session = Session(
-        output.folder.path,
-        Objective(model, placement),
-        optimizer,
-        group,
-        tokenizer=tokenizer,
-        codec=codec,
-        schedule=schedule,
-        settings=settings,
-        manifest=manifest,
-    )
+    saver, objective = Saver(output, model, tokenizer), Objective(model, placement)
     with ExitStack() as stack:
         group.wait()  # No process may still be inspecting the folder when the main one takes it.
         finished = group.is_main_process and stack.enter_context(output.claim())
         if not group.any_rank(finished):
-            session.train()
+            Session(saver, objective, optimizer, codec, schedule, settings, group, manifest).train()

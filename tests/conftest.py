@@ -27,6 +27,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def given_formats(monkeypatch):
+    """The formats that this process has been given. Those that a test gives end with the test."""
+    from numerologic_core import formats
+
+    monkeypatch.setattr(formats, "_given", given := dict(formats._given))
+    return given
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Run `numerologic ARGS` in this process, and check its exit code."""

@@ -1,8 +1,7 @@
-"""The dataset folder: its manifest, and reading its rows unit by unit."""
+"""The dataset folder: its manifest, and reading its rows chunk by chunk."""
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from numerologic_core.artifacts.folders import Manifest
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.errors import UsageError, did_you_mean, first_line
 from numerologic_core.formats import Format, stored_format
 
@@ -22,27 +21,29 @@ VALIDATION_TEXT = "validation.parquet"
 
 
 class FileRecord(BaseModel):
+    """The size and the checksum of one file of a dataset."""
+
     bytes: int
     sha256: str
 
 
 class Shard(BaseModel):
-    """One Arrow file in each arm. A unit is one record batch of it."""
+    """One Arrow file in each arm. A chunk is one record batch of it."""
 
     name: str
     documents: int  # The rows of its index.
-    unit_rows: dict[str, list[int]]
+    unit_rows: dict[str, list[int]]  # For each arm, the rows of each chunk.
 
 
 class Arm(BaseModel):
-    """The training split of one format. The document that ends a unit counts pro rata."""
+    """The training split of one format. The document that ends a chunk counts pro rata."""
 
     rows: int = 0
     tokens: int = 0  # Without padding.
     documents: int = 0
     source_bytes: int = 0
     numbers: int = 0
-    read_tokens: int = 0  # All documents of the units, before the tails were dropped.
+    read_tokens: int = 0  # All documents of the chunks, before the tails were dropped.
 
 
 class Corpus(BaseModel):
@@ -57,6 +58,8 @@ class Corpus(BaseModel):
 
 
 class Source(BaseModel):
+    """Where the text of a dataset came from."""
+
     location: str
     revision: str | None = None
     licence: str | None = None
@@ -66,6 +69,8 @@ class Source(BaseModel):
 
 
 class DatasetManifest(Manifest):
+    """Describes a finished dataset: its source, its tokenizer, its arms and its files."""
+
     kind: str = "dataset"
     source: Source
     tokenizer: str
@@ -116,23 +121,25 @@ class Rows:
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "Rows":
-        def grid(name: str) -> Any:
+        """Read the rows of an Arrow record batch."""
+
+        def grid(name: str) -> NDArray[Any]:
             values = batch[name].flatten().to_numpy(zero_copy_only=False)
             return values.reshape(batch.num_rows, batch[name].type.list_size)
 
-        return cls(
-            grid("input_ids"), grid("loss_mask") if "loss_mask" in batch.schema.names else None
-        )
+        masked = "loss_mask" in batch.schema.names
+        return cls(grid("input_ids"), grid("loss_mask") if masked else None)
 
 
 class Dataset:
     """A finished dataset folder, local or remote."""
 
-    def __init__(self, location: str | os.PathLike[str]):
+    def __init__(self, location: AnyPath):
         self.folder = Folder.at(location)
         self.manifest = DatasetManifest.read(self.folder)
 
     def check_arm(self, arm: str) -> None:
+        """Refuse an arm that the dataset lacks."""
         if arm not in self.manifest.arms:
             raise UsageError(
                 f"{self.folder} has no arm {arm!r}.{did_you_mean(arm, self.manifest.arms)} "
@@ -145,11 +152,11 @@ class Dataset:
         return stored_format(arm, self.manifest.format_fingerprints.get(arm), self.folder)
 
     def chunk_rows(self, arm: str) -> list[int]:
-        """How many rows each unit has, in the order that all arms share."""
+        """Return how many rows each chunk has, in the order that all arms share."""
         return [rows for shard in self.manifest.shards for rows in shard.unit_rows[arm]]
 
     def chunks(self, arm: str, start: int = 0) -> Iterator[Rows]:
-        """The training rows, from unit `start` on. Shards before it are not read."""
+        """Yield the training rows from chunk `start` on. Shards before it are not read."""
         for shard in self.manifest.shards:
             count = len(shard.unit_rows[arm])
             if start < count:
@@ -157,11 +164,11 @@ class Dataset:
             start = max(0, start - count)
 
     def read_shard(self, name: str) -> list[Rows]:
-        """One Arrow file's units, checked against its checksum. A local file is memory-mapped."""
+        """Read and check the chunks of one Arrow file. A local file is memory-mapped."""
         return [Rows.of(batch) for batch in pa.ipc.open_stream(self.read_checked(name))]
 
     def read_checked(self, name: str) -> pa.Buffer:
-        """One file of the dataset, refused unless it is as the manifest recorded it."""
+        """Read one file of the dataset, and refuse it unless it is as the manifest recorded it."""
         try:
             if self.folder.is_local:
                 content = pa.memory_map(str(self.folder.path / name)).read_buffer()
@@ -179,13 +186,13 @@ class Dataset:
         return content
 
     def read_table(self, name: str) -> pa.Table:
-        """One of the dataset's Parquet files."""
+        """Read and check one of the dataset's Parquet files."""
         import pyarrow.parquet as pq
 
         return pq.ParquetFile(pa.BufferReader(self.read_checked(name))).read()
 
     def validation_texts(self) -> list[str]:
-        """The held-out documents, as source text."""
+        """Return the held-out documents, as source text."""
         return list(self.read_table(VALIDATION_TEXT)["text"].to_pylist())
 
     def copy_tokenizer(self, arm: str, to: Path) -> None:

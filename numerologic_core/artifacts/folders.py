@@ -27,12 +27,12 @@ _VERBS = {"dataset": "built", "run": "trained", "export": "exported", "scores": 
 
 
 def versions(*libraries: str) -> dict[str, str]:
-    """The installed versions of this project and of those `libraries` that are present."""
-    found = {}
+    """Return the versions of this project and of those `libraries` that are installed."""
+    installed = {}
     for library in ("numerologic", *libraries):
         with suppress(metadata.PackageNotFoundError):
-            found[library] = metadata.version(library)
-    return found
+            installed[library] = metadata.version(library)
+    return installed
 
 
 def _named(kind: object) -> str:
@@ -40,7 +40,7 @@ def _named(kind: object) -> str:
 
 
 def read_record(folder: Folder, name: str) -> dict[str, Any] | None:
-    """A folder's plan or manifest as plain data, or None where it has none."""
+    """Read a folder's plan or manifest as plain data, or return None if it has none."""
     try:
         record = json.loads(folder.read(name))
     except (FileNotFoundError, NotADirectoryError):
@@ -66,7 +66,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, folder: Folder) -> Self:
-        """The manifest of a finished folder of this kind."""
+        """Read the manifest of a folder, and refuse one that is unfinished or of another kind."""
         kind = cls.model_fields["kind"].default
         manifest = read_record(folder, MANIFEST)
         record = manifest or read_record(folder, PLAN)
@@ -80,11 +80,16 @@ class Manifest(BaseModel):
         try:
             return cls.model_validate(manifest)
         except ValidationError as error:
-            place = ".".join(map(str, error.errors()[0]["loc"]))
-            raise UsageError(f"{folder}/{MANIFEST} is damaged at {place}.") from error
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise UsageError(f"{folder}/{MANIFEST} is damaged at {key}.") from error
 
     def write(self, folder: Folder) -> None:
-        folder.write(MANIFEST, self.model_dump_json(indent=1) + "\n")
+        """Write the manifest, through to the disk, which marks the folder as finished."""
+        with folder.create(MANIFEST) as stream:
+            stream.write(f"{self.model_dump_json(indent=1)}\n".encode())
+            if folder.is_local:
+                stream.flush()
+                os.fsync(stream.fileno())
 
 
 class Change(NamedTuple):
@@ -158,6 +163,7 @@ def _locked(folder: Folder) -> Iterator[None]:
 
 
 def write_plan(folder: Folder, kind: str, settings: Mapping[str, Any]) -> None:
+    """Write the plan of a folder, in place of any that it has."""
     plan = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
     folder.write(PLAN, json.dumps(plan, indent=1) + "\n")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from numerologic_core.artifacts.folders import MANIFEST, Manifest
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 
 MILESTONES = "milestones"
 CHECKPOINTS = "checkpoints"
@@ -34,8 +34,13 @@ class RunManifest(Manifest):
     metrics: dict[str, float]  # The last value of each field of the log.
 
 
-def milestones(run: str | Path) -> list[Path]:
-    """The adapters kept before the end of a run, earliest first. The run itself is the last."""
-    kept = (Folder.at(run).path / MILESTONES).glob(f"*/{MANIFEST}")
-    folders = [manifest.parent for manifest in kept if manifest.parent.name.isdigit()]
+def numbered_folders(parent: Path) -> list[Path]:
+    """Return the folders in `parent` that are named by a number, in the order of those numbers."""
+    folders = (folder for folder in parent.glob("*") if folder.name.isdigit())
     return sorted(folders, key=lambda folder: int(folder.name))
+
+
+def milestones(run: AnyPath) -> list[Path]:
+    """Return the folders of the adapters kept before the end of a run, earliest first."""
+    kept = numbered_folders(Folder.at(run).path / MILESTONES)
+    return [folder for folder in kept if (folder / MANIFEST).exists()]

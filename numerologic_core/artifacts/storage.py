@@ -12,8 +12,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
-from numerologic_core.errors import UsageError, first_line
+from numerologic_core.errors import UsageError, first_line, missing_extra
 
+AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
 _PARTIAL_NAME = re.compile(r"(.*)\.[0-9a-f]{8}\.partial")
 _EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3"}
@@ -24,13 +25,13 @@ def is_url(location: str) -> bool:
 
 
 def partial_of(name: str) -> str | None:
-    """The file that `name` was to become, if it is what a killed `Folder.create` left."""
+    """Return the file that `name` was to become, if it is what a killed `Folder.create` left."""
     match = _PARTIAL_NAME.fullmatch(name)
     return match[1] if match else None
 
 
 def filesystem(location: str) -> tuple[Any, str]:
-    """The fsspec file system of a path or URL, and the path within it."""
+    """Return the fsspec file system of a path or URL, and the path within it."""
     import fsspec
 
     if not is_url(location):
@@ -43,10 +44,8 @@ def filesystem(location: str) -> tuple[Any, str]:
         # Other processes write here, so a remembered listing would be out of date.
         fs = fsspec.filesystem(scheme, use_listings_cache=False)
     except ImportError as error:
-        raise UsageError(
-            f"{scheme}:// needs the `{_EXTRAS[scheme]}` extra. In a clone of the project, run "
-            f"pip install --constraint requirements.lock '.[{_EXTRAS[scheme]}]'."
-        ) from error
+        extra = _EXTRAS[scheme]
+        raise missing_extra(f"{scheme}://", f"the `{extra}` extra", extra) from error
     return fs, location.split("://", 1)[1].rstrip("/")
 
 
@@ -57,7 +56,8 @@ class Folder:
     location: str
 
     @classmethod
-    def at(cls, location: str | os.PathLike[str]) -> "Folder":
+    def at(cls, location: AnyPath) -> "Folder":
+        """Return the folder at a path, which is made absolute, or at a URL."""
         text = os.fspath(location)
         return cls(text.rstrip("/") if is_url(text) else filesystem(text)[1])
 
@@ -113,6 +113,7 @@ class Folder:
         return any(f"{path}/{name}" in _lineage(file) for file in fs.find(path, prefix=name))
 
     def exists(self, name: str = "") -> bool:
+        """Say whether a file or folder inside exists, or without a name, this folder itself."""
         fs, path = self._find(name)
         try:
             return bool(fs.exists(path))
@@ -130,12 +131,12 @@ class Folder:
             return {}
 
     def sizes(self, name: str = "") -> dict[str, int]:
-        """Every file at or below `name`, with its size in bytes."""
+        """Return every file at or below `name`, with its size in bytes."""
         start = len(self._find("")[1]) + 1
         return {file[start:]: size for file, size in self._objects(name).items() if file[-1] != "/"}
 
     def names(self) -> list[str]:
-        """The files and folders directly inside."""
+        """List the files and folders directly inside."""
         fs, path = self._find("")
         try:
             entries = fs.ls(path, detail=False)
@@ -145,9 +146,9 @@ class Folder:
         return sorted(os.path.basename(entry) for entry in entries if entry.rstrip("/") != path)
 
     def open(self, name: str) -> IO[bytes]:
+        """Open a file to read its bytes."""
         fs, path = self._find(name)
-        stream: IO[bytes] = open(path, "rb") if self.is_local else fs.open(path, "rb")  # noqa: SIM115
-        return stream
+        return open(path, "rb") if self.is_local else fs.open(path, "rb")
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         """Return a file's bytes, or those from `start` up to `end`."""
@@ -185,6 +186,7 @@ class Folder:
                 os.unlink(partial)
 
     def write(self, name: str, content: bytes | str) -> None:
+        """Write a file at once, whole or not at all."""
         with self.create(name) as stream:
             stream.write(content.encode() if isinstance(content, str) else content)
 

@@ -1,7 +1,10 @@
 """Number formats, by name."""
 
+from typing import TypeGuard
+
 from numerologic_core.errors import UsageError, unknown
-from numerologic_core.formats.base import DIGITS, NUMBER, Cut, Format, Marker, Piece, Plain
+from numerologic_core.formats import own
+from numerologic_core.formats.base import DIGITS, NUMBER, Cut, Format, Marker, Piece, fingerprint
 from numerologic_core.formats.counted import (
     END,
     MIDDLE,
@@ -11,9 +14,8 @@ from numerologic_core.formats.counted import (
     Grouped,
     OneSide,
 )
-from numerologic_core.formats.digits import Chunks, Reversed
+from numerologic_core.formats.digits import DigitGroups, Plain, Reversed
 from numerologic_core.formats.fillers import RandomWhitespace, Whitespace
-from numerologic_core.formats.fingerprint import fingerprint
 from numerologic_core.options import option
 
 __all__ = ["DIGITS", "NUMBER", "Cut", "Format", "Marker", "Piece", "Plain", "fingerprint"]
@@ -30,8 +32,8 @@ FORMATS: dict[str, Format] = {
         Grouped("grouped", "numerologic, counting across thousands commas.", START, MIDDLE, END),
         Whitespace(),
         RandomWhitespace(),
-        Chunks("digits", "A token for each digit, whatever the tokenizer.", 1),
-        Chunks("triples", "Cut into threes, away from the point.", 3),
+        DigitGroups("digits", "A token for each digit, whatever the tokenizer.", 1),
+        DigitGroups("triples", "Cut into threes, away from the point.", 3),
         Reversed(),
         OneSide(_BRACES, "operands"),
         OneSide(_BRACES, "result"),
@@ -42,21 +44,28 @@ FORMATS: dict[str, Format] = {
 _given: dict[str, Format] = {}
 
 
+def is_name(format: object) -> TypeGuard[str]:
+    """Say whether a user gave a format by its name, and not as an instance or `file.py:Class`."""
+    return isinstance(format, str) and ":" not in format and not format.endswith(".py")
+
+
 def format_name(format: str | Format) -> str:
     """Return the name of a format that a user gives as a name, an instance or `file.py:Class`.
 
-    From then on, this process knows the last two by their name. Only a user's own words may come
-    here, since a file is run: a name that is stored in a folder goes to `stored_format`.
+    From then on, this process knows the last two by their name, in place of an earlier or an
+    installed format of that name. Only a user's own words may come here, since a file is run: a
+    name that is stored in a folder goes to `stored_format`.
     """
-    if isinstance(format, str) and ":" not in format and not format.endswith(".py"):
+    if is_name(format):
         return get_format(format).name
-    if isinstance(format, Format) and format in FORMATS.values():
+    if (FORMATS | _given).get(getattr(format, "name", "")) is format:
         return format.name
-    from numerologic_core.formats import own
-
     made = own.from_file(format) if isinstance(format, str) else own.from_instance(format)
     if made.name in FORMATS:
-        raise UsageError(f"{made.name} is a built-in format. Give yours another `name`.")
+        raise UsageError(
+            f"The format {type(made).__name__} cannot be called {made.name}, which is a built-in "
+            'format. Give its class a name of its own, as with name = "mine".'
+        )
     _given[made.name] = made
     return made.name
 
@@ -68,8 +77,6 @@ def is_unpackaged(name: str) -> bool:
 
 def own_format_names() -> list[str]:
     """Return the names of the user's formats: those given to this process, and installed ones."""
-    from numerologic_core.formats import own  # Only now: it reads every package's metadata.
-
     return list({**_given, **own.installed()})
 
 
@@ -77,8 +84,6 @@ def get_format(name: str) -> Format:
     """Return the built-in, given or installed format of that name. No file is ever run."""
     if format := FORMATS.get(name) or _given.get(name):
         return format
-    from numerologic_core.formats import own
-
     if name not in own.installed():
         raise unknown("number format", name, [*FORMATS, *own_format_names()])
     return own.from_entry_point(own.installed()[name])
@@ -90,9 +95,10 @@ def stored_format(name: str, stored_fingerprint: str | None, folder: object) -> 
     A folder of version 1 has no fingerprint.
     """
     if name not in FORMATS and name not in own_format_names():
+        given = f" The formats that you gave are called: {', '.join(_given)}." if _given else ""
         raise UsageError(
             f"{folder} is in the number format {name!r}, which is neither built in nor installed. "
-            f"Give its code with {option('own_format', 'file.py:Class')}."
+            f"Give its code with {option('own_format', 'file.py:Class')}.{given}"
         )
     format = get_format(name)
     if stored_fingerprint not in (None, fingerprint(format)):
@@ -109,5 +115,5 @@ def encode(text: str, format: str | Format = "numerologic") -> str:
 
 
 def decode(text: str, format: str | Format = "numerologic") -> str:
-    """Undo `encode`."""
+    """Turn the numbers that `encode` rewrote back into their source."""
     return get_format(format_name(format)).decode(text)

@@ -4,15 +4,28 @@ A format turns a number into pieces: text, a marker or a cut. The text form (her
 (`numerologic_core.tokenization.codec`) are two renderings of the same pieces.
 """
 
+import hashlib
+import json
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 DIGITS = "0123456789"
 NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _TO_LAST_SPACE = re.compile(r"(?s)(?:.*\s)?")
+# Stored folders hold checksums of these samples as their formats wrote them, so never change them.
+_LONG = "9876543210" * 4
+_SAMPLES = (
+    *map(str, range(1100)),
+    *(_LONG[:length] for length in range(4, 41)),
+    *("1" + "0" * length for length in range(3, 21)),
+    *(f"{_LONG[:whole]}.{_LONG[-part:]}" for whole in range(1, 9) for part in range(1, 9)),
+    *("007", "0.0", "0.50", "0.001", "-12", "1,234,567.8", "1.2.3", "H2O", ".5", "5.", "$1e10"),
+    *("12+35=47", "3.5 * 2 = 7", "{2:42}", "1999-12-31\n"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,11 @@ Span = tuple[Sequence[Piece], bool]  # A run of pieces, and whether it stands fo
 Split = Callable[[str], list[str]]  # Cuts the characters of a number into tokens.
 
 
+def split_numbers(text: str, number: re.Pattern[str] = NUMBER) -> Iterator[tuple[str, bool]]:
+    """Cut a text into its numbers and the text around them, and say of each part which it is."""
+    return zip(re.split(f"({number.pattern})", text), cycle([False, True]))
+
+
 class Format(ABC):
     """One way to write numbers. A subclass needs `write` and `decode`, and lists its `markers`."""
 
@@ -44,20 +62,16 @@ class Format(ABC):
 
     @abstractmethod
     def write(self, number: str) -> Sequence[Piece]:
-        """The pieces that stand for one number, such as `42` or `3.14`."""
+        """Return the pieces that stand for one number, such as `42` or `3.14`."""
 
     @abstractmethod
     def decode(self, text: str) -> str:
-        """The source of a text form. Whatever `write` cannot have produced is left as it is."""
+        """Turn a text form back into its source, and leave what `write` cannot have produced."""
 
     def spans(self, text: str) -> Iterator[Span]:
-        """A whole text as pieces. Those of a number must not depend on the text after it."""
-        end = 0
-        for match in NUMBER.finditer(text):
-            yield [text[end : match.start()]], False
-            yield self.write(match[0]), True
-            end = match.end()
-        yield [text[end:]], False
+        """Yield a whole text as pieces. A number's must not depend on the text after it."""
+        for part, is_number in split_numbers(text):
+            yield self.write(part) if is_number else [part], is_number
 
     @property
     def by_number(self) -> bool:
@@ -65,26 +79,29 @@ class Format(ABC):
         return type(self).spans is Format.spans
 
     def for_tokenizer(self, split: Split) -> "Format":
-        """This format as a codec uses it. Without a tokenizer, a character counts as a token."""
+        """Return this format for a tokenizer that cuts numbers as `split` does.
+
+        Only a format that counts tokens needs it. Until then, a character counts as a token.
+        """
         return self
 
     def encode(self, text: str) -> str:
-        """The text form of a source text."""
+        """Rewrite every number in a source text, which gives its text form."""
         return "".join(spell(pieces) for pieces, _ in self.spans(text))
 
     def readable(self, text: str) -> str:
-        """`decode` for what a model wrote: it also hides the remains of a broken number."""
+        """Decode what a model wrote, and also hide the remains of a malformed number."""
         text = self.decode(text)
         for marker in self.markers:
             text = text.replace(marker.text, "")
         return text
 
     def settled(self, text: str) -> str:
-        """The start of a model's text whose reading nothing that follows can change."""
+        """Return the start of a model's text that reads the same whatever comes after it."""
         return ""
 
     def audit(self, text: str) -> Counter[str]:
-        """How many of a model's numbers are `right`, `miscounted` and `malformed`."""
+        """Count the numbers in a model's text as `right`, `miscounted` or `malformed`."""
         return Counter()
 
 
@@ -97,19 +114,17 @@ class WithinWords(Format):
 
 
 def spell(pieces: Sequence[Piece]) -> str:
-    """The text form of some pieces."""
+    """Join pieces into their text form."""
     return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
 
 
-class Plain(Format):
-    name = "plain"
-    summary = "Numbers as they are."
+def fingerprint(format: Format) -> str:
+    """Return a checksum of the format's markers, and of how it writes about 1,200 numbers.
 
-    def write(self, number: str) -> Sequence[Piece]:
-        return [number]
-
-    def decode(self, text: str) -> str:
-        return text
-
-    def settled(self, text: str) -> str:
-        return text
+    An edit that keeps this behaviour, such as a comment or a faster method, keeps the checksum.
+    """
+    pieces = (piece for span, _ in format.spans(" ".join(_SAMPLES)) for piece in span)
+    # A marker or a cut is set apart from text that only spells it.
+    written = "".join(piece if isinstance(piece, str) else f"\0{piece.text}\0" for piece in pieces)
+    markers = [[marker.text, marker.like] for marker in format.markers]
+    return hashlib.sha256(json.dumps([markers, written]).encode()).hexdigest()

@@ -17,25 +17,26 @@ from numerologic_core.formats.base import (
     Span,
     WithinWords,
     spell,
+    split_numbers,
 )
 
 START, MIDDLE, END = Marker("<sn>", DIGITS), Marker("<mn>", ":"), Marker("<en>", "}")
 
 
 def digit_count(number: str) -> str:
-    """`2` for `42`, `1.2` for `3.14`, and `4` for `1,234`."""
+    """Write the digit count: `2` for `42`, `1.2` for `3.14`, and `4` for `1,234`."""
     return ".".join(str(len(run) - run.count(",")) for run in number.split("."))
 
 
 def _verdict(attempt: re.Match[str], whole: bool, right: bool, closed: bool) -> Counter[str]:
-    """A number that the end of the text may have cut short is not judged."""
+    """Classify a number that a model wrote, unless the end of the text may have cut it short."""
     if not (right or closed or attempt.string[attempt.end() :] not in ("", ".")):
         return Counter()
     return Counter(["right" if right else "miscounted" if whole else "malformed"])
 
 
 class Counted(Format):
-    """`start`, the digit count, `middle`, the number and, if there is one, `end`."""
+    """Writes `start`, the digit count, `middle`, the number and, if there is one, `end`."""
 
     _number, _characters = NUMBER, "[0-9.]"
 
@@ -68,7 +69,7 @@ class Counted(Format):
         return [self.start, digit_count(number), self.middle, number, self.end]
 
     def shapes(self, count: str) -> list[str]:
-        """What may follow a count, with `#` for a digit."""
+        """Return the shapes of the numbers that may follow a count, with `#` for a digit."""
         return [".".join("#" * int(run) for run in count.split("."))]
 
     def decode(self, text: str) -> str:
@@ -102,15 +103,14 @@ class Grouped(Counted):
     _characters = "[0-9.,]"
 
     def spans(self, text: str) -> Iterator[Span]:
-        end = 0
-        for match in self._number.finditer(text):
-            yield [text[end : match.start()]], False
-            yield [self.start, digit_count(match[0]), self.middle], True
+        for part, is_number in split_numbers(text, self._number):
+            if not is_number:
+                yield [part], False
+                continue
+            yield [self.start, digit_count(part), self.middle], True
             # The commas are other text, as in every arm that this one is compared with.
-            yield from (([part], part != ",") for part in re.split("(,)", match[0]))
+            yield from (([run], run != ",") for run in re.split("(,)", part))
             yield [self.end], True
-            end = match.end()
-        yield [text[end:]], False
 
     def shapes(self, count: str) -> list[str]:
         (bare,) = super().shapes(count)
@@ -119,6 +119,8 @@ class Grouped(Counted):
 
 
 class CountToken(WithinWords):
+    """Puts one marker, which stands for its length, before each run of digits."""
+
     name = "count-token"
     summary = "One token says how long each run of digits is."
     LONGEST = 20
@@ -150,17 +152,16 @@ class CountToken(WithinWords):
 
 
 class OneSide(WithinWords):
-    """`whole` on one side of each line's first `=`, and plain numbers on the other."""
+    """Writes as `whole` does on one side of each line's first `=`, and plainly on the other."""
 
     def __init__(self, whole: Format, side: str):
         self.name = f"{whole.name}-{side}"
         self._whole, self._after = whole, side == "result"
-        self.summary = (
-            f"{whole.name}, only {'after' if self._after else 'before'} a line's first =."
-        )
+        where = "after" if self._after else "before"
+        self.summary = f"{whole.name}, only {where} a line's first =."
 
     def _sides(self, text: str) -> Iterator[tuple[str, bool]]:
-        """The text in parts, each with whether it is rewritten."""
+        """Yield the two sides of each line, each with whether it is rewritten."""
         for match in re.finditer(r"([^=\n]*)(.*\n?)", text):
             yield match[1], not self._after
             yield match[2], self._after
@@ -173,8 +174,7 @@ class OneSide(WithinWords):
             if rewritten:
                 yield from self._whole.spans(part)
             else:
-                parts = re.split(f"({NUMBER.pattern})", part)
-                yield from (([each], place % 2 == 1) for place, each in enumerate(parts))
+                yield from (([each], is_number) for each, is_number in split_numbers(part))
 
     def decode(self, text: str) -> str:
         return "".join(
@@ -185,5 +185,5 @@ class OneSide(WithinWords):
         return self._whole.readable(text)
 
     def audit(self, text: str) -> Counter[str]:
-        """A model is taken to write results."""
+        """Audit only a format that rewrites results, since those are what a model writes."""
         return self._whole.audit(text) if self._after else Counter()

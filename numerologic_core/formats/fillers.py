@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from numerologic_core.formats.base import (
-    NUMBER,
     Cut,
     Format,
     Marker,
@@ -14,6 +13,7 @@ from numerologic_core.formats.base import (
     Span,
     Split,
     WithinWords,
+    split_numbers,
 )
 from numerologic_core.formats.counted import digit_count
 
@@ -22,6 +22,8 @@ FILLER = Marker("<ws>", " ")
 
 
 class Whitespace(WithinWords):
+    """Puts a filler wherever `numerologic` has a marker or a token of the count."""
+
     name = "whitespace"
     summary = "A filler in place of each token that numerologic adds."
     markers = (FILLER,)
@@ -35,7 +37,7 @@ class Whitespace(WithinWords):
         return bound
 
     def _fillers(self, number: str) -> int:
-        """Three markers, and the tokens of the count."""
+        """Count the ids that `numerologic` would add: three markers and the count's tokens."""
         return 3 + len(self._split(digit_count(number)))
 
     def write(self, number: str) -> Sequence[Piece]:
@@ -46,6 +48,8 @@ class Whitespace(WithinWords):
 
 
 class RandomWhitespace(Whitespace):
+    """Scatters the same fillers at random around and between the number's tokens."""
+
     name = "random-whitespace"
     summary = "As many fillers, at random places in and around the number."
 
@@ -62,11 +66,8 @@ class RandomWhitespace(Whitespace):
         return pieces
 
     def spans(self, text: str) -> Iterator[Span]:
-        """The text up to a number's end seeds its places, so a prompt is written as in training."""
-        end = seed = 0
-        for match in NUMBER.finditer(text):
-            seed = zlib.crc32(text[end : match.end()].encode(errors="replace"), seed)
-            yield [text[end : match.start()]], False
-            yield self.write(match[0], seed), True
-            end = match.end()
-        yield [text[end:]], False
+        """Seed a number's fillers by the text up to its end, so a prompt looks as in training."""
+        seed = 0
+        for part, is_number in split_numbers(text):
+            seed = zlib.crc32(part.encode(errors="replace"), seed)
+            yield self.write(part, seed) if is_number else [part], is_number

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from numerologic_core.errors import UsageError, first_line
-from numerologic_core.formats.base import Cut, Format, Marker
+from numerologic_core.errors import UsageError, did_you_mean, first_line
+from numerologic_core.formats.base import Cut, Format, Marker, fingerprint
 
 GROUP = "numerologic.formats"
 # A name becomes a folder of the dataset, beside these.
@@ -32,50 +32,54 @@ def from_entry_point(point: EntryPoint) -> Format:
 def from_file(location: str) -> Format:
     """Run the file of `file.py:Class`, and check an instance of the class."""
     file, _, class_name = location.rpartition(":")
-    path = Path(file).expanduser()
-    if not path.is_file() or not class_name.isidentifier():
+    if not file or not class_name.isidentifier():
         raise UsageError(
-            f"Cannot find the format {location}. Write the path of a Python file, a colon and the "
+            f"Cannot read the format {location}. Write the path of a Python file, a colon and the "
             "name of a class in it, as in formats.py:Scientific."
         )
+    if not (path := Path(file).expanduser()).is_file():
+        raise UsageError(f"There is no file {file}, for the format {location}. Check the path.")
 
     def make() -> object:
-        defined = runpy.run_path(str(path))
-        if class_name not in defined:
-            raise UsageError(f"{file} defines no class {class_name}. Check the name.")
-        return defined[class_name]()
+        classes = {k: v for k, v in runpy.run_path(str(path)).items() if isinstance(v, type)}
+        if class_name not in classes:
+            hint = did_you_mean(class_name, classes)
+            raise UsageError(f"{file} has no class {class_name}.{hint}")
+        return classes[class_name]()
 
     return _checked(make, location)
 
 
-def from_instance(format: Format) -> Format:
+def from_instance(format: object) -> Format:
     """Check a format that was made in this process."""
+    if isinstance(format, type):
+        raise UsageError(f"Give an instance of the format, {format.__name__}(), and not its class.")
     return _checked(lambda: format, type(format).__name__)
 
 
 def _checked(make: Callable[[], object], origin: str, name: str | None = None) -> Format:
-    """Make a format and name it. It is refused unless it decodes what it writes."""
+    """Make a format, name it, and refuse it if `_problem` finds one."""
+    refusal = f"The format {origin} cannot be used"
     try:
         format = make()
-        if isinstance(format, Format):
-            # `ScientificNotation` is called `scientific-notation`, unless it has a name.
-            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(format).__name__.strip("_"))
-            format.name = name or getattr(format, "name", words.lower())
-            if not (problem := _problem(format)):
-                return format
-        else:
-            problem = "it is no subclass of numerologic.Format"
+        if not isinstance(format, Format):
+            raise UsageError(f"{refusal}: it is no subclass of numerologic.Format.")
+        # `ScientificNotation` is called `scientific-notation`, unless it has a name.
+        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(format).__name__.strip("_"))
+        # Not by assignment, which a frozen dataclass or a property `name` would refuse.
+        vars(format)["name"] = name or getattr(format, "name", words.lower())
+        if problem := _problem(format):
+            raise UsageError(f"{refusal}: {problem}.")
     except UsageError:
         raise
-    except Exception as error:  # Anything can go wrong in a user's code.
-        raise UsageError(
-            f"The format {origin} cannot be used: it raised {type(error).__name__}: "
-            f"{first_line(error)}."
-        ) from error
-    raise UsageError(f"The format {origin} cannot be used: {problem}.")
+    except (Exception, SystemExit) as error:  # Anything can go wrong in a user's code.
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise UsageError(f"{refusal}: it raised {cause}.") from error
+    return format
 
 
 def _problem(format: Format) -> str | None:
+    """Say what is wrong with a format, or return None if it is fit for use."""
     if not _NAME.fullmatch(format.name):
         return "name it with a-z, 0-9 and hyphens, and not index, tokenizers or work"
     if not all(isinstance(mark, Marker) and mark.text and mark.like for mark in format.markers):
@@ -87,4 +91,6 @@ def _problem(format: Format) -> str | None:
     for text in (*_NUMBERS, _TEXT):
         if (read := format.decode(written := format.encode(text))) != text:
             return f"it writes {text!r} as {written!r}, and decodes that as {read!r}"
+    if fingerprint(format) != fingerprint(format):
+        return "it does not write the same text in the same way every time"
     return None

@@ -14,6 +14,8 @@ OPENING = "\n"
 
 
 class Problem(NamedTuple):
+    """A prompt, and the target that a model is trained or expected to write after it."""
+
     task: str  # Names its row of the results.
     prompt: str
     target: str  # All that the model is to write, before its end token.
@@ -26,11 +28,13 @@ Draw = Callable[[], tuple[Iterable[Problem], Sequence[Problem]]]  # Training pro
 
 
 def check_size(count: int) -> None:
+    """Refuse more problems than one dataset can hold."""
     if count > MOST_PROBLEMS:
         raise UsageError(f"One dataset holds at most {MOST_PROBLEMS:,} problems, not {count:,}.")
 
 
 def tests_of(dataset: Dataset) -> list[Problem]:
+    """Read the test problems that a dataset of generated problems holds."""
     if TESTS not in dataset.manifest.files:
         raise UsageError(f"{dataset.folder} holds text, and no generated problems.")
     return [Problem(**row) for row in dataset.read_table(TESTS).to_pylist()]

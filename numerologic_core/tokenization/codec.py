@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import count, groupby
-from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -20,7 +19,7 @@ BREAK = "\ufdd0\ufdd1\ufdd2"
 
 
 class Codec:
-    """One tokenizer and one format.
+    """Turns text into ids and back, for one tokenizer and one format.
 
     `tokenizer_json` must be what `AutoTokenizer` saves, with the format's markers added: the file
     that a model ships with can tokenise differently. `bos_id` is None where no BOS is added.
@@ -28,43 +27,34 @@ class Codec:
 
     def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
         self.bos_id, self.eos_id = bos_id, eos_id
-        self._tokenizer: Any = Tokenizer.from_str(tokenizer_json)
-        tokenizer: Any = self._tokenizer
+        self._tokenizer = tokenizer = Tokenizer.from_str(tokenizer_json)
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.post_processor = None
-        self.marker_ids: dict[str, int] = {}
-        for marker in format.markers:
-            self.marker_ids[marker.text] = tokenizer.token_to_id(marker.text)
-            if self.marker_ids[marker.text] is None:
-                raise UsageError(
-                    f"The tokenizer lacks {marker.text}, which the {format.name} format needs."
-                )
-        ours = {*self.prefix, eos_id, *self.marker_ids.values()}
-        tokenizer.add_special_tokens([tokenizer.id_to_token(token) for token in sorted(ours)])
+        self.marker_ids = {marker.text: self._id_of(marker.text) for marker in format.markers}
+        # Source text must never give these ids.
+        self.reserved_ids = {*self.prefix, eos_id, *self.marker_ids.values()}
+        tokenizer.add_special_tokens(list(map(tokenizer.id_to_token, sorted(self.reserved_ids))))
         tokenizer.encode_special_tokens = True
-        special = {
-            id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special
-        }
+        added = tokenizer.get_added_tokens_decoder()
         # A vocabulary without byte fallback has nothing but its unknown token for some text.
         unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
-        self.reserved_ids: set[int] = (special - {unknown}) | ours
+        self.reserved_ids |= {id for id, token in added.items() if token.special} - {unknown}
         tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
-        self.break_id: int = tokenizer.token_to_id(BREAK)
-        self.vocabulary_size = self.break_id
+        self.vocabulary_size = self.break_id = self._id_of(BREAK)
         self.format = format.for_tokenizer(lru_cache(2**14)(self._split))
 
     @property
     def prefix(self) -> list[int]:
-        """What stands before a document or a prompt: BOS, where the tokenizer adds one."""
+        """The ids that stand before a document or a prompt: BOS, where the tokenizer adds one."""
         return [] if self.bos_id is None else [self.bos_id]
 
     def encode(self, text: str) -> list[int]:
-        """The ids of a source text, without BOS or EOS."""
+        """Return the ids of a source text, without BOS or EOS."""
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        """`encode` for many texts, on all cores."""
+        """Encode many texts, on all cores."""
         rendered = [self._render(text) for text in texts]
         encodings = self._tokenizer.encode_batch_fast([item.text for item in rendered])
         return [
@@ -75,19 +65,18 @@ class Codec:
         ]
 
     def encode_document(self, text: str) -> list[int]:
-        """The ids of a whole document: BOS where the tokenizer adds one, the text, EOS."""
+        """Return the ids of a whole document: BOS where the tokenizer adds one, the text, EOS."""
         return [*self.prefix, *self.encode(text), self.eos_id]
 
     def encode_cut(self, prompt: str, target: str) -> list[int]:
-        """`encode(prompt + target)`, with no token across the end of the prompt."""
+        """Encode `prompt + target`, with no token across the end of the prompt."""
         head, whole = self._render(prompt), self._render(prompt + target)
-        text, place = whole.text, len(head.breaks)
-        ids = self._tokenizer.encode(head.text + BREAK + text[len(head.text) :]).ids
-        breaks = [*head.breaks, None, *whole.breaks[place:]]
+        ids = self._tokenizer.encode(head.text + BREAK + whole.text[len(head.text) :]).ids
+        breaks = [*head.breaks, None, *whole.breaks[len(head.breaks) :]]
         return [token for _, token in self._resolve(ids, breaks)]
 
     def encode_labelled(self, text: str, *, space: bool = False) -> tuple[list[int], list[bool]]:
-        """`encode`, and for each id whether it writes part of a number, its count or a marker.
+        """Return the ids of a text, and for each whether it is of a number, a count or a marker.
 
         With `space`, the space before a number is part of it.
         """
@@ -98,20 +87,23 @@ class Codec:
         encoding = self._tokenizer.encode(item.text)
         offsets = encoding.offsets
         tokens = self._resolve(encoding.ids, item.breaks)
-        labels = [any(item.in_number[slice(*offsets[place])]) for place, _ in tokens]
+        labels = [any(item.in_number[slice(*offsets[index])]) for index, _ in tokens]
         return [token for _, token in tokens], labels
 
     def text_form(self, ids: Sequence[int]) -> str:
-        """Ids as they are written, with counts, markers and special tokens spelt out."""
+        """Return the text that ids spell, with counts, markers and special tokens left in."""
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
     def continued(self, ids: Sequence[int]) -> str:
-        """`text_form` of ids that follow others. Some tokenizers drop a text's opening space."""
+        """Return the text form of ids that follow others, and so keep an opening space.
+
+        Some tokenizers drop that space from a text that they decode alone.
+        """
         letter, size = self._letter
         return self.text_form([*letter, *ids])[size:]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The source text of some ids. BOS, EOS and padding are dropped."""
+        """Return the source text of some ids, without BOS, EOS and padding."""
         markers = set(self.marker_ids.values())
         dropped = self.reserved_ids - markers
         kept = [token for token in ids if token not in dropped]
@@ -123,13 +115,19 @@ class Codec:
         unused = (chr(point) for point in count(0xF0000) if chr(point) not in text)
         hidden = dict(zip(spelt, unused, strict=False))
         parts: list[str] = []
-        for real, run in groupby(kept, markers.__contains__):
+        for is_marker, run in groupby(kept, lambda token: token in markers):
             part = (self.continued if parts else self.text_form)(list(run))
-            for mark in () if real else hidden:
-                part = part.replace(mark, hidden[mark])
+            if not is_marker:
+                for mark, character in hidden.items():
+                    part = part.replace(mark, character)
             parts.append(part)
         shown = {ord(character): mark for mark, character in hidden.items()}
         return self.format.decode("".join(parts)).translate(shown)
+
+    def _id_of(self, token: str) -> int:
+        if (id := self._tokenizer.token_to_id(token)) is None:
+            raise UsageError(f"The tokenizer lacks {token}, which its number format needs.")
+        return int(id)
 
     @cached_property
     def _letter(self) -> tuple[list[int], int]:
@@ -137,7 +135,7 @@ class Codec:
         return ids, len(self.text_form(ids))
 
     def _split(self, text: str) -> list[str]:
-        """The tokens that some digits become after a marker."""
+        """Cut some digits into the tokens that they become after a marker."""
         encoding = self._tokenizer.encode(BREAK + text)
         ends = sorted({end - len(BREAK) for _, end in encoding.offsets[1:]} - {0})
         return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -150,23 +148,23 @@ class Codec:
         return rendered
 
     def _resolve(self, ids: list[int], breaks: list[int | None]) -> list[tuple[int, int]]:
-        """Put each break's marker in its place. Gives (place in `ids`, id) pairs."""
+        """Replace each break by its marker or drop it, and return (index in `ids`, id) pairs."""
         markers = iter(breaks)
         tokens = []
-        for place, token in enumerate(ids):
+        for index, token in enumerate(ids):
             if token == self.break_id:
                 marker = next(markers)
                 if marker is not None:
-                    tokens.append((place, marker))
+                    tokens.append((index, marker))
             elif token in self.reserved_ids:
-                tokens += [(place, part) for part in self._spell_out(token)]
+                tokens += [(index, part) for part in self._spell_out(token)]
             else:
-                tokens.append((place, token))
+                tokens.append((index, token))
         return tokens
 
     def _spell_out(self, token: int) -> list[int]:
-        """Some vocabularies reach a special token from ordinary text: write it by letters."""
-        letters = "".join(BREAK + letter for letter in self._tokenizer.id_to_token(token))
+        """Write a special token letter by letter, where ordinary text has been merged into it."""
+        letters = "".join(BREAK + letter for letter in self._tokenizer.id_to_token(token) or "")
         return [part for part in self._tokenizer.encode(letters).ids if part != self.break_id]
 
 

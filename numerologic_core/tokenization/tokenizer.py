@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
@@ -17,31 +16,29 @@ from numerologic_core.tokenization.codec import Codec
 _PROBE = "Pay 12.50 for 3,400 (7th) H2O\n8 x"
 
 
-def _characters() -> Any:
-    """A token for each byte, and so for each character of a sum."""
+def _characters() -> PreTrainedTokenizerFast:
+    """Make a tokenizer with a token for each byte, and so for each character of a sum."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({byte: place for place, byte in enumerate(alphabet)}, []))
+    tokenizer = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>")
 
 
-def load_tokenizer(name: str, *, revision: str | None = None) -> Any:
-    """`AutoTokenizer` for a Hub name or a folder, checked for what the codec needs."""
+def load_tokenizer(name: str, *, revision: str | None = None) -> PreTrainedTokenizerFast:
+    """Load the tokenizer of a Hub name or a folder, and check that it has what the codec needs."""
     if name == CHARACTERS and not os.path.isdir(name):
         return _characters()
     with hub.loading("tokenizer", name):
         tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
-    if not hasattr(tokenizer, "backend_tokenizer") or not tokenizer.encode(
-        "a", add_special_tokens=False
-    ):
+    if not isinstance(tokenizer, PreTrainedTokenizerFast) or not tokenizer.tokenize("a"):
         raise UsageError(f"{name} has no tokenizer.json, nor files that convert to one.")
     if tokenizer.eos_token_id is None:
         raise UsageError(f"The tokenizer {name} has no end-of-text token. Use a causal model's.")
     return tokenizer
 
 
-def add_markers(tokenizer: Any, format: Format) -> None:
+def add_markers(tokenizer: PreTrainedTokenizerFast, format: Format) -> None:
     """Add the format's markers to `tokenizer`, in place, after its last id.
 
     They are not special tokens: `skip_special_tokens` would drop them and leave the counts,
@@ -49,10 +46,8 @@ def add_markers(tokenizer: Any, format: Format) -> None:
     """
     added = tokenizer.get_added_vocab().keys() - set(tokenizer.all_special_tokens)
     for marker in format.markers:
-        if (
-            marker.text not in added
-            and tokenizer.backend_tokenizer.token_to_id(marker.text) is not None
-        ):
+        exists = tokenizer.backend_tokenizer.token_to_id(marker.text) is not None
+        if exists and marker.text not in added:
             raise UsageError(
                 f"The tokenizer already has a token {marker.text}, so it cannot be a marker of the "
                 f"{format.name} format. Give the marker another text."
@@ -60,19 +55,15 @@ def add_markers(tokenizer: Any, format: Format) -> None:
     tokenizer.add_tokens([AddedToken(marker.text, normalized=False) for marker in format.markers])
 
 
-def _added_bos(tokenizer: Any) -> int | None:
+def _added_bos(tokenizer: PreTrainedTokenizerFast) -> int | None:
     first: int = tokenizer.encode("a")[0]
     return first if first == tokenizer.bos_token_id else None
 
 
-def make_codec(tokenizer: Any, format: Format) -> Codec:
-    """The codec of a tokenizer that already has the format's markers."""
-    codec = Codec(
-        tokenizer.backend_tokenizer.to_str(),
-        format,
-        bos_id=_added_bos(tokenizer),
-        eos_id=tokenizer.eos_token_id,
-    )
+def make_codec(tokenizer: PreTrainedTokenizerFast, format: Format) -> Codec:
+    """Make the codec of a tokenizer that already has the format's markers."""
+    saved = tokenizer.backend_tokenizer.to_str()
+    codec = Codec(saved, format, bos_id=_added_bos(tokenizer), eos_id=tokenizer.eos_token_id)
     plain = codec.text_form(tokenizer.encode(_PROBE, add_special_tokens=False))
     if codec.decode(codec.encode(_PROBE)) != plain:
         raise UsageError(
@@ -82,8 +73,8 @@ def make_codec(tokenizer: Any, format: Format) -> Codec:
     return codec
 
 
-def fingerprint(tokenizer: Any) -> str:
-    """A checksum of everything that decides which ids a document gets."""
+def fingerprint(tokenizer: PreTrainedTokenizerFast) -> str:
+    """Return a checksum of everything that decides which ids a document gets."""
     spec = json.loads(tokenizer.backend_tokenizer.to_str())
     parts = [spec["normalizer"], spec["pre_tokenizer"], spec["model"]]
     parts += [_added_bos(tokenizer), tokenizer.eos_token_id]

@@ -13,8 +13,7 @@ from numerologic_core.problems.goat.examples import (
     draw_tests,
     with_shots,
 )
-from numerologic_core.problems.goat.expression import Expression
-from numerologic_core.problems.goat.instructions import templates
+from numerologic_core.problems.goat.expression import Expression, templates
 from numerologic_core.problems.goat.settings import ExampleSettings
 from numerologic_core.problems.goat.shapes import Mix, Shape
 

@@ -50,8 +50,8 @@ def test_direct_targets(target):
 def test_each_ablation_drops_its_own_steps():
     steps = PRODUCT.split(" = ")
     dropped = {"no-split": [1], "no-expansion": [2], "no-adding": [4], "none": [1, 2, 3, 4]}
-    for chain, places in dropped.items():
-        kept = [step for place, step in enumerate(steps) if place not in places]
+    for chain, indices in dropped.items():
+        kept = [step for index, step in enumerate(steps) if index not in indices]
         assert solve(Expression(397, "*", 4429), chain) == " = ".join(kept)
     assert solve(Expression(8914, "/", 64), "no-middle") == re.sub(r" = \d+ - \d+", "", QUOTIENT)
     assert solve(Expression(8914, "/", 64), "none") == "8914 / 64 = 139 R 18"
@@ -83,7 +83,7 @@ def test_the_checker_passes_a_target_and_finds_any_changed_number(a, b, operator
     number = data.draw(st.sampled_from([*re.finditer(r"\d+", target)]))
     changed = f"{target[: number.end()]}1{target[number.end() :]}"
     fault = first_fault(expression, changed, chain)
-    assert (fault.wanted, fault.found) == (number[0], number[0] + "1")
+    assert (fault.correct, fault.actual) == (number[0], number[0] + "1")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 import numerologic
-from numerologic_core.formats import FORMATS
+from numerologic_core.formats import FORMATS, fingerprint
 from tests.texts import awkward_text
 
 
@@ -74,3 +74,21 @@ def test_formats_lists_each_with_an_example(cli):
 def test_an_unknown_format_is_refused_with_the_nearest():
     with pytest.raises(numerologic.UsageError, match="Did you mean 'braces'"):
         numerologic.encode("1", "brace")
+
+
+def test_the_fingerprints_that_stored_folders_hold_never_change():
+    assert {name: fingerprint(format)[:12] for name, format in FORMATS.items()} == {
+        "plain": "a0f6cc2e85dd",
+        "numerologic": "eaa9ba4a7a99",
+        "braces": "ddf13992d42b",
+        "prefix-only": "2ac163c42ceb",
+        "count-token": "1fc07b4fc120",
+        "grouped": "482a50bf0d5f",
+        "whitespace": "3726da11c077",
+        "random-whitespace": "c6ce8dc2a59d",
+        "digits": "b437bda78b90",
+        "triples": "11a872823002",
+        "reversed": "87b20853457d",
+        "braces-operands": "21ddbbf30e0c",
+        "braces-result": "9c46587ed460",
+    }

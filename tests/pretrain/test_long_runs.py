@@ -62,8 +62,8 @@ def test_after_kill_9_the_same_command_ends_on_the_same_weights(
     assert_same_training(run, unbroken, exact=True)
     assert [record["step"] for record in log(run)] == list(range(33))
     assert sorted(os.listdir(run)) == sorted(os.listdir(unbroken))
-    for ours, theirs in zip(milestones(run), milestones(unbroken), strict=True):
-        torch.testing.assert_close(weights(ours), weights(theirs), rtol=0, atol=0)
+    for kept, expected in zip(milestones(run), milestones(unbroken), strict=True):
+        torch.testing.assert_close(weights(kept), weights(expected), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("embeddings", ["new-rows", "full"])
@@ -138,7 +138,7 @@ def launch(launcher, arguments):
 
 
 def test_two_processes_equal_one(padded_dataset, tiny_model, tmp_path):
-    # Three rows a step, so the second process has nothing in its second pass.
+    # Three rows a step, so the second process has nothing in its second micro-batch.
     changes = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64}
     said = launch(
         TORCHRUN,

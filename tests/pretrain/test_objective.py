@@ -32,7 +32,7 @@ SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pa
 def test_loss_and_gradients_equal_the_stock_ones(
     kind, changes, embeddings, lean, tiny_model, monkeypatch
 ):
-    monkeypatch.setattr(objective, "CHUNK", 16)
+    monkeypatch.setattr(objective, "SLICE_TOKENS", 16)
     monkeypatch.setattr(attention, "BLOCK", 16)
     tokenizer, format = load_tokenizer(str(tiny_model)), get_format("numerologic")
     add_markers(tokenizer, format)
@@ -50,9 +50,9 @@ def test_loss_and_gradients_equal_the_stock_ones(
     stock = model(input_ids=ids, labels=labels, num_items_in_batch=1).loss
     expected = torch.autograd.grad(stock, trained)
     use_fast_kernels(base, CPU.device, liger=False)
-    ours = objective.Objective(model, CPU)
-    loss = ours(ids[:, :-1], labels[:, 1:])
-    assert ours.lean == lean != objective.needs_full_logits(base)
+    under_test = objective.Objective(model, CPU)
+    loss = under_test(ids[:, :-1], labels[:, 1:])
+    assert under_test.lean == lean != objective.needs_full_logits(base)
     torch.testing.assert_close(loss, stock)
     torch.testing.assert_close(torch.autograd.grad(loss, trained), expected, rtol=1e-3, atol=1e-4)
 
@@ -73,10 +73,10 @@ def test_blocked_attention_equals_torchs(threads, batch, heads, shared, length, 
     expected = torch.nn.functional.scaled_dot_product_attention(
         *inputs, is_causal=True, enable_gqa=True, scale=0.5
     ).transpose(1, 2)
-    found = attention.causal_attention(*inputs, 0.5)
-    upstream = torch.randn_like(found)
-    torch.testing.assert_close(found, expected)
-    gradients = [torch.autograd.grad(out, inputs, upstream) for out in (found, expected)]
+    results = attention.causal_attention(*inputs, 0.5)
+    upstream = torch.randn_like(results)
+    torch.testing.assert_close(results, expected)
+    gradients = [torch.autograd.grad(out, inputs, upstream) for out in (results, expected)]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
@@ -84,10 +84,10 @@ def test_blocked_attention_in_bfloat16_is_close_to_float32():
     torch.manual_seed(0)
     narrow = [torch.randn(1, n, 264, 8).bfloat16().requires_grad_() for n in (9, 3, 3)]
     wide = [tensor.detach().float().requires_grad_() for tensor in narrow]
-    found, expected = (attention.causal_attention(*inputs, 0.5) for inputs in (narrow, wide))
-    upstream = torch.randn_like(found)
-    found = [found, *torch.autograd.grad(found, narrow, upstream)]
+    results, expected = (attention.causal_attention(*inputs, 0.5) for inputs in (narrow, wide))
+    upstream = torch.randn_like(results)
+    results = [results, *torch.autograd.grad(results, narrow, upstream)]
     expected = [expected, *torch.autograd.grad(expected, wide, upstream.float())]
-    for ours, exact in zip(found, expected, strict=True):
-        assert ours.dtype == torch.bfloat16
-        assert (ours - exact).norm() < 0.02 * exact.norm()
+    for result, exact in zip(results, expected, strict=True):
+        assert result.dtype == torch.bfloat16
+        assert (result - exact).norm() < 0.02 * exact.norm()

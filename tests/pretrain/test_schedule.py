@@ -17,32 +17,32 @@ def schedule(dataset, arm="plain", **settings):
     return make_schedule(Dataset(dataset), arm, TrainSettings(**{"batch_tokens": 320} | settings))
 
 
-def places(schedule, done=0):
-    """(unit, row in it) for each row that is read."""
+def rows_read(schedule, done=0):
+    """Return (chunk, index in it) for each row that is read."""
     where = {
-        row.tobytes(): (unit, place)
-        for unit, rows in enumerate(schedule.dataset.chunks(schedule.arm))
-        for place, row in enumerate(rows.input_ids)
+        row.tobytes(): (chunk, index)
+        for chunk, rows in enumerate(schedule.dataset.chunks(schedule.arm))
+        for index, row in enumerate(rows.input_ids)
     }
     return [where[row.tobytes()] for batch in schedule.batches(done) for row in batch.input_ids]
 
 
-def test_invariant_7_fair_order_of_units_matched_on_tokens(tiny_dataset):
+def test_invariant_7_fair_order_of_chunks_matched_on_tokens(tiny_dataset):
     plain, rewritten = (schedule(tiny_dataset, arm, tokens=5000, seed=3) for arm in ARMS)
-    read = places(plain)
-    assert read == places(rewritten)
-    assert read != sorted(read) and read != places(schedule(tiny_dataset, tokens=5000, seed=4))
-    assert [unit for unit, _ in read] == sorted(unit for unit, _ in read)
-    assert sorted(read) == sorted(places(schedule(tiny_dataset)))[: 5000 // 64]
+    read = rows_read(plain)
+    assert read == rows_read(rewritten)
+    assert read != sorted(read) and read != rows_read(schedule(tiny_dataset, tokens=5000, seed=4))
+    assert [chunk for chunk, _ in read] == sorted(chunk for chunk, _ in read)
+    assert sorted(read) == sorted(rows_read(schedule(tiny_dataset)))[: 5000 // 64]
 
 
-def test_invariant_7_fair_passes_matched_on_documents(padded_dataset):
+def test_invariant_7_fair_epochs_matched_on_documents(padded_dataset):
     settings = {"passes": 2, "batch_tokens": 64, "milestone_tokens": 3000}
     plain, rewritten = (schedule(padded_dataset, arm, **settings) for arm in ARMS)
     assert rewritten.steps > plain.steps and rewritten.budget == plain.budget
     reached = []
     for arm in (plain, rewritten):
-        read = places(arm)
+        read = rows_read(arm)
         assert set(Counter(read).values()) == {2} and len(read) == arm.rows
         assert read[: arm.rows // 2] != read[arm.rows // 2 :]
         reached.append({tokens: read[step - 1][0] for step, tokens in arm.milestones.items()})
@@ -51,9 +51,9 @@ def test_invariant_7_fair_passes_matched_on_documents(padded_dataset):
 
 def test_resuming_at_any_step_gives_the_remaining_rows(padded_dataset):
     whole = schedule(padded_dataset, passes=2, tokens=12_000, batch_tokens=7 * 64)
-    read = places(whole)
+    read = rows_read(whole)
     for done in range(whole.steps):
-        assert places(whole, done) == read[7 * done :]
+        assert rows_read(whole, done) == read[7 * done :]
 
 
 def test_resuming_opens_no_earlier_shard(tiny_dataset, monkeypatch):

@@ -19,6 +19,8 @@ _ONE_DIGIT = [(str(a), str(b)) for a, b in product(range(10), repeat=2)]
 
 
 class ProblemSettings(Settings):
+    """The settings that decide the arithmetic problems, and which of their tokens are learnt."""
+
     tests: Annotated[Count, Field(ge=1, le=100_000)] = 1000  # For each task.
     tests_per_length: Annotated[Count, Field(le=1000)] = 0
     balanced: bool = False
@@ -27,13 +29,13 @@ class ProblemSettings(Settings):
 
 
 def carries(operands: Operands) -> int:
-    """Each carry takes 9 from the sum of the digits."""
+    """Count the carries of an addition. Each takes 9 from the sum of the digits."""
     total = str(sum(map(int, operands)))
     return (sum(map(int, "".join(operands))) - sum(map(int, total))) // 9
 
 
 def _pairs_by_carries(digits: int) -> Counter[int]:
-    """How many pairs of up to `digits` digits have each number of carries."""
+    """Count the pairs of up to `digits` digits that have each number of carries."""
     ways = Counter({(0, 0): 1})
     for _ in range(digits):
         before, ways = ways, Counter()
@@ -44,7 +46,7 @@ def _pairs_by_carries(digits: int) -> Counter[int]:
 
 
 def _shares(total: int, parts: int) -> list[int]:
-    return [total // parts + (place < total % parts) for place in range(parts)]
+    return [total // parts + (1 if index < total % parts else 0) for index in range(parts)]
 
 
 def _of_length(digits: int) -> range:
@@ -59,27 +61,27 @@ class _Urn:
         self.taken: set[Operands] = set()
 
     def take(self, count: int, draw: Callable[[], Operands | None]) -> list[Operands]:
-        found: list[Operands] = []
-        while len(found) < count:
+        drawn: list[Operands] = []
+        while len(drawn) < count:
             operands = draw()
             if operands and operands not in self.taken:
                 self.taken.add(operands)
-                found.append(operands)
-        return found
+                drawn.append(operands)
+        return drawn
 
     def take_any(self, count: int) -> list[Operands]:
         self.require(len(self.taken) + count, self.task.distinct, "")
         return self.take(count, partial(self.task.draw, self.rng))
 
-    def require(self, wanted: int, there: int, kind: str) -> None:
-        if wanted > there:
+    def require(self, needed: int, available: int, kind: str) -> None:
+        if needed > available:
             raise UsageError(
-                f"{self.task} has {there:,} distinct problems{kind}, and training and tests need "
-                f"{wanted:,}. Ask for fewer, or for more digits."
+                f"{self.task} has {available:,} distinct problems{kind}, and training and tests "
+                f"need {needed:,}. Ask for fewer, or for more digits."
             )
 
     def fill_lengths(self, tests: list[Operands], each: int) -> Iterator[Operands]:
-        """Further tests, until each pair of lengths has `each`, or a quarter of its problems."""
+        """Yield more tests until each pair of lengths has `each`, or a quarter of its problems."""
         held = Counter(map(lengths, tests))
         for pair in combinations_with_replacement(range(1, self.task.digits + 1), 2):
             spans = [_of_length(digits) for digits in pair]
@@ -95,7 +97,7 @@ class _Urn:
         return tuple(str(self.rng.randrange(span.start, span.stop)) for span in ordered)
 
     def take_balanced(self, count: int) -> Iterator[Operands]:
-        """By the longer operand's length and, for addition, by carries, as Lee et al. do."""
+        """Draw by the longer operand's length and, for addition, by carries, as Lee et al. do."""
         self.require(len(self.taken) + count - len(_ONE_DIGIT), self.task.distinct, "")
         yield from _ONE_DIGIT
         between = self.task.digits - 2
@@ -104,13 +106,14 @@ class _Urn:
         adding = self.task.operation == "add"
         held = Counter((lengths(taken)[1], adding and carries(taken)) for taken in self.taken)
         for digits, share in enumerate([*counts, left - sum(counts)], 2):
-            there = _pairs_by_carries(digits) - _pairs_by_carries(digits - 1)
+            available = _pairs_by_carries(digits) - _pairs_by_carries(digits - 1)
             strata = list(enumerate(_shares(share, digits + 1))) if adding else [(0, share)]
-            for carried, wanted in strata:
-                kind = f" of {digits} digits" + f" with {carried} carries" * adding
-                size = there[carried] if adding else there.total()
-                self.require(held[digits, carried] + wanted, size, kind)
-                yield from self.take(wanted, partial(self._stratum, digits, adding, carried))
+            for carried, needed in strata:
+                kind, size = f" of {digits} digits", available.total()
+                if adding:
+                    kind, size = f"{kind} with {carried} carries", available[carried]
+                self.require(held[digits, carried] + needed, size, kind)
+                yield from self.take(needed, partial(self._stratum, digits, adding, carried))
 
     def _stratum(self, digits: int, adding: bool, carried: int) -> Operands | None:
         operands = tuple(str(self.rng.randrange(10**digits)) for _ in range(2))
@@ -135,7 +138,7 @@ def check_tasks(counts: Mapping[Task, int], settings: ProblemSettings) -> None:
 def _draw_task(
     task: Task, count: int, settings: ProblemSettings, opening: str
 ) -> tuple[list[Problem], list[Problem]]:
-    """`count` training problems and the tests, which do not depend on `count`."""
+    """Draw `count` training problems and the tests, which do not depend on `count`."""
     urn = _Urn(task, settings.seed)
     balanced = settings.balanced and task.kind == "int"
     if balanced:
@@ -152,7 +155,7 @@ def _draw_task(
 def draw_tasks(
     counts: Mapping[Task, int], settings: ProblemSettings, opening: str = ""
 ) -> tuple[list[Problem], list[Problem]]:
-    """The training problems of several tasks, shuffled together, and their tests."""
+    """Draw the training problems of several tasks, shuffled together, and their tests."""
     check_tasks(counts, settings)
     drawn = [_draw_task(task, count, settings, opening) for task, count in counts.items()]
     training = [problem for problems, _ in drawn for problem in problems]

@@ -20,7 +20,7 @@ Operands = tuple[str, ...]
 
 
 def _text(value: Decimal) -> str:
-    """Without exponent, trailing zeros or the sign of a zero."""
+    """Write a number without an exponent, trailing zeros or the sign of a zero."""
     text = f"{value:f}"
     return (text.rstrip("0").rstrip(".") if "." in text else text) if value else "0"
 
@@ -40,12 +40,15 @@ def _sine(x: Decimal) -> Decimal:
 
 @dataclass(frozen=True)
 class Task:
+    """One kind of problem, such as `add-int-3`, the sum of two integers of up to three digits."""
+
     operation: str
     kind: str | None  # `int` or `float`; None for a function of one operand.
     digits: int  # The most in an operand; for a function, the decimals of operand and value.
 
     @classmethod
     def named(cls, name: str) -> "Task":
+        """Read a task from its name."""
         match = _NAME.fullmatch(name.strip().lower())
         if not match:
             raise UsageError(
@@ -73,10 +76,12 @@ class Task:
         if self.kind is None:
             return self._range[1] - self._range[0] + 1
         values: int = 10**self.digits
-        # Each number of decimals adds the integers that do not end in a zero.
-        return (values + (self.kind == "float") * self.digits * 9 * values // 10) ** 2
+        if self.kind == "float":  # Each number of decimals adds the values that do not end in 0.
+            values += self.digits * 9 * values // 10
+        return values**2
 
     def draw(self, rng: Random) -> Operands:
+        """Draw the operands of one problem."""
         if self.kind is None:
             return (_scaled(rng.randint(*self._range), self.digits),)
         integers = [rng.randrange(10**self.digits) for _ in range(2)]
@@ -85,6 +90,7 @@ class Task:
         return tuple(_scaled(integer, rng.randint(0, self.digits)) for integer in integers)
 
     def answer(self, operands: Operands) -> str:
+        """Return the exact answer, or a function's value rounded down to the task's decimals."""
         with localcontext(prec=_PRECISION):
             values = [Decimal(operand) for operand in operands]
             if self.kind:
@@ -94,6 +100,7 @@ class Task:
             return _text(_sine(values[0]).quantize(Decimal(1).scaleb(-self.digits), ROUND_FLOOR))
 
     def problem(self, operands: Operands, opening: str = "") -> Problem:
+        """Write the problem of these operands, with `opening` before its prompt."""
         if self.kind:
             question = _OPERATIONS[self.operation][0].join(operands)
         else:
@@ -103,5 +110,5 @@ class Task:
 
 
 def lengths(operands: Operands) -> tuple[int, ...]:
-    """The digits of each operand, the shorter first."""
+    """Count the digits of each operand, the shorter first."""
     return tuple(sorted(sum(map(str.isdigit, operand)) for operand in operands))

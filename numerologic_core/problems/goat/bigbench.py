@@ -13,7 +13,7 @@ _MOST_BYTES = 2**24
 
 
 def read_tasks(location: str) -> dict[str, list[tuple[Expression, str]]]:
-    """The expressions and wordings of a file's task, or of each `task.json` in a folder."""
+    """Read the expressions and wordings of a file's task, or of each `task.json` in a folder."""
     path = Path(location).expanduser()
     if not path.exists():
         raise UsageError(f"There is no BIG-bench file or folder {location}. Check the path.")
@@ -23,8 +23,8 @@ def read_tasks(location: str) -> dict[str, list[tuple[Expression, str]]]:
         if task.get("examples"):  # The file above the sub-tasks' folders has none.
             name = str(task.get("name") or (file.parent if file.stem == "task" else file).stem)
             name = printable(" ".join(name.split()))
-            places = (f"{file}, example {number}" for number in range(1, 10**9))
-            tasks.setdefault(name, []).extend(map(_question, task["examples"], places))
+            for number, example in enumerate(task["examples"], 1):
+                tasks.setdefault(name, []).append(_question(example, f"{file}, example {number}"))
     if not tasks:
         raise UsageError(f"{location} holds no task.json with `examples`. Give BIG-bench's own.")
     return tasks
@@ -42,17 +42,17 @@ def _load(file: Path) -> dict[str, Any]:
     return task
 
 
-def _question(example: Any, place: str) -> tuple[Expression, str]:
+def _question(example: Any, where: str) -> tuple[Expression, str]:
     if not isinstance(example, dict) or not isinstance(example.get("input"), str):
-        raise UsageError(f"{place}: it needs an `input`, such as 'What is 12 plus 34?'.")
+        raise UsageError(f"{where}: it needs an `input`, such as 'What is 12 plus 34?'.")
     try:
         expression = Expression.read(example["input"])
     except UsageError as error:
-        raise UsageError(f"{place}: {error}") from error
+        raise UsageError(f"{where}: {error}") from error
     given = example.get("target", result(expression))
     targets = [str(target).strip() for target in (given if isinstance(given, list) else [given])]
     if result(expression) not in targets:
         raise UsageError(
-            f"{place}: its target is {given!r}, and {expression} is {result(expression)}."
+            f"{where}: its target is {given!r}, and {expression} is {result(expression)}."
         )
     return expression, example["input"].strip()

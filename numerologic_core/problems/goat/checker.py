@@ -19,23 +19,25 @@ _RIGHT_OPERAND = re.compile(r"\s*[-+*/x×÷]\s*(?:[0-9(]|$)")
 
 
 class Fault(NamedTuple):
+    """The first point at which a written solution differs from the solver's."""
+
     step: int  # From 1. An `=` begins a step of a multiplication, and a line one of a division.
     kind: str  # A `Kind`, or `UNFINISHED`, or `SURPLUS` for text after the last step.
     expected: str  # The whole step.
-    wanted: str  # The number or sign that should stand where `found` does.
-    found: str
+    correct: str  # The number or sign that should stand where `actual` does.
+    actual: str
 
     def __str__(self) -> str:
-        what = f"{self.found} where {self.wanted} belongs"
-        if self.kind in (UNFINISHED, SURPLUS):
-            what = (
-                f"it goes on with {self.found}" if self.found else f"it ends before {self.wanted}"
-            )
+        what = f"{self.actual} where {self.correct} belongs"
+        if self.kind == UNFINISHED:
+            what = f"it ends before {self.correct}"
+        elif self.kind == SURPLUS:
+            what = f"it goes on with {self.actual}"
         return f"Step {self.step} ({self.kind}): {what}. The step should read: {self.expected}"
 
 
 def source_of(target: str) -> tuple[Expression, Chain] | None:
-    """What the solver wrote a target for. None for that of a sub-task such as copying."""
+    """Return the expression and chain that a target solves, or None for a sub-task's target."""
     match = _RESTATED.search(target)
     if not match:
         return None
@@ -44,23 +46,25 @@ def source_of(target: str) -> tuple[Expression, Chain] | None:
 
 
 def first_fault(expression: Expression, written: str, chain: Chain = "full") -> Fault | None:
-    """Where `written` first differs from the solver's chain, spaces aside."""
+    """Find where `written` first differs from the solver's chain, spaces aside."""
     tokens = iter(_TOKEN.findall(written))
     number, expected = 0, ""
     for number, step in enumerate(steps(expression, chain), 1):
         expected = "".join(text for text, _ in step).strip()
         for text, kind in step:
-            for wanted in _TOKEN.findall(text):
-                if (found := next(tokens, "")) != wanted:
-                    return Fault(number, kind if found else UNFINISHED, expected, wanted, found)
-    found = next(tokens, "")
-    return Fault(number, SURPLUS, expected, "", found) if found else None
+            for correct in _TOKEN.findall(text):
+                if (actual := next(tokens, "")) != correct:
+                    return Fault(number, kind if actual else UNFINISHED, expected, correct, actual)
+    actual = next(tokens, "")
+    return Fault(number, SURPLUS, expected, "", actual) if actual else None
 
 
 def final_answer(written: str) -> str:
-    """On the `Therefore` line, or else the first: the number after the last `=`, or else the last.
+    """Return the answer of a written solution, or an empty string if it has none.
 
-    A number inside an expression is no answer, so neither is an echo of the question.
+    It is read from the `Therefore` line, or else from the first. It is the number after that line's
+    last `=`, or else its last number. A number inside an expression is no answer, so neither is an
+    echo of the question.
     """
     lines = written.replace("−", "-").strip().splitlines() or [""]
     line = next((line for line in lines if line.lstrip().startswith("Therefore")), lines[0])
@@ -77,11 +81,11 @@ def final_answer(written: str) -> str:
 
 
 def digit_match(answer: str, right: str) -> float:
-    """One minus the character error rate, and never below zero."""
+    """Return one minus the character error rate, and never below zero."""
     costs = list(range(len(right) + 1))
     for row, written in enumerate(answer[: 2 * len(right)], 1):
         diagonal, costs[0] = costs[0], row
-        for column, wanted in enumerate(right, 1):
-            best = min(diagonal + (written != wanted), costs[column] + 1, costs[column - 1] + 1)
+        for column, correct in enumerate(right, 1):
+            best = min(diagonal + (written != correct), costs[column] + 1, costs[column - 1] + 1)
             diagonal, costs[column] = costs[column], best
     return max(0.0, 1 - costs[-1] / len(right))

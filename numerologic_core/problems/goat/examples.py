@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from numerologic_core.errors import UsageError
 from numerologic_core.problems.goat import bigbench
 from numerologic_core.problems.goat.checker import source_of
-from numerologic_core.problems.goat.expression import Expression
-from numerologic_core.problems.goat.instructions import instruction
+from numerologic_core.problems.goat.expression import Expression, instruction
 from numerologic_core.problems.goat.settings import ExampleSettings, TestSettings
 from numerologic_core.problems.goat.shapes import Exercise, Mix, Question, Shape
 from numerologic_core.problems.goat.solver import CHAINS, Chain, solve
@@ -31,18 +30,21 @@ _SHOTS = ((8914, 64), (4429, 397), (50271, 836))
 
 
 class Test(NamedTuple):
+    """A test question in its wording, before a chain of thought is chosen for its target."""
+
     task: str
     question: Question
     wording: str
     seen: bool  # Its shape is too small to keep it out of training.
 
     def problem(self, chain: Chain, opening: str = "") -> Problem:
+        """Write the test as a prompt after `opening`, and a target in the given chain."""
         problem = _problem(self.task, self.question, opening + self.wording, chain)
         return problem._replace(seen=self.seen)
 
 
 def with_shots(problems: Sequence[Problem], shots: int) -> list[Problem]:
-    """Each problem after worked examples of its kind, in the chain that they are all solved in."""
+    """Put `shots` worked examples of its kind before each problem, in the problems' own chain."""
     if not shots:
         return list(problems)
     questions = []
@@ -73,6 +75,7 @@ def _after_shots(problem: Problem, asked: Expression, shots: int, chain: Chain) 
 
 
 def source_named(name: str, examples: int) -> Shape | Mix:
+    """Return the shape or the mix that training examples are to be drawn from."""
     check_size(examples)
     return Mix() if name.strip().lower() == "mix" else Shape.named(name)
 
@@ -83,14 +86,14 @@ def _problem(task: str, question: Question, wording: str, chain: Chain) -> Probl
 
 
 def draw_tests(names: Sequence[str], settings: TestSettings) -> list[Test]:
-    """The tests of some shapes, of the paper's `grid`, or of BIG-bench files."""
+    """Draw the tests of some shapes, of the paper's `grid`, or of BIG-bench files."""
     tests: dict[str, list[Test]] = {}
     for name in dict.fromkeys(names):
         if "/" in name or "." in name:
             for task, questions in bigbench.read_tasks(name).items():
                 small = all(max(asked.a, asked.b) < 100 for asked, _ in questions)
-                found = (Test(task, *question, seen=small) for question in questions)
-                tests.setdefault(task, []).extend(found)
+                new = (Test(task, *question, seen=small) for question in questions)
+                tests.setdefault(task, []).extend(new)
         else:
             for shape in map(Shape.named, GRID if name.lower() == "grid" else [name]):
                 tests[str(shape)] = _of_shape(shape, settings)
@@ -100,19 +103,23 @@ def draw_tests(names: Sequence[str], settings: TestSettings) -> list[Test]:
 
 
 def _of_shape(shape: Shape, settings: TestSettings) -> list[Test]:
-    rng, wanted = Random(f"{settings.seed} test {shape}"), _SPARE * max(settings.tests, 50)
+    rng, needed = Random(f"{settings.seed} test {shape}"), _SPARE * max(settings.tests, 50)
     distinct: dict[Question, None] = {}
-    for _ in range(10 * wanted):
+    for _ in range(10 * needed):
         distinct[shape.draw(rng)] = None
-        if len(distinct) == wanted:
+        if len(distinct) == needed:
             break
-    seen = len(distinct) < wanted
+    seen = len(distinct) < needed
     return [Test(str(shape), asked, str(asked), seen) for asked in [*distinct][: settings.tests]]
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Independent draws, none of them an unseen test in either order. `chain` changes no prompt."""
+    """The training examples of one source, with the tests that they avoid.
+
+    Examples are drawn independently, and none is an unseen test with its operands in either order.
+    The `chain` changes only the targets.
+    """
 
     source: Shape | Mix
     count: int
@@ -136,6 +143,7 @@ class Examples:
         }
 
     def draw(self) -> tuple[Iterator[Problem], list[Problem]]:
+        """Return the training examples and the tests."""
         return self._training(), [test.problem(self.chain, self.opening) for test in self.tests]
 
     def _training(self) -> Iterator[Problem]:

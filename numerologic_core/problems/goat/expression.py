@@ -1,6 +1,9 @@
-"""One operation on two non-negative integers, and reading it as people write it."""
+"""One operation on two non-negative integers, and the ways in which people write it."""
 
 import re
+from functools import cache
+from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from numerologic_core.errors import UsageError
@@ -17,9 +20,19 @@ _INTEGER = r"[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+"
 _WRITTEN = re.compile(
     rf"(?:what is )?({_INTEGER}) ?({'|'.join(map(re.escape, _OPERATORS))}) ?({_INTEGER})[ =?]*"
 )
+_BARE_SHARE = 0.2
+_PHRASES = {
+    "+": ("the sum of {a} and {b}", "the total of {a} and {b}"),
+    "-": ("the difference of {a} and {b}", "what is left of {a} after taking {b} away"),
+    "*": ("the product of {a} and {b}", "{b} lots of {a}"),
+    "/": ("the quotient of {a} and {b}", "the quotient and remainder of {a} by {b}"),
+}
+_WORDS = {"+": ("plus",), "-": ("minus",), "*": ("times", "multiplied by"), "/": ("divided by",)}
 
 
 class Expression(NamedTuple):
+    """Two non-negative integers, and the sign of the operation between them."""
+
     a: int
     operator: str
     b: int
@@ -29,6 +42,7 @@ class Expression(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> "Expression":
+        """Read an expression in signs or in words, such as `What is 12 plus 34?`."""
         match = _WRITTEN.fullmatch(" ".join(text.lower().split()))
         if not match:
             shown = text if len(text) <= 60 else f"{text[:57]}..."
@@ -42,5 +56,24 @@ class Expression(NamedTuple):
         return cls(int(a), _OPERATORS[match[2]], int(b))
 
     def swapped(self) -> "Expression":
-        """The same sum or product in the other order. Other operations stay as they are."""
+        """Return a sum or a product in the other order. Other operations stay as they are."""
         return Expression(self.b, self.operator, self.a) if self.operator in "+*" else self
+
+
+@cache
+def templates() -> list[str]:
+    """Return the model-written instructions, with `{}` for the expression."""
+    return Path(__file__).with_name("templates.txt").read_text(encoding="utf-8").splitlines()
+
+
+def instruction(expression: Expression, rng: Random) -> str:
+    """Draw one of the many ways to ask for an expression. None of them changes its target."""
+    a, operator, b = expression
+    if rng.random() < 0.05:
+        text = rng.choice(_PHRASES[operator]).format(a=a, b=b)
+    elif rng.random() < 0.1:
+        text = f"{a} {rng.choice(_WORDS[operator])} {b}"
+    else:
+        sign = "x" if operator == "*" and rng.random() < 0.5 else operator
+        text = f"{a}{sign}{b}" if rng.random() < 0.5 else f"{a} {sign} {b}"
+    return text if rng.random() < _BARE_SHARE else rng.choice(templates()).format(text)

@@ -45,12 +45,15 @@ def _division(rng: Random, digits: int, divisor_digits: int, exact: bool) -> Exp
 
 @dataclass(frozen=True)
 class Shape:
+    """A kind of problem with the lengths of its operands, such as `mul-4x8`."""
+
     kind: str
     digits: int
     other: int | None = None  # The second operand's digits. None: as in BIG-bench.
 
     @classmethod
     def named(cls, name: str) -> Self:
+        """Read a shape from its name."""
         match = _NAME.fullmatch(name.strip().lower())
         if not match:
             raise UsageError(
@@ -69,6 +72,7 @@ class Shape:
         return f"{self.kind}-{self.digits}" + (f"x{self.other}" if self.other else "")
 
     def draw(self, rng: Random) -> Question:
+        """Draw one question of this shape."""
         if self.kind not in OPERATORS:
             return self._exercise(rng)
         if self.kind == "div":
@@ -94,15 +98,14 @@ class Mix(Settings):
     """The paper's training data. Lengths are drawn first, and then values."""
 
     digits: int = Field(default=16, ge=1, le=MOST_DIGITS)  # For + and -, and against one digit.
-    product_digits: int = Field(
-        default=12, ge=4, le=MOST_DIGITS
-    )  # Also a long division's dividend.
+    product_digits: int = Field(default=12, ge=4, le=MOST_DIGITS)  # Also of a long dividend.
     quotient_digits: int = Field(default=6, ge=1, le=MOST_DIGITS)
 
     def __str__(self) -> str:
         return "mix"
 
     def draw(self, rng: Random) -> Expression:
+        """Draw one expression of the mix."""
         # The paper's shares, in thousandths, add up to 999.
         share, digits = rng.randrange(999), rng.randint(1, self.digits)
         if share < 235 + 235:

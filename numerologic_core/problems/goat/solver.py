@@ -14,6 +14,7 @@ Step = list[tuple[str, Kind]]  # Its text in parts, each with the skill that wri
 
 
 def chain_named(name: str) -> Chain:
+    """Return the chain of thought of that name, in any case."""
     for chain in CHAINS:
         if chain == name.lower():
             return chain
@@ -21,11 +22,12 @@ def chain_named(name: str) -> Chain:
 
 
 def solve(expression: Expression, chain: Chain = "full") -> str:
+    """Write the whole solution of an expression."""
     return "".join([text for step in steps(expression, chain) for text, _ in step])
 
 
 def result(expression: Expression) -> str:
-    """The final answer alone, such as `139 R 18`."""
+    """Return the final answer alone, such as `139 R 18`."""
     a, operator, b = expression
     if operator != "/":
         return str(a + b if operator == "+" else a - b if operator == "-" else a * b)
@@ -35,16 +37,18 @@ def result(expression: Expression) -> str:
 
 
 def place_values(number: int) -> list[int]:
-    """300, 90 and 7 for 397. Zeros are skipped."""
+    """Split a number into its place values but for zeros: 300, 90 and 7 for 397."""
     text = str(number)
     return [int(d) * 10 ** (len(text) - place) for place, d in enumerate(text, 1) if d != "0"]
 
 
 def plus(terms: Iterable[int]) -> str:
+    """Write terms as a sum."""
     return " + ".join(map(str, terms))
 
 
 def steps(expression: Expression, chain: Chain = "full") -> list[Step]:
+    """Return the steps of a solution. An easy expression is answered directly in any chain."""
     a, operator, b = expression
     if chain != "none":
         if operator == "*" and all(len(str(factor).rstrip("0")) > 1 for factor in (a, b)):
@@ -59,31 +63,31 @@ def steps(expression: Expression, chain: Chain = "full") -> list[Step]:
 def _multiplication(expression: Expression, chain: Chain) -> list[Step]:
     small, large = sorted((expression.a, expression.b))
     parts = place_values(small)
-    found: list[Step] = [[(str(expression), "copy")]]
+    written: list[Step] = [[(str(expression), "copy")]]
     if chain != "no-split":
-        found.append([(f" = {large} * ", "copy"), (f"({plus(parts)})", "split")])
+        written.append([(f" = {large} * ", "copy"), (f"({plus(parts)})", "split")])
     if chain != "no-expansion":
-        found.append([])
+        written.append([])
         for part in parts:
-            found[-1].append((f" {'+' if found[-1] else '='} {large} * ", "copy"))
-            found[-1].append((str(part), "split" if chain == "no-split" else "copy"))
+            written[-1].append((f" {'+' if written[-1] else '='} {large} * ", "copy"))
+            written[-1].append((str(part), "split" if chain == "no-split" else "copy"))
     total, *rest = products = [large * part for part in parts]
-    found.append([(f" = {plus(products)}", "product")])
+    written.append([(f" = {plus(products)}", "product")])
     while rest:
         total += rest.pop(0)
         if chain != "no-adding" or not rest:
-            found.append([(f" = {total}", "sum"), (f" + {plus(rest)}" if rest else "", "copy")])
-    return found
+            written.append([(f" = {total}", "sum"), (f" + {plus(rest)}" if rest else "", "copy")])
+    return written
 
 
 def _division(expression: Expression, chain: Chain) -> list[Step]:
     left, _, divisor = expression
-    quotient, found = left // divisor, []
+    quotient, written = left // divisor, []
     for part in place_values(quotient):
         line: Step = [(f"{left} - {divisor} * ", "copy"), (str(part), "quotient")]
         if chain != "no-middle":
             line += [(f" = {left} - ", "copy"), (str(divisor * part), "product")]
         left -= divisor * part
-        found.append([*line, (f" = {left}\n", "subtraction")])
+        written.append([*line, (f" = {left}\n", "subtraction")])
     last: Step = [(f"Therefore, {expression}", "copy"), (f" = {quotient}", "sum")]
-    return [*found, [*last, (f" R {left}" if left else "", "copy")]]
+    return [*written, [*last, (f" R {left}" if left else "", "copy")]]
