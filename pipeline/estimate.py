@@ -1,4 +1,4 @@
-"""`build --dry-run`: the plan and its cost, from the listing and one unit built in memory."""
+"""`build --dry-run`: the plan and its cost, from the listing and one chunk built in memory."""
 
 import time
 from datetime import timedelta
@@ -9,9 +9,10 @@ from rich.filesize import decimal
 
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import TextTable
-from pipeline.curation import validation
-from pipeline.inputs import finished_manifest, resolve
+from pipeline.curation.validation import hold_out, opening_chunks
+from pipeline.job.inputs import finished_manifest, resolve
 from pipeline.job.plan import Schedule, Survey
+from pipeline.job.runners import make_runner, usable_cores
 from pipeline.settings import BuildSettings, Execution
 from pipeline.sources import listing as sources
 from pipeline.tokenization.encoder import Encoder
@@ -22,24 +23,19 @@ def estimate(
 ) -> list[TextTable | str]:
     """Return the plan of a build and what it would cost, for `console.show`. Nothing is written."""
     folder = Folder.at(out)
-    folder.check_reachable()
     if finished_manifest(settings, folder):
         return ["That dataset is already finished."]
-    inputs = resolve(settings, folder)
+    inputs = resolve(settings, folder, execution)
     settings, listing = inputs.settings, inputs.listing
-    inputs.check(folder)
-    # Beam takes seconds to import, which a wrong path need not wait for.
-    from pipeline.job.runners import make_runner, usable_cores
-
+    inputs.output.is_finished()  # Refuses a folder that holds other work.
     make_runner(execution, folder, settings.source)
     schedule = Schedule(listing.files, settings)
-    validation.check_headers(schedule.streams, settings, skip_bad=execution.skip_bad)
-    validation.choose(schedule.streams, settings, skip_bad=execution.skip_bad)
+    hold_out(schedule.parts, settings, skip_bad=execution.skip_bad)
 
     encoder = Encoder(*Encoder.read(inputs.prepared))
     began = time.perf_counter()
-    units = validation.opening_units(schedule.streams, settings, skip_bad=execution.skip_bad)
-    texts = next(unit.texts for unit in units if len(unit.texts))
+    chunks = opening_chunks(schedule.parts, settings, skip_bad=execution.skip_bad)
+    texts = next(chunk.texts for chunk in chunks if len(chunk.texts))
     seconds = time.perf_counter() - began
     encoder.encode(texts.head(1))  # Loads the back end, which is paid once.
     began = time.perf_counter()
@@ -62,15 +58,15 @@ def estimate(
         "Source": f"{listing.location}{pinned}",
         "Files": f"{len(listing.files):,}, of {decimal(sum(f.size for f in listing.files))} in all",
         "Arms": f"{', '.join(settings.formats)}; matched on {settings.match}",
-        "Tokenizer": f"{settings.tokenizer}, through {inputs.spec.backend}",
+        "Tokenizer": f"{settings.tokenizer}, through {inputs.backend}",
         "Tokens": f"{settings.budget or available:,} an arm, in rows of {settings.seq_len:,}; "
         f"the source has about {available:,}",
         "Work": f"{len(survey.tasks):,} tasks, about {survey.missing_shards:,} shards an arm",
         "To read": f"about {decimal(int(to_read))} from {len(files):,} files",
         "Disk": f"about {decimal(int(disk))} in {folder}",
         "Time": f"about {timedelta(seconds=round(work / cores) or 1)} "
-        f"on {cores} core{'s' * (cores > 1)} "
-        f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one unit here)",
+        f"on {cores} {'core' if cores == 1 else 'cores'} "
+        f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one chunk here)",
     }
     if sources.on_hub(listing.location):
         lines["Requests"] = f"about {_hub_requests(schedule, survey):,} that the Hub rate-limits"
@@ -83,7 +79,7 @@ def estimate(
 def _hub_requests(schedule: Schedule, survey: Survey) -> int:
     """Count the times that a file is opened, each of which is one rate-limited request."""
     opened = sum(len(task.parts) for task in survey.tasks)
-    opened += len(schedule.streams[0].parts)  # For the held-out documents.
+    opened += len(schedule.partitions[0].parts)  # For the held-out documents.
     if schedule.budget is not None:
         opened += len(survey.tasks[-1].parts)  # The last shard is rebuilt to end on the budget.
     return opened

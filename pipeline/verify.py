@@ -16,7 +16,6 @@ from numerologic_core.artifacts.dataset import (
 )
 from numerologic_core.artifacts.folders import PLAN, read_record
 from numerologic_core.errors import RunError, UsageError
-from numerologic_core.formats import get_format
 from numerologic_core.tokenization.codec import Codec
 from pipeline.tokenization.encoder import tokenizer_file
 
@@ -25,11 +24,12 @@ _PROBLEMS_SHOWN = 20
 
 
 def codecs_of(dataset: Dataset) -> dict[str, Codec]:
+    """Return each arm's codec. A format that has been edited since the build is refused."""
     manifest = dataset.manifest
     return {
         arm: Codec(
             dataset.read_checked(tokenizer_file(arm)).to_pybytes().decode(),
-            get_format(arm),
+            dataset.format(arm),
             bos_id=manifest.bos_id,
             eos_id=manifest.eos_id,
         )
@@ -38,7 +38,7 @@ def codecs_of(dataset: Dataset) -> dict[str, Codec]:
 
 
 def verify(location: str | Path) -> str:
-    """Say what was checked, or raise a `RunError` that names each damaged file."""
+    """Return a line that says what was checked, or raise a `RunError` naming each damaged file."""
     dataset = Dataset(location)
     manifest = dataset.manifest
     in_shards = {index_path(shard.name) for shard in manifest.shards}
@@ -56,9 +56,10 @@ def verify(location: str | Path) -> str:
                     names = [shard_path(arm, shard.name) for arm in manifest.arms]
                     problems += _checksums(dataset, [*names, index_path(shard.name)])
                 update(done)
+    if len(problems) > _PROBLEMS_SHOWN:
+        problems[_PROBLEMS_SHOWN:] = [f"and {len(problems) - _PROBLEMS_SHOWN:,} more"]
     if problems:
-        more = [f"and {len(problems) - _PROBLEMS_SHOWN:,} more"] * (len(problems) > _PROBLEMS_SHOWN)
-        raise RunError("\n  ".join(["The dataset is damaged:", *problems[:_PROBLEMS_SHOWN], *more]))
+        raise RunError("\n  ".join(["The dataset is damaged:", *problems]))
     return f"OK: {len(manifest.files):,} files match their checksums, and the invariants hold."
 
 
@@ -75,14 +76,11 @@ def _checksums(dataset: Dataset, names: list[str]) -> list[str]:
 def _totals(dataset: Dataset) -> Iterator[str]:
     manifest = dataset.manifest
     budget = (read_record(dataset.folder, PLAN) or {}).get("settings", {}).get("tokens")
+    exact = manifest.match == "tokens" and isinstance(budget, int)
     for name, arm in manifest.arms.items():
         if sum(dataset.chunk_rows(name)) != arm.rows:
             yield f"manifest.json: the shards of {name} do not add up to {arm.rows:,} rows"
-        if (
-            manifest.match == "tokens"
-            and isinstance(budget, int)
-            and arm.rows != budget // manifest.seq_len
-        ):
+        if exact and arm.rows != budget // manifest.seq_len:
             yield f"manifest.json: {name} has {arm.rows:,} rows, which is not the budget's"
 
 
@@ -95,23 +93,21 @@ def _shard(
         problems.append(f"{shard.name} holds a held-out document")
     for arm, codec in codecs.items():
         name = shard_path(arm, shard.name)
-        units = dataset.read_shard(name)
-        rows = [len(unit.input_ids) for unit in units]
+        chunks = dataset.read_shard(name)
+        rows = [len(chunk.input_ids) for chunk in chunks]
         if rows != shard.unit_rows[arm]:
             problems.append(f"{name} does not have the rows that the manifest lists")
             continue
-        ids = np.concatenate([unit.input_ids.ravel() for unit in units])
-        places = np.arange(dataset.manifest.seq_len)
-        real = np.concatenate([(places < unit.lengths[:, None]).ravel() for unit in units])
+        ids = np.concatenate([chunk.input_ids.ravel() for chunk in chunks])
+        indices = np.arange(dataset.manifest.seq_len)
+        real = np.concatenate([(indices < chunk.lengths[:, None]).ravel() for chunk in chunks])
         starts, lengths = index[f"{arm}_start"].to_numpy(), index[f"{arm}_tokens"].to_numpy()
         problems += [f"{name} {problem}" for problem in _framing(ids, real, starts, lengths, codec)]
         shapes.append(rows if dataset.manifest.match == "tokens" else (lengths > 0).tolist())
         texts.append(_decoded(ids, index, arm, codec))
     if any(shape != shapes[0] for shape in shapes):
         problems.append(f"{shard.name} is not matched across the arms")
-    if any(
-        text[place] != texts[0][place] for text in texts for place in text.keys() & texts[0].keys()
-    ):
+    if any(text[row] != texts[0][row] for text in texts for row in text.keys() & texts[0].keys()):
         problems.append(f"{shard.name} does not decode to the same text in every arm")
     return problems
 
@@ -134,10 +130,10 @@ def _framing(
 
 
 def _decoded(ids: np.ndarray, index: pa.Table, arm: str, codec: Codec) -> dict[int, str]:
-    """A few whole documents, by their place in the index."""
+    """Return the text of a few whole documents, by their row in the index."""
     texts = {}
-    for place in np.linspace(0, len(index) - 1, _DECODED, dtype=int).tolist():
-        start, length = index[f"{arm}_start"][place].as_py(), index[f"{arm}_tokens"][place].as_py()
+    for row in np.linspace(0, len(index) - 1, _DECODED, dtype=int).tolist():
+        start, length = index[f"{arm}_start"][row].as_py(), index[f"{arm}_tokens"][row].as_py()
         if length > 1 and ids[start : start + length][-1] == codec.eos_id:
-            texts[place] = codec.decode(ids[start : start + length].tolist())
+            texts[row] = codec.decode(ids[start : start + length].tolist())
     return texts

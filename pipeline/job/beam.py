@@ -1,18 +1,19 @@
-"""The Beam job, `Create(tasks) → ParDo(build)`, and what every runner of it does.
+"""The Beam job, `Create(tasks) → ParDo(build)`, what every runner does, and the local one.
 
 The job is one straight chain, and neither text nor tokens pass through Beam: on Dask, side inputs
 can give wrong results and only the last branch runs.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from numerologic_core.errors import UsageError
-from pipeline.job.worker import Job, run_task
+from numerologic_core.options import current_naming, naming, option
+from pipeline.job.worker import FAILURES, Job, run_task
 from pipeline.settings import Execution
 
 
@@ -35,12 +36,42 @@ class Runner:
         """Stop whatever was started to run the jobs."""
 
 
+class Local(Runner):
+    """Runs the job in threads of this process, since the heavy work releases the GIL.
+
+    Beam's `DirectRunner` downloads a binary, and the `multi_processing` mode of this runner listens
+    on every interface and hangs when a worker dies. The `in_memory` mode does neither.
+    """
+
+    def __init__(self, execution: Execution, threads: int):
+        self._threads = threads
+        self._options = beam_options(
+            execution, "--direct_running_mode=in_memory", f"--direct_num_workers={threads}"
+        )
+
+    def run(self, job: Job, task_ids: Sequence[str]) -> None:
+        FAILURES.clear()
+        job = job.model_copy(
+            update={"spare_cores": len(task_ids) < self._threads, "in_launcher": True}
+        )
+        submit(job, task_ids, FnApiRunner(), self._options).wait_until_finish()
+        if FAILURES:
+            raise FAILURES[0]
+
+    def cancel(self) -> None:
+        FAILURES.append(KeyboardInterrupt())
+
+
 class BuildShards(beam.DoFn):
+    """Runs each task of a job on a worker."""
+
     def __init__(self, job: str):
         self._job = job
 
     def process(self, task_id: str) -> None:
-        run_task(Job.model_validate_json(self._job), task_id)
+        job = Job.model_validate_json(self._job)
+        with naming(job.naming):
+            run_task(job, task_id)
 
 
 def submit(job: Job, task_ids: Sequence[str], runner: Any, options: PipelineOptions) -> Any:
@@ -52,30 +83,29 @@ def submit(job: Job, task_ids: Sequence[str], runner: Any, options: PipelineOpti
     return pipeline.run()
 
 
+def beam_option(text: str) -> str:
+    """Spell one of Beam's options, such as `--region=R`, as the user would give it."""
+    return f"`-- {text}`" if current_naming().style == "flag" else option("beam_options", [text])
+
+
 def beam_options(execution: Execution, *defaults: str) -> PipelineOptions:
     """Return the user's Beam options on top of `defaults`."""
     given = execution.beam_options
     if given and not given[0].startswith("--"):
         raise UsageError(
             f"Unexpected argument {given[0]!r}. Put a glob in quotes, and write Beam options as "
-            "`-- --name=value`."
+            f"{beam_option('--name=value')}."
         )
-    if any(option.split("=")[0] == "--runner" for option in given):
-        raise UsageError("Give --runner before the `--`, as local, dask or dataflow.")
+    if any(text.split("=")[0] == "--runner" for text in given):
+        raise UsageError(
+            f"Give {option('runner')} as local, dask or dataflow, and not among the Beam options."
+        )
     options = PipelineOptions([*defaults, "--no_save_main_session", *given])
     try:
         options.get_all_options()
     except SystemExit:
         raise UsageError(f"Beam cannot read the options {' '.join(given)}.") from None
     return options
-
-
-def library_log_level() -> int:
-    """Return the level for Beam's and Dask's loggers: silent, unless INFO logs were asked for.
-
-    Both log a worker's traceback before they raise it, and the command reports the cause once.
-    """
-    return logging.NOTSET if logging.getLogger().isEnabledFor(logging.INFO) else logging.CRITICAL
 
 
 def failure_cause(report: str) -> str:

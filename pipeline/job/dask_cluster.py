@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 
 from numerologic_core import console
 from numerologic_core.errors import RunError, UsageError, first_line
-from pipeline.job.beam import Runner, beam_options, library_log_level, submit
+from pipeline.job.beam import Runner, beam_option, beam_options, submit
 from pipeline.job.worker import Job
 from pipeline.settings import Execution
 
@@ -19,21 +19,20 @@ POLL_SECONDS, PATIENCE_SECONDS = 2, 120
 class Dask(Runner):
     """Uses the scheduler that the Beam options name, or else starts `processes` workers here."""
 
-    def __init__(self, execution: Execution, processes: int):
-        self._processes = processes
+    def __init__(self, execution: Execution, processes: int, log_level: int):
+        self._processes, self._log_level = processes, log_level
         self._options = beam_options(execution, "--dask_partition_size=1").view_as(DaskOptions)
         self._cluster: LocalCluster | None = None
         self._result: Any = None
         if self._options.address:
             _check_scheduler(self._options)
         elif self._options.scheduler_file:  # Dask would wait for ever for one that is missing.
-            raise UsageError(
-                "Name the scheduler by its address, as `-- --dask_client_address=tcp://HOST:PORT`."
-            )
+            example = beam_option("--dask_client_address=tcp://HOST:PORT")
+            raise UsageError(f"Name the scheduler by its address, as {example}.")
 
     def run(self, job: Job, task_ids: Sequence[str]) -> None:
         if not self._options.address:
-            self._cluster = _start_cluster(self._processes)
+            self._cluster = _start_cluster(self._processes, self._log_level)
             self._options.address = self._cluster.scheduler_address
         result = self._result = submit(job, task_ids, DaskRunner(), self._options)
         try:
@@ -69,9 +68,10 @@ def _check_scheduler(options: DaskOptions) -> None:
         ) from error
 
 
-def _start_cluster(processes: int) -> LocalCluster:
+def _start_cluster(processes: int, log_level: int) -> LocalCluster:
     """Start a scheduler and its workers, which listen on loopback alone."""
-    console.note(f"Starting {processes} Dask worker{'s' * (processes > 1)} on this machine.")
+    noun = "worker" if processes == 1 else "workers"
+    console.note(f"Starting {processes} Dask {noun} on this machine.")
     # Dask would leave OMP_NUM_THREADS=1 in this process's environment, for every later stage.
     with dask.config.set({"distributed.nanny.pre-spawn-environ": {}}):
         return LocalCluster(
@@ -83,7 +83,7 @@ def _start_cluster(processes: int) -> LocalCluster:
             scheduler_kwargs={"dashboard": False},
             # Over a limit Dask pauses a worker until it has spilt results, and ours have none.
             memory_limit=0,
-            silence_logs=library_log_level(),
+            silence_logs=log_level,
         )
 
 

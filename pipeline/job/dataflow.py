@@ -15,8 +15,9 @@ from numerologic_core.errors import RunError, UsageError, first_line
 from pipeline.job import dataflow_checks, worker_image
 from pipeline.job.beam import Runner, beam_options, failure_cause, submit
 from pipeline.job.dataflow_service import SERVICE_ERRORS, DataflowService, google_credentials
-from pipeline.job.worker import WORK, Job
+from pipeline.job.worker import Job
 from pipeline.settings import Execution
+from pipeline.writing.finalize import WORK
 
 POLL_SECONDS = 10.0
 _ENDED = {
@@ -29,6 +30,8 @@ _ENDED = {
 
 
 class Dataflow(Runner):
+    """Runs the job on Google Cloud, where it outlives the launcher."""
+
     def __init__(self, execution: Execution, folder: Folder, source: str):
         defaults = [
             # Dataflow refuses a second active job of one name: the lock that a bucket lacks.

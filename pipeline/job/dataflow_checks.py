@@ -9,14 +9,16 @@ from huggingface_hub.errors import RepositoryNotFoundError
 from numerologic_core import console, hub
 from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
+from numerologic_core.options import option
+from pipeline.job.beam import beam_option
 from pipeline.job.worker_image import IMAGE
+from pipeline.sources.listing import repository_of
 
 _REQUIRED = {
     "project": (re.compile(r"[a-z][a-z0-9.:-]*[a-z0-9]|[a-z]"), "my-project"),
     "region": (re.compile(r"[a-z]+-[a-z]+\d+"), "us-central1"),
     "sdk_container_image": (IMAGE, "us-central1-docker.pkg.dev/my-project/images/worker:1"),
 }
-_HUB_REPOSITORY = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)")
 
 
 def check_options(options: PipelineOptions) -> None:
@@ -25,22 +27,21 @@ def check_options(options: PipelineOptions) -> None:
     for name, (pattern, example) in _REQUIRED.items():
         if not pattern.fullmatch(given[name] or ""):
             problem = f"cannot use --{name}={given[name]}" if given[name] else f"needs --{name}"
-            raise UsageError(
-                f"Dataflow {problem}. After `--`, write for example --{name}={example}."
-            )
+            remedy = beam_option(f"--{name}={example}")
+            raise UsageError(f"Dataflow {problem}. Write for example {remedy}.")
 
 
 def check_locations(cloud: GoogleCloudOptions, out: Folder) -> None:
     """Refuse an output or a temporary folder that is not in a GCS bucket within reach."""
     locations = {
-        "--out": out.location,
+        option("out"): out.location,
         "--temp_location": cloud.temp_location,
         "--staging_location": cloud.staging_location or cloud.temp_location,
     }
-    for option, location in locations.items():
+    for name, location in locations.items():
         if not location.startswith("gs://"):
             raise UsageError(
-                f"Dataflow's workers cannot write to {location}. Give {option} a gs:// URL."
+                f"Dataflow's workers cannot write to {location}. Give {name} a gs:// URL."
             )
     for location in set(locations.values()):
         Folder.at(location).check_reachable()
@@ -55,10 +56,10 @@ def check_source(source: str) -> None:
             f"Dataflow's workers do not get your AWS credentials. Unless the image has its own, "
             f"they cannot read {source}."
         )
-    if match := _HUB_REPOSITORY.match(source):
-        with hub.loading("data set", match[1]):
+    if repository := repository_of(source):
+        with hub.loading("data set", repository):
             try:
-                HfApi().auth_check(match[1], repo_type="dataset", token=False)
+                HfApi().auth_check(repository, repo_type="dataset", token=False)
             except RepositoryNotFoundError as error:  # Also the type of a gated one's refusal.
                 raise UsageError(
                     f"Dataflow's workers cannot read {source}: it is gated or private, and they "

@@ -1,10 +1,11 @@
-"""Running the job in waves until the budget is met, since a shard's yield is not known before."""
+"""Running the job in rounds until the budget is met, since a shard's yield is not known early."""
 
 import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -12,10 +13,13 @@ from numerologic_core import console
 from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
+from numerologic_core.options import option
+from pipeline.job import worker
 from pipeline.job.beam import Runner, failure_cause
-from pipeline.job.plan import Schedule, Stream, Survey
-from pipeline.job.worker import RECEIPTS, STOP, Job, read_stop, shard_name, stage_tasks
-from pipeline.writing.shards import Receipt
+from pipeline.job.plan import Partition, Schedule, Survey
+from pipeline.job.worker import RECORDS, STOP, Job
+from pipeline.sources.chunks import damage_error
+from pipeline.writing.shards import ShardRecord
 
 LOCAL_PROGRESS_SECONDS, BUCKET_PROGRESS_SECONDS = 1.0, 20.0
 _log = logging.getLogger(__name__)
@@ -25,34 +29,61 @@ def fill_budget(job: Job, schedule: Schedule, runner: Runner) -> Survey:
     """Build whatever is missing, and return the survey that has no tasks left."""
     folder = Folder(job.folder)
     with closing(runner):
-        # Until an earlier job has ended, its receipts can be neither judged nor deleted.
+        # Until an earlier job has ended, its records can be neither judged nor deleted.
         if wait_for_job := runner.attach():
             total = schedule.survey().missing_shards
             _watch(wait_for_job, runner, folder, total, earlier_shards=0)
         folder.remove(STOP)
-        _collect_receipts(folder, schedule)
+        _collect_records(folder, schedule)
         while (survey := schedule.survey()).tasks:
-            _run_wave(job, survey, runner)
+            _run_round(job, survey, runner)
             if folder.exists(STOP):
-                raise read_stop(folder)
-            if not _collect_receipts(folder, schedule):
+                raise worker.read_stop(folder)
+            if not _collect_records(folder, schedule):
                 raise RunError(
                     f"The job ended without building a shard in {folder}. See the workers' logs."
                 )
     return survey
 
 
-def _run_wave(job: Job, survey: Survey, runner: Runner) -> None:
+class Shortfall(UsageError):
+    """The source cannot meet this budget."""
+
+
+def trim(job: Job, survey: Survey) -> list[ShardRecord]:
+    """Rebuild the last shard to end on the budget, and return the dataset's shard records."""
+    settings, budget = job.settings, job.settings.budget
+    records = [partition.records[number] for partition, number in survey.built]
+    damaged = [message for record in records for message in record.corpus.damaged]
+    if damaged and not job.skip_bad:
+        raise damage_error(damaged[0])
+    tokens = sum(record.tokens for record in records)
+    if tokens < (budget or 1):
+        read = min(sum(r.arms[arm].read_tokens for r in records) for arm in settings.formats)
+        asked = f", and {budget:,} were asked for" if budget else ""
+        lower_budget = f"{option('tokens')}, or use {option('tokens', 'all')}"
+        raise Shortfall(
+            f"The source gives only {tokens:,} tokens in rows of {settings.seq_len:,} "
+            f"({read:,} before matching, without the held-out documents){asked}. "
+            f"Lower {lower_budget if tokens else option('seq_len')}."
+        )
+    if budget is not None and tokens > budget:
+        partition, number = survey.built[-1]
+        limit = budget - (tokens - records[-1].tokens)
+        (records[-1],) = worker.build_shards(job, partition.task(number, number + 1), limit)
+        if not any(record.tokens for record in records):
+            raise Shortfall(
+                f"The first document alone has over {budget:,} tokens. Raise {option('tokens')}."
+            )
+    return records
+
+
+def _run_round(job: Job, survey: Survey, runner: Runner) -> None:
     folder = Folder(job.folder)
     try:
-        task_ids = stage_tasks(folder, survey.tasks)
-        _watch(
-            lambda: runner.run(job, task_ids),
-            runner,
-            folder,
-            survey.missing_shards,
-            earlier_shards=_count_shards(folder),
-        )
+        task_ids = worker.stage_tasks(folder, survey.tasks)
+        work = partial(runner.run, job, task_ids)
+        _watch(work, runner, folder, survey.missing_shards, earlier_shards=_count_shards(folder))
     except (UsageError, RunError):
         raise
     except Exception as error:  # Whatever a worker raised, as the runner wraps it.
@@ -63,7 +94,7 @@ def _run_wave(job: Job, survey: Survey, runner: Runner) -> None:
 
 
 def _count_shards(folder: Folder) -> int:
-    return len((folder / RECEIPTS).names())
+    return len((folder / RECORDS).names())
 
 
 def _watch(
@@ -79,7 +110,7 @@ def _watch(
         except BaseException as error:
             outcome.set_exception(error)
 
-    label = f"Building about {total:,} shard{'s' * (total > 1)}"
+    label = f"Building about {total:,} {'shard' if total == 1 else 'shards'}"
     seconds = LOCAL_PROGRESS_SECONDS if folder.is_local else BUCKET_PROGRESS_SECONDS
     done = min(_count_shards(folder) - earlier_shards, total - 0.5)
     with console.progress(label, total, done=done) as update:
@@ -98,37 +129,37 @@ def _watch(
         update(total)
 
 
-def _collect_receipts(folder: Folder, schedule: Schedule) -> int:
-    """Give each stream its new receipts, as far as they are current and their files are there."""
+def _collect_records(folder: Folder, schedule: Schedule) -> int:
+    """Give each partition its new shard records, while they are current and have their files."""
     sizes = folder.sizes()
-    first_stale: dict[str, str] = {}  # By the part of the name that a stream's receipts share.
+    first_stale: dict[str, str] = {}  # By the part of the name that a partition's records share.
 
-    def collect(stream: Stream) -> int:
-        known = len(stream.receipts)
-        while not stream.finished:
-            name = f"{RECEIPTS}/{shard_name(stream.number, len(stream.receipts))}.json"
+    def collect(partition: Partition) -> int:
+        known = len(partition.records)
+        while not partition.finished:
+            name = worker.record_path(worker.shard_name(partition.number, len(partition.records)))
             if name not in sizes:
                 break
             try:
-                receipt = Receipt.model_validate_json(folder.read(name))
+                record = ShardRecord.model_validate_json(folder.read(name))
             except (ValidationError, FileNotFoundError):
-                receipt = None
+                record = None
             if (
-                not receipt
-                or receipt.key != stream.key
-                or any(sizes.get(file) != record.bytes for file, record in receipt.files.items())
+                not record
+                or record.key != partition.key
+                or any(sizes.get(file) != record.bytes for file, record in record.files.items())
             ):
                 first_stale[name.rpartition("-")[0]] = name
                 break
-            stream.receipts.append(receipt)
-        return len(stream.receipts) - known
+            partition.records.append(record)
+        return len(partition.records) - known
 
     with ThreadPoolExecutor(1 if folder.is_local else 32) as pool:
-        collected = sum(pool.map(collect, schedule.streams))
-    # Two launchers can follow one Dataflow job, and the first to finish deletes the receipts.
+        collected = sum(pool.map(collect, schedule.partitions))
+    # Two launchers can follow one Dataflow job, and the first to finish deletes the records.
     if folder.exists(MANIFEST):
         raise UsageError(f"Another process has finished {folder}. The dataset is ready to use.")
-    # The receipts after a stale one go too, or a worker would take them for finished.
+    # The records after a stale one go too, or a worker would take them for finished.
     stale = []
     for name in sizes:
         first = first_stale.get(name.rpartition("-")[0])

@@ -1,17 +1,18 @@
 """Choosing where the job runs: this process's threads, a Dask cluster or Dataflow."""
 
 import logging
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import joblib
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from numerologic_core import console
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.errors import UsageError
-from pipeline.job import worker
-from pipeline.job.beam import Runner, beam_options, library_log_level, submit
-from pipeline.job.worker import Job
+from numerologic_core.errors import missing_extra
+from numerologic_core.options import option
 from pipeline.settings import Execution
+
+if TYPE_CHECKING:
+    from pipeline.job.beam import Runner
 
 
 def usable_cores() -> int:
@@ -19,53 +20,33 @@ def usable_cores() -> int:
     return int(joblib.cpu_count())
 
 
-class Local(Runner):
-    """Threads of this process, in which the heavy work releases the GIL.
+def _is_wanted(record: logging.LogRecord) -> bool:
+    return console.is_verbose() or "apache_beam" not in record.pathname
 
-    Beam's `DirectRunner` downloads a binary, and the `multi_processing` mode of this runner listens
-    on every interface and hangs when a worker dies. The `in_memory` mode does neither.
+
+def make_runner(execution: Execution, folder: Folder, source: str) -> "Runner":
+    """Return the runner that `execution` names, once it has passed its checks.
+
+    Only now is Beam imported. That takes seconds, which a wrong path need not wait for.
     """
+    # Beam and Dask log a worker's traceback before they raise it, and we report the cause once.
+    # On import Beam also warns of each cloud client that it lacks, partly through the root logger.
+    log_level = logging.NOTSET if console.is_verbose() else logging.CRITICAL
+    logging.getLogger("apache_beam").setLevel(log_level)
+    logging.getLogger().addFilter(_is_wanted)
+    from pipeline.job.beam import Local
 
-    def __init__(self, execution: Execution, threads: int):
-        self._threads = threads
-        self._options = beam_options(
-            execution, "--direct_running_mode=in_memory", f"--direct_num_workers={threads}"
-        )
-
-    def run(self, job: Job, task_ids: Sequence[str]) -> None:
-        worker.FAILURES.clear()
-        job = job.model_copy(
-            update={"spare_cores": len(task_ids) < self._threads, "in_launcher": True}
-        )
-        submit(job, task_ids, FnApiRunner(), self._options).wait_until_finish()
-        if worker.FAILURES:
-            raise worker.FAILURES[0]
-
-    def cancel(self) -> None:
-        worker.FAILURES.append(KeyboardInterrupt())
-
-
-def make_runner(execution: Execution, folder: Folder, source: str) -> Runner:
-    """Return the runner that `execution` names, once it has passed its checks."""
-    logging.getLogger("apache_beam").setLevel(library_log_level())
     if execution.runner == "dataflow":
         try:
             from pipeline.job.dataflow import Dataflow
         except ImportError as error:
-            raise _missing_extra("dataflow", "gcp") from error
+            raise missing_extra(option("runner", "dataflow"), "the `gcp` extra", "gcp") from error
         return Dataflow(execution, folder, source)
     workers = execution.workers or usable_cores()
     if execution.runner == "dask":
         try:
             from pipeline.job.dask_cluster import Dask
         except ImportError as error:
-            raise _missing_extra("dask", "dask") from error
-        return Dask(execution, workers)
+            raise missing_extra(option("runner", "dask"), "the `dask` extra", "dask") from error
+        return Dask(execution, workers, log_level)
     return Local(execution, workers)
-
-
-def _missing_extra(runner: str, extra: str) -> UsageError:
-    return UsageError(
-        f"--runner {runner} needs the `{extra}` extra. In a clone of the project, run "
-        f"pip install --constraint requirements.lock '.[{extra}]'."
-    )

@@ -18,7 +18,7 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
     # A thread that returns from NumPy or a tokenizer would wait 5 ms for the other's Python.
     sys.setswitchinterval(0.0002)
-    # Every unit allocates and frees the same megabytes. Handing them back to the kernel in
+    # Every chunk allocates and frees the same megabytes. Handing them back to the kernel in
     # between costs a tenth of the time in page faults.
     if platform.libc_ver()[0] == "glibc":
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

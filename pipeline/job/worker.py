@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import accumulate, count, islice, pairwise
 
@@ -13,14 +13,16 @@ from pydantic import BaseModel
 from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
+from numerologic_core.options import Naming, option
 from pipeline.settings import BuildSettings
-from pipeline.sources.chunks import Place, read_units
+from pipeline.sources.chunks import Chunk, Position, read_chunks
 from pipeline.sources.readers import Part
 from pipeline.tokenization.encoder import SPEC, Encoder
-from pipeline.writing.shards import Receipt, build_shard
+from pipeline.writing import packing
+from pipeline.writing.finalize import WORK
+from pipeline.writing.shards import PackedChunk, ShardRecord, summarize, write_shard
 
-WORK = "work"
-RECEIPTS = f"{WORK}/receipts"
+RECORDS = f"{WORK}/receipts"
 STOP = f"{WORK}/stop.json"  # Written by a worker that meets bad input. It stops the others.
 
 
@@ -31,29 +33,35 @@ class Job(BaseModel):
     settings: BuildSettings
     prepared: str  # Names the prepared tokenizers, so a process loads them once.
     held_out: list[int]
-    units_per_shard: int
+    chunks_per_shard: int
     skip_bad: bool
+    naming: Naming  # The launcher's, so that a worker names options as the user did.
     spare_cores: bool = False  # Fewer tasks than cores: the tokenizer's threads may use the rest.
     in_launcher: bool = False  # The workers are the launcher's own threads.
 
     @property
     def staged(self) -> Folder:
+        """Return the folder in which the workers find the prepared tokenizers."""
         return Folder(self.folder) / WORK / f"prepared-{self.prepared}"
 
 
 class Task(BaseModel):
-    """Shards `first` to `stop` (or the end) of one stream, which go on from `after`."""
+    """Shards `first` to `stop` (or the end) of one partition, which go on from `after`."""
 
-    stream: int
+    partition: int
     parts: list[Part]
     key: str
     first: int
     stop: int | None
-    after: Place
+    after: Position
 
 
-def shard_name(stream: int, number: int) -> str:
-    return f"shard-{stream:05d}-{number:05d}"
+def shard_name(partition: int, number: int) -> str:
+    return f"shard-{partition:05d}-{number:05d}"
+
+
+def record_path(shard: str) -> str:
+    return f"{RECORDS}/{shard}.json"
 
 
 def stage_tasks(folder: Folder, tasks: Sequence[Task]) -> list[str]:
@@ -71,6 +79,7 @@ def stage_tasks(folder: Folder, tasks: Sequence[Task]) -> list[str]:
 
 
 def read_task(folder: Folder, task_id: str) -> Task:
+    """Return the task that `stage_tasks` gave this id."""
     digest, start, end = task_id.split(":")
     line = folder.read(f"{WORK}/tasks-{digest}.jsonl", int(start), int(end))
     return Task.model_validate_json(line)
@@ -121,33 +130,33 @@ ENCODERS = _Encoders()
 FAILURES: list[BaseException] = []
 
 
-def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Receipt]:
+def _pack(
+    chunks: Iterable[Chunk], job: Job, encoder: Encoder, limit: int | None
+) -> Iterator[PackedChunk]:
+    """Encode and match the chunks, until the first arm has no room left under `limit` tokens."""
+    for chunk in chunks:
+        encoded = encoder.encode(chunk.texts, parallel=job.spare_cores)
+        arms = packing.match(encoded.ids, job.settings, encoder.spec.eos_id, limit)
+        yield summarize(chunk, encoded), arms
+        if limit is not None:
+            first = arms[job.settings.formats[0]]
+            limit -= int(first.kept.sum())
+            if not limit or (job.settings.match == "documents" and not first.kept.all()):
+                return
+
+
+def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[ShardRecord]:
     """Build a task's shards one by one. With a `limit` they are trimmed, under another name."""
-    settings = job.settings
-    units = read_units(
-        task.parts,
-        column=settings.text_column,
-        unit_bytes=settings.unit_bytes,
-        skip_bad=job.skip_bad,
-        held_out=job.held_out,
-        after=task.after,
+    chunks = read_chunks(
+        task.parts, job.settings, skip_bad=job.skip_bad, held_out=job.held_out, after=task.after
     )
-    with ENCODERS.borrow(job) as encoder, closing(units):
+    with ENCODERS.borrow(job) as encoder, closing(chunks):
         for number in count(task.first):
-            receipt = build_shard(
-                (
-                    (unit, encoder.encode(unit.texts, parallel=job.spare_cores))
-                    for unit in islice(units, job.units_per_shard)
-                ),
-                folder=Folder(job.folder),
-                name=shard_name(task.stream, number) + ("" if limit is None else "-trimmed"),
-                key=task.key,
-                settings=settings,
-                encoder=encoder,
-                limit=limit,
-            )
-            yield receipt
-            if receipt.last or number + 1 == task.stop:
+            name = shard_name(task.partition, number) + ("" if limit is None else "-trimmed")
+            packed = _pack(islice(chunks, job.chunks_per_shard), job, encoder, limit)
+            record = write_shard(Folder(job.folder), name, packed, job.settings.seq_len, task.key)
+            yield record
+            if record.last or number + 1 == task.stop:
                 return
 
 
@@ -162,19 +171,21 @@ def run_task(job: Job, task_id: str) -> None:
     if called_off():
         return
     if not job.staged.exists(SPEC):
-        raise RunError(f"A worker cannot see {folder}. Give --out a bucket or a shared disk.")
+        raise RunError(
+            f"A worker cannot see {folder}. Give {option('out')} a bucket or a shared disk."
+        )
     task = read_task(folder, task_id)
     # A retry after a worker's death skips what that worker finished.
-    while folder.exists(name := f"{RECEIPTS}/{shard_name(task.stream, task.first)}.json"):
-        done = Receipt.model_validate_json(folder.read(name))
+    while folder.exists(name := record_path(shard_name(task.partition, task.first))):
+        done = ShardRecord.model_validate_json(folder.read(name))
         if done.key != task.key:
             break
         if done.last or task.first + 1 == task.stop:
             return
         task = task.model_copy(update={"first": task.first + 1, "after": done.end})
     try:
-        for receipt in build_shards(job, task):
-            folder.write(f"{RECEIPTS}/{receipt.shard.name}.json", receipt.model_dump_json())
+        for record in build_shards(job, task):
+            folder.write(record_path(record.shard.name), record.model_dump_json())
             if called_off():
                 return
     except UsageError as error:

@@ -1,8 +1,8 @@
-"""Screening a stream's documents, and cutting them into units by their sizes alone."""
+"""Screening a partition's documents, and cutting them into chunks by their sizes alone."""
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,59 +10,61 @@ import xxhash
 from numpy.typing import NDArray
 
 from numerologic_core.errors import UsageError
-from pipeline.ragged import Indices, Ragged
+from numerologic_core.options import option
+from pipeline.settings import BuildSettings
 from pipeline.sources import readers
+from pipeline.sources.ragged import Indices, Ragged
 from pipeline.sources.readers import MAX_DOCUMENT_BYTES, Part, Texts, Unusable
 
-Place = tuple[int, int]  # A part of the stream, and a row in it.
-START: Place = (0, -1)
+Position = tuple[int, int]  # A part of the partition, and a row in it.
+START: Position = (0, -1)
 NULL, BLANK, NOT_UTF8, OVERSIZED, HELD_OUT = "null", "blank", "not UTF-8", "over 10 MiB", "held out"
 _DAMAGED = "damaged: "
-_UNUSABLE_WEIGHT = bytes(1024)  # Stands in for the text, so that a unit holds few such places.
+_UNUSABLE_WEIGHT = bytes(1024)  # Stands in for the text, so that a chunk holds few of them.
 
 
 @dataclass(frozen=True)
-class Unit:
+class Chunk:
     """Consecutive usable documents, and what was left out between them."""
 
     texts: Ragged
     files: pa.Array
     rows: Indices
     hashes: NDArray[np.uint64]
-    left_out: Counter[str]
-    damaged: list[str]
-    end: Place
-    last: bool
+    left_out: Counter[str] = field(default_factory=Counter)
+    damaged: list[str] = field(default_factory=list)
+    end: Position = START
+    last: bool = True  # Whether it ends its partition.
 
 
 def content_hashes(texts: Ragged) -> NDArray[np.uint64]:
+    """Return the XXH3-64 hash of each text."""
     data, bounds = texts.values.data, texts.offsets.tolist()
     digests = map(xxhash.xxh3_64_intdigest, map(data.__getitem__, map(slice, bounds, bounds[1:])))
     return np.fromiter(digests, np.uint64, len(texts))
 
 
-def read_units(
+def read_chunks(
     parts: Sequence[Part],
+    settings: BuildSettings,
     *,
-    column: str | None,
-    unit_bytes: int,
     skip_bad: bool,
     held_out: Sequence[int] = (),
-    after: Place = START,
-) -> Generator[Unit, None, None]:
-    """The units that follow `after`, which is `START` or a unit's end. The last may be empty."""
+    after: Position = START,
+) -> Generator[Chunk, None, None]:
+    """Yield the chunks after `after`, which is `START` or a chunk's end. The last may be empty."""
     pending: list[pa.RecordBatch] = []
     size = 0
-    for batch in _entries(parts, column, after, skip_bad):
+    for batch in _entries(parts, settings.text_column, after, skip_bad):
         # What is left out weighs a little, so that a file of nulls cannot fill the memory.
         weights = np.cumsum(Ragged.from_arrow(batch["text"]).lengths + 1)
         start = 0
-        while (stop := int(np.searchsorted(weights, unit_bytes - size)) + 1) <= len(batch):
-            yield _unit([*pending, batch[start:stop]], parts, held_out, last=False)
+        while (stop := int(np.searchsorted(weights, settings.unit_bytes - size)) + 1) <= len(batch):
+            yield _chunk([*pending, batch[start:stop]], parts, held_out, last=False)
             pending, start, size = [], stop, -int(weights[stop - 1])
         pending.append(batch[start:])
         size += int(weights[-1])
-    yield _unit(pending, parts, held_out, last=True)
+    yield _chunk(pending, parts, held_out, last=True)
 
 
 _SCHEMA = pa.schema(
@@ -71,7 +73,7 @@ _SCHEMA = pa.schema(
 
 
 def _entries(
-    parts: Sequence[Part], column: str | None, after: Place, skip_bad: bool
+    parts: Sequence[Part], column: str | None, after: Position, skip_bad: bool
 ) -> Iterator[pa.RecordBatch]:
     for number in range(after[0], len(parts)):
         seen = after[1] if number == after[0] else -1
@@ -91,7 +93,7 @@ def _entries(
 
 
 def _screen(item: Texts) -> list[str | None]:
-    """Why each text cannot be used, or None where it can."""
+    """Return why each text cannot be used, or None where it can."""
     problems: list[str | None] = [None] * len(item.texts)
     if not problems:
         return problems
@@ -118,13 +120,9 @@ def _screen(item: Texts) -> list[str | None]:
     return problems
 
 
-def _unit(
-    batches: list[pa.RecordBatch],
-    parts: Sequence[Part],
-    held_out: Sequence[int],
-    *,
-    last: bool,
-) -> Unit:
+def _chunk(
+    batches: list[pa.RecordBatch], parts: Sequence[Part], held_out: Sequence[int], *, last: bool
+) -> Chunk:
     entries = pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], _SCHEMA)
     problems = entries["problem"].drop_null().to_pylist()
     damaged = [text.removeprefix(_DAMAGED) for text in problems if text.startswith(_DAMAGED)]
@@ -139,10 +137,10 @@ def _unit(
         entries, hashes = entries.filter(~leaks), hashes[~leaks]
     files = pa.array([part.file.name for part in parts]).take(entries["part"])
     texts = Ragged.from_arrow(entries["text"])
-    return Unit(texts, files, entries["row"].to_numpy(), hashes, left_out, damaged, end, last)
+    return Chunk(texts, files, entries["row"].to_numpy(), hashes, left_out, damaged, end, last)
 
 
 def damage_error(message: str) -> UsageError:
-    return UsageError(
-        f"Damaged input: {message.rstrip('.')}. Mend it, or pass over it with --skip-bad."
-    )
+    """Return the error that stops a build at damaged input."""
+    skip_bad = option("skip_bad", True)
+    return UsageError(f"Damaged input: {message.rstrip('.')}. Fix it, or skip it with {skip_bad}.")

@@ -15,6 +15,7 @@ from fsspec.utils import glob_translate
 from huggingface_hub import DatasetCardData
 
 from numerologic_core.errors import UsageError, first_line, unknown
+from numerologic_core.options import option
 from pipeline.settings import TRAIN
 
 _DEFAULT_CONFIG = "default"
@@ -41,7 +42,7 @@ def choose_files(
     if split not in splits:
         raise UsageError(
             f"The config {config!r} of {repository} has no split {split!r}. "
-            f"Give --split (in a recipe, build.split) one of: {', '.join(splits)}."
+            f"Give {option('split')} one of: {', '.join(splits)}."
         )
     return config, splits[split]
 
@@ -56,7 +57,7 @@ def _choose_config(
     if name is None:
         raise UsageError(
             f"The data set {repository} has {len(configs):,} configs and no default. "
-            f"Give --config (in a recipe, build.config) one of: {', '.join(configs)}."
+            f"Give {option('config')} one of: {', '.join(configs)}."
         )
     if name not in configs:
         raise unknown("config", name, configs)

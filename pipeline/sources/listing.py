@@ -1,4 +1,4 @@
-"""From `--source` to a sorted list of files, and from one of those to its bytes."""
+"""Listing the files of a source, and opening them."""
 
 import glob
 import hashlib
@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from numerologic_core.artifacts.folders import PLAN, read_record
 from numerologic_core.artifacts.storage import Folder, filesystem, is_url
 from numerologic_core.errors import UsageError, first_line
+from numerologic_core.options import option
 from pipeline.settings import REFINEDWEB, TRAIN
 from pipeline.sources.ranged_file import RangedFile
 
@@ -38,7 +39,7 @@ _WHOLE_BYTES, _EDGE_BYTES = 2**25, 2**16
 
 
 def file_kind(name: str) -> tuple[str | None, str | None]:
-    """How a file is laid out and how it is compressed, by its name."""
+    """Return how a file is laid out and how it is compressed, judging by its name."""
     *_, before, last = ["", *os.path.basename(name).lower().split(".")]
     if last in _COMPRESSIONS:
         kind = _KINDS.get(before)
@@ -47,6 +48,8 @@ def file_kind(name: str) -> tuple[str | None, str | None]:
 
 
 class SourceFile(BaseModel, frozen=True):
+    """One data file of a source, local or remote."""
+
     name: str  # Below the source's root: this is what the index records.
     url: str
     size: int
@@ -54,7 +57,7 @@ class SourceFile(BaseModel, frozen=True):
 
     @property
     def expected_text(self) -> float:
-        """Roughly how many bytes of text it holds, as for web text."""
+        """Return roughly how many bytes of text it holds, as for web text."""
         kind, compression = file_kind(self.name)
         return self.size * (2.7 if compression else 1.6 if kind == "parquet" else 1.0)
 
@@ -74,33 +77,39 @@ class SourceFile(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Listing:
+    """The data files of a source, sorted by name."""
+
     location: str
     files: list[SourceFile]
+    sha256: str  # Changes with the source's content.
     revision: str | None = None
     licence: str | None = None
     passed_over: tuple[str, ...] = ()  # Files that look like data and are not read.
     config: str | None = None  # The config that was chosen from a Hub repository.
 
-    @property
-    def sha256(self) -> str:
-        return checksum(self.files)
-
 
 def checksum(files: Iterable[SourceFile]) -> str:
+    """Return a checksum of the files' names, sizes and versions."""
     return hashlib.sha256(repr([(f.name, f.size, f.version) for f in files]).encode()).hexdigest()
 
 
 def locate(source: str) -> str:
-    """One spelling for a source, wherever the command is run."""
+    """Return one spelling for a source, wherever the command is run."""
     if source == REFINEDWEB.removeprefix("hf://datasets/") and not os.path.exists(source):
         return REFINEDWEB
     if not source.strip():
-        raise UsageError("--source is empty. Give a path, a glob or a URL.")
+        raise UsageError(f"{option('source')} is empty. Give a path, a glob or a URL.")
     return source.rstrip("/") if is_url(source) else filesystem(source)[1]
 
 
 def on_hub(location: str) -> bool:
     return location.startswith("hf://")
+
+
+def repository_of(location: str) -> str | None:
+    """Return the OWNER/NAME of a source on the Hub, and None for any other source."""
+    match = _HUB.fullmatch(location)
+    return match[1] if match else None
 
 
 def is_repository(location: str) -> bool:
@@ -122,8 +131,9 @@ def list_source(
     """
     if (config or split) and not is_repository(location):
         raise UsageError(
-            "--config and --split choose among the files of hf://datasets/OWNER/NAME, but the "
-            f"source {location} names its files itself. Give only one or the other."
+            f"{option('config')} and {option('split')} choose among the files of "
+            f"hf://datasets/OWNER/NAME, but the source {location} names its files itself. "
+            "Give only one or the other."
         )
     if on_hub(location):
         listing = _list_hub(location, revision, config, split or TRAIN)
@@ -173,8 +183,8 @@ def _list_hub(location: str, revision: str | None, config: str | None, split: st
             url = f"hf://datasets/{name}@{repository.commit}/{path}"
             version = entry.lfs.sha256 if entry.lfs else entry.blob_id
             files.append(SourceFile(name=path, url=url, size=entry.size, version=version))
-    passed_over = _passed_over(paths)
-    return Listing(location, files, repository.commit, repository.licence, passed_over, config)
+    commit, licence = repository.commit, repository.licence
+    return Listing(location, files, checksum(files), commit, licence, _passed_over(paths), config)
 
 
 def _under_pattern(pattern: str, paths: Iterable[str]) -> list[str]:
@@ -217,11 +227,11 @@ def _list_files(location: str) -> Listing:
             version = str(tag) if scheme else _local_version(file, size)
             files.append(SourceFile(name=name, url=scheme + file, size=size, version=version))
     passed_over = () if path in found else _passed_over(names.values())
-    return Listing(location, files, passed_over=passed_over)
+    return Listing(location, files, checksum(files), passed_over=passed_over)
 
 
 def _find(fs: Any, path: str, *, local: bool) -> tuple[str, dict[str, Any]]:
-    """The folder that names are relative to, and the files at `path`."""
+    """Return the folder that names are relative to, and the files at `path`."""
     if fs.isfile(path):
         return os.path.dirname(path), {path: fs.info(path)}
     if glob.has_magic(path) and not fs.isdir(path):
@@ -238,7 +248,7 @@ def _find(fs: Any, path: str, *, local: bool) -> tuple[str, dict[str, Any]]:
 
 
 def _local_version(path: str, size: int) -> str:
-    """A checksum of a small file, or of the ends and 62 places between them in a large one."""
+    """Return a checksum of a small file, or of 64 evenly spaced blocks of a large one."""
     digest = xxhash.xxh3_128()
     with open(path, "rb") as stream:
         if size <= _WHOLE_BYTES:

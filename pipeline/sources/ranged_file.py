@@ -8,10 +8,10 @@ from numerologic_core.errors import RunError, UsageError, first_line
 
 
 class RangedFile(io.RawIOBase):
-    """Every failure to fetch is a `RunError`, so that `--skip-bad` never takes one for damage."""
+    """A file whose failures to fetch are `RunError`s, which are never skipped as damage."""
 
     def __init__(self, url: str, size: int, fetch: Callable[..., bytes]):
-        self._url, self._size, self._fetch, self._place = url, size, fetch, 0
+        self._url, self._size, self._fetch, self._position = url, size, fetch, 0
 
     def readable(self) -> bool:
         return True
@@ -20,21 +20,21 @@ class RangedFile(io.RawIOBase):
         return True
 
     def tell(self) -> int:
-        return self._place
+        return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
-        length = min(len(buffer), self._size - self._place)
+        length = min(len(buffer), self._size - self._position)
         if length <= 0:
             return 0
         try:
-            buffer[:length] = self._fetch(start=self._place, end=self._place + length)
+            buffer[:length] = self._fetch(start=self._position, end=self._position + length)
         except (UsageError, RunError):
             raise
         except Exception as error:  # Each storage library has its own types.
             raise RunError(f"Cannot read {self._url}: {first_line(error)}") from error
-        self._place += length
+        self._position += length
         return length

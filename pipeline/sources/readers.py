@@ -18,8 +18,9 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from numerologic_core.errors import UsageError, first_line
-from pipeline.ragged import Indices
+from numerologic_core.options import option
 from pipeline.sources.listing import SourceFile, file_kind
+from pipeline.sources.ragged import Indices
 
 MAX_DOCUMENT_BYTES = 10 * 2**20
 _MAX_LINE = 8 * MAX_DOCUMENT_BYTES  # JSON can spend six characters on a byte.
@@ -38,13 +39,15 @@ class Part(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Texts:
+    """A batch of a file's texts, with the row of each."""
+
     texts: pa.LargeBinaryArray  # Not yet screened: null, blank or not UTF-8, as they come.
     rows: Indices
 
 
 @dataclass(frozen=True)
 class Unusable:
-    """A place that gives no text: damaged where there is a `message`, otherwise oversized."""
+    """A row that gives no text: it is damaged where there is a `message`, otherwise oversized."""
 
     row: int
     message: str | None = None
@@ -56,7 +59,10 @@ Record = tuple[int, str | None] | Unusable
 def read(
     part: Part, column: str | None, after: int = -1
 ) -> Generator[Texts | Unusable, None, None]:
-    """A part's content. Rows up to `after` may be skipped. The first item proves the header."""
+    """Yield a part's texts, perhaps without the rows up to `after`.
+
+    The header has been checked by the time that the first item comes.
+    """
     kind, compression = file_kind(part.file.name)
     url = part.file.url
     with part.file.open() as stream:
@@ -70,16 +76,16 @@ def read(
 
 
 def _is_damage(error: BaseException) -> bool:
-    """Whether the bytes are at fault, and not the disk or the network: those are never skipped."""
+    """Say whether the bytes are at fault. A failing disk or network is never skipped."""
     if isinstance(error, OSError):
         return error.errno is None and type(error) in (OSError, gzip.BadGzipFile)
     return not isinstance(error, MemoryError)
 
 
-def _damaged(error: BaseException, row: int, place: str) -> Unusable:
+def _damaged(error: BaseException, row: int, where: str) -> Unusable:
     if not _is_damage(error):
         raise error
-    return Unusable(row, f"{place}: {first_line(error)}")
+    return Unusable(row, f"{where}: {first_line(error)}")
 
 
 def _match_column(names: Sequence[str], wanted: str | None) -> str | None:
@@ -96,7 +102,7 @@ def _find_column(names: Sequence[str], wanted: str | None, url: str) -> str:
         sought = repr(wanted) if wanted else "'content' or 'text'"
         raise UsageError(
             f"{url} has no column {sought}. Its header has: {', '.join(names)[:300]}. "
-            "Name the one with the text in --text-column."
+            f"Name the one with the text in {option('text_column')}."
         )
     if list(names).count(name) > 1:
         raise UsageError(f"{url} has two columns called {name!r}. Rename one.")
@@ -108,7 +114,8 @@ def _text_field(schema: pa.Schema, wanted: str | None, url: str) -> str:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if not str(kind).removeprefix("large_").startswith(("string", "binary", "null")):
         raise UsageError(
-            f"The column {field.name!r} of {url} holds {kind}, not text. Choose --text-column."
+            f"The column {field.name!r} of {url} holds {kind}, not text. "
+            f"Name another in {option('text_column')}."
         )
     return str(field.name)
 
@@ -168,7 +175,7 @@ def _arrow(stream: IO[bytes], url: str, column: str | None) -> Iterator[Texts | 
 
 
 def _lines(stream: IO[bytes], compression: str | None) -> Iterator[str | None]:
-    """A text file's lines with `\\n` endings, however it was saved. None for one too long."""
+    """Yield a file's lines with `\\n` endings, however it was saved, and None for one too long."""
     data: Any = io.BufferedReader(stream, _READ_BYTES)
     if compression == "gzip":
         data = io.BufferedReader(gzip.GzipFile(fileobj=data))
@@ -270,7 +277,7 @@ def _csv(lines: Iterator[str | None], url: str, column: str | None) -> Iterator[
         headers, key=lambda mark: (bool(_match_column(headers[mark], column)), len(headers[mark]))
     )
     header = headers[delimiter]
-    place = header.index(_find_column(header, column, url))
+    index = header.index(_find_column(header, column, url))
 
     def bounded() -> Iterator[str]:
         for line in lines:
@@ -293,10 +300,10 @@ def _csv(lines: Iterator[str | None], url: str, column: str | None) -> Iterator[
             continue
         if not "".join(cells).strip():
             continue
-        if len(cells) <= place or any(cells[len(header) :]):
+        if len(cells) <= index or any(cells[len(header) :]):
             problem = f"{len(cells)} cells under a header of {len(header)}"
             yield Unusable(
                 number, f"{url}, line {number}: {problem}; quote cells that hold {delimiter!r}"
             )
         else:
-            yield number, cells[place]
+            yield number, cells[index]

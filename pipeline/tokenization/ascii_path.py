@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
 
-from pipeline.ragged import Indices, Ragged
+from pipeline.sources.ragged import Indices, Ragged
 from pipeline.tokenization import scan
 
 Tokenise = Callable[[Ragged], Ragged]
@@ -23,11 +23,11 @@ _NEVER_CUT = re.compile(r" ?[A-Za-z]+| ?[0-9]+| ?[!-/:-@\[-`{-~]+| +|[\n\x01]")
 # GPT-2's alphabet: printable bytes stand for themselves, and the others follow from 256 on.
 _SELF = [byte for byte in range(256) if chr(byte) in ByteLevel.alphabet()]
 _OTHERS = [byte for byte in range(256) if byte not in _SELF]
-_LETTER = {b: chr(b) for b in _SELF} | {b: chr(256 + place) for place, b in enumerate(_OTHERS)}
+_LETTER = {b: chr(b) for b in _SELF} | {b: chr(256 + index) for index, b in enumerate(_OTHERS)}
 
 
 def convert(spec: dict[str, Any]) -> str | None:
-    """The byte-level twin of a SentencePiece tokenizer file, if it can have one."""
+    """Return the byte-level twin of a SentencePiece tokenizer file, if it can have one."""
     model = spec["model"]
     if not model.get("byte_fallback") or (spec["pre_tokenizer"] or {}).get("type") != "Metaspace":
         return None
@@ -63,13 +63,13 @@ def convert(spec: dict[str, Any]) -> str | None:
 
 
 def route(texts: Ragged, ordinary: Tokenise, general: Tokenise) -> Ragged:
-    """The ids that `general` would give, mostly from `ordinary`."""
-    spans = scan.isolate_words(texts, _irregular_places(texts))
+    """Return the ids that `general` would give, taking most of them from the faster `ordinary`."""
+    spans = scan.isolate_words(texts, _irregular_indices(texts))
     redone = general(spans.rows.take(spans.isolated))
     return ordinary(spans.rows).replace(spans.isolated, redone).merge(spans.bounds)
 
 
-def _irregular_places(texts: Ragged) -> Indices:
+def _irregular_indices(texts: Ragged) -> Indices:
     text = texts.values
     odd = text - np.uint8(ord(" ")) >= 0x7F - ord(" ")
     odd &= (text != ord("\n")) & (text != 1)

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
 
-from pipeline.ragged import Ragged
+from pipeline.sources.ragged import Ragged
 from pipeline.tokenization import ascii_path
 
 REFERENCE = "tokenizers"
@@ -17,6 +17,8 @@ PRIVATE = "\x01"
 
 
 class Backend(Protocol):
+    """Turns rows of UTF-8 into rows of ids."""
+
     def __call__(self, texts: Ragged, *, parallel: bool) -> Ragged: ...
 
 
@@ -71,12 +73,13 @@ def _fastokens(spec: str, ascii_twin: str | None = None) -> Backend:
 BACKENDS: dict[str, Callable[..., Backend]] = {"gigatoken": _gigatoken, "fastokens": _fastokens}
 
 
-def private_token(place: int) -> str:
-    return f"{PRIVATE}{place}{PRIVATE}"
+def private_token(index: int) -> str:
+    """Return the text by which a marker or a cut reaches a back end."""
+    return f"{PRIVATE}{index}{PRIVATE}"
 
 
 def adapt(tokenizer_json: str, private_tokens: int) -> tuple[list[str], int, list[int]]:
-    """The arguments for a back end, the first private token's id, and the suspect ids.
+    """Return the arguments for a back end, the first private token's id, and the suspect ids.
 
     A document that yields a suspect id goes to the codec instead: it spells a special token, or
     has a byte that the vocabulary lacks.
@@ -94,7 +97,7 @@ def adapt(tokenizer_json: str, private_tokens: int) -> tuple[list[str], int, lis
             suspect.append(next_id)
             next_id += 1
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
-    for place in range(private_tokens):
-        added.append({"id": next_id + place, "content": private_token(place), **flags})
+    for index in range(private_tokens):
+        added.append({"id": next_id + index, "content": private_token(index), **flags})
     twin = ascii_path.convert(spec)
     return [json.dumps(spec), *filter(None, [twin])], next_id, suspect

@@ -1,4 +1,4 @@
-"""A unit's documents as ids in every arm: what the codecs give, many times faster.
+"""A chunk's documents as ids in every arm: what the codecs give, many times faster.
 
 The text is tokenised once. Only the words that hold a number are rewritten and tokenised again
 for each arm, and only distinct numbers pass through Python. A format that looks at more than the
@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.formats import Cut, Format, Plain, get_format
+from numerologic_core.formats import Cut, Format, Plain, stored_format
 from numerologic_core.tokenization.codec import Codec
-from pipeline.ragged import Indices, Ragged
+from pipeline.sources.ragged import Indices, Ragged
 from pipeline.tokenization import scan
 from pipeline.tokenization.backends import BACKENDS, PRIVATE, REFERENCE, Backend, private_token
 
@@ -29,7 +29,7 @@ class EncoderSpec(BaseModel):
     """What a worker needs besides the tokenizer files."""
 
     fingerprint: str
-    formats: list[str]
+    formats: dict[str, str]  # The fingerprint of each, by name.
     bos_id: int | None
     eos_id: int
     backend: str
@@ -38,6 +38,10 @@ class EncoderSpec(BaseModel):
     first_private_id: int = 0
     suspect_ids: list[int] = []
 
+    @classmethod
+    def read(cls, prepared: Folder) -> "EncoderSpec":
+        return cls.model_validate_json(prepared.read(SPEC))
+
 
 def tokenizer_file(format: str) -> str:
     return f"tokenizers/{format}/tokenizer.json"
@@ -45,6 +49,8 @@ def tokenizer_file(format: str) -> str:
 
 @dataclass(frozen=True)
 class Encoded:
+    """Some documents as ids in every arm, with the numbers that they hold."""
+
     ids: dict[str, Ragged]  # Each document framed by BOS and EOS.
     number_document: Indices  # For each number, its document,
     number_digits: Indices  # and how many digits it has.
@@ -52,7 +58,7 @@ class Encoded:
 
 
 class Encoder:
-    """For one thread at a time."""
+    """Turns documents into the ids of every arm. Only one thread at a time may use it."""
 
     # The back ends remember every word they meet, so one is dropped after this much text.
     bytes_per_backend = 2**29
@@ -64,22 +70,22 @@ class Encoder:
         self._suspect = np.zeros(spec.first_private_id + len(spec.private), bool)
         self._suspect[[*spec.suspect_ids]] = True
         self._written: dict[str, dict[bytes, bytes]] = {name: {} for name in codecs}
-        self._private = {text: private_token(place) for place, text in enumerate(spec.private)}
+        self._private = {text: private_token(index) for index, text in enumerate(spec.private)}
         self._backend: Backend | None = None
         self._backend_bytes = 0
 
     @staticmethod
     def read(folder: Folder) -> tuple[EncoderSpec, dict[str, Codec], list[str]]:
-        """The arguments of `Encoder` from a prepared folder. Threads can share them."""
-        spec = EncoderSpec.model_validate_json(folder.read(SPEC))
+        """Read the arguments of `Encoder` from a prepared folder. Threads can share them."""
+        spec = EncoderSpec.read(folder)
         codecs = {
             name: Codec(
                 folder.read(tokenizer_file(name)).decode(),
-                get_format(name),
+                stored_format(name, fingerprint, folder),  # A worker's copy may differ.
                 bos_id=spec.bos_id,
                 eos_id=spec.eos_id,
             )
-            for name in spec.formats
+            for name, fingerprint in spec.formats.items()
         }
         return spec, codecs, json.loads(folder.read(BACKEND_FILE))
 
@@ -100,22 +106,20 @@ class Encoder:
             np.array_equal(ids[name].values[ids[name].offsets[count] :], expected.values)
             for name, expected in self.by_codec(sample).items()
         )
-        ours = words.number_document < count
-        return Encoded(
-            {name: ids[name].head(count) for name in ids}
-            if ids and agrees
-            else self.by_codec(documents),
-            words.number_document[ours],
-            words.numbers.digits[ours],
-            fell_back=self.spec.backend != REFERENCE and count > 0 and not agrees,
-        )
+        if ids and agrees:
+            arms = {name: ids[name].head(count) for name in ids}
+        else:
+            arms = self.by_codec(documents)
+        real = words.number_document < count  # The others belong to the sample.
+        fell_back = self.spec.backend != REFERENCE and count > 0 and not agrees
+        return Encoded(arms, words.number_document[real], words.numbers.digits[real], fell_back)
 
     def by_backend(self, documents: Ragged) -> dict[str, Ragged]:
-        """The fast path alone, unchecked."""
+        """Encode by the fast path alone, with no check."""
         return self._splice(documents, _Words(documents), parallel=False)
 
     def by_codec(self, documents: Ragged) -> dict[str, Ragged]:
-        """The reference path."""
+        """Encode with the codecs, which are the reference."""
         return {name: self._by_one_codec(documents, codec) for name, codec in self.codecs.items()}
 
     def _by_one_codec(self, documents: Ragged, codec: Codec) -> Ragged:
@@ -142,9 +146,9 @@ class Encoder:
             if type(codec.format) is not Plain:
                 written = self._write(codec.format, words.distinct)
                 own = self._tokenise(words.rewrite(written), parallel)
-                suspects.append(words.span_document[words.places[self._suspect_rows(own)]])
+                suspects.append(words.span_document[words.indices[self._suspect_rows(own)]])
                 own = self._with_markers(own, codec)
-                order[words.places] = len(shared) + np.arange(len(own))
+                order[words.indices] = len(shared) + np.arange(len(own))
             arms[name] = self._frame(Ragged.join(shared, own), order, words.bounds, codec)
         rows = np.unique(np.concatenate(suspects))
         if len(rows):
@@ -154,10 +158,8 @@ class Encoder:
 
     def _tokenise(self, texts: Ragged, parallel: bool) -> Ragged:
         if self._backend is None or self._backend_bytes > self.bytes_per_backend:
-            self._backend, self._backend_bytes = (
-                BACKENDS[self.spec.backend](*self._backend_files),
-                0,
-            )
+            self._backend = BACKENDS[self.spec.backend](*self._backend_files)
+            self._backend_bytes = 0
             self._written = {name: {} for name in self.codecs}
         self._backend_bytes += len(texts.values)
         return self._backend(texts, parallel=parallel)
@@ -166,17 +168,14 @@ class Encoder:
         return ids.row_of(np.flatnonzero(self._suspect.take(ids.values)))
 
     def _write(self, format: Format, numbers: list[bytes]) -> list[bytes]:
-        """Each number as the back end should see it."""
+        """Return each number as the back end should see it."""
         known = self._written[format.name]
         if len(known) > _NUMBERS_KEPT:
             known.clear()
         for number in set(numbers).difference(known):
-            known[number] = "".join(
-                [
-                    piece if isinstance(piece, str) else self._private[piece.text]
-                    for piece in format.write(number.decode())
-                ]
-            ).encode()
+            pieces = format.write(number.decode())
+            texts = [part if isinstance(part, str) else self._private[part.text] for part in pieces]
+            known[number] = "".join(texts).encode()
         return list(map(known.__getitem__, numbers))
 
     def _with_markers(self, ids: Ragged, codec: Codec) -> Ragged:
@@ -197,21 +196,21 @@ class Encoder:
         """Put the spans in `order`, with BOS before and EOS after each document's."""
         frames = Ragged.of([codec.prefix, [codec.eos_id]], self.dtype)
         count = len(bounds) - 1
-        places = np.column_stack([bounds[:-1], bounds[1:]]).ravel()
-        order = np.insert(order, places, np.tile([len(spans), len(spans) + 1], count))
+        indices = np.column_stack([bounds[:-1], bounds[1:]]).ravel()
+        order = np.insert(order, indices, np.tile([len(spans), len(spans) + 1], count))
         return Ragged.join(spans, frames).take(order).merge(bounds + 2 * np.arange(count + 1))
 
 
 class _Words:
-    """Documents cut into spans, of which those at `places` are the words that hold numbers."""
+    """Documents cut into spans, of which those at `indices` are the words that hold numbers."""
 
     def __init__(self, documents: Ragged):
-        cut = scan.isolate_words(documents, scan.digit_places(documents.values))
-        self.spans, self.places, self.bounds = cut.rows, cut.isolated, cut.bounds
+        cut = scan.isolate_words(documents, scan.digit_indices(documents.values))
+        self.spans, self.indices, self.bounds = cut.rows, cut.isolated, cut.bounds
         self.span_document = documents.row_of(self.spans.offsets[:-1])
-        words = self.spans.take(self.places)
+        words = self.spans.take(self.indices)
         self.numbers = scan.find_numbers(words)
-        self.number_document = self.span_document[self.places[words.row_of(self.numbers.starts)]]
+        self.number_document = self.span_document[self.indices[words.row_of(self.numbers.starts)]]
         self._parts, self._part_bounds = words.split(self.numbers.starts, self.numbers.ends)
         self._number_parts = self._parts.row_of(self.numbers.starts)
         coded = self._parts.take(self._number_parts).to_arrow().dictionary_encode()
@@ -219,15 +218,15 @@ class _Words:
         self.distinct: list[bytes] = coded.dictionary.to_pylist()
 
     def rewrite(self, written: list[bytes]) -> Ragged:
-        """The words, with `written[i]` in place of every `distinct[i]`."""
+        """Return the words, with `written[i]` in place of every `distinct[i]`."""
         numbers = Ragged.of_bytes(written).take(self._codes)
         return self._parts.replace(self._number_parts, numbers).merge(self._part_bounds)
 
 
 def _sample(documents: Ragged) -> Ragged:
-    """The openings of a few evenly spaced documents."""
+    """Return the openings of a few evenly spaced documents."""
     rows = np.unique(
         np.linspace(0, len(documents) - 1, min(_SAMPLE_DOCUMENTS, len(documents)), dtype=int)
     )
     openings = [documents[row][:_SAMPLE_BYTES].tobytes() for row in rows]
-    return Ragged.of_bytes([text.decode(errors="ignore").encode() for text in openings])
+    return Ragged.of_texts(text.decode(errors="ignore") for text in openings)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,12 +14,12 @@ import numpy as np
 from numerologic_core.artifacts.folders import versions
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import first_line
-from numerologic_core.formats import Cut, get_format
-from pipeline.ragged import Ragged
+from numerologic_core.formats import Cut, fingerprint, get_format
+from pipeline.sources.ragged import Ragged
 from pipeline.tokenization.backends import BACKENDS, REFERENCE, adapt
 from pipeline.tokenization.encoder import BACKEND_FILE, SPEC, Encoder, EncoderSpec
 
-_LAYOUT = 2  # Raise it when what is prepared changes, so that older entries are passed over.
+_LAYOUT = 3  # Raise it when what is prepared changes, so that older entries are passed over.
 _LIBRARIES = ("transformers", "tokenizers", *BACKENDS)
 _TOKENIZER_SUFFIXES = {".json", ".txt", ".model", ".tiktoken", ".jinja"}
 
@@ -38,7 +39,7 @@ PROBES = (
 
 
 def prepare(tokenizer: str, formats: tuple[str, ...]) -> Folder:
-    """A local folder with each format's tokenizer, and the choice of back end."""
+    """Return a local folder with each format's tokenizer, and the choice of back end."""
     cached = _cache_entry(tokenizer, formats)
     if (cached / SPEC).exists():
         return Folder.at(cached)
@@ -54,9 +55,15 @@ def prepare(tokenizer: str, formats: tuple[str, ...]) -> Folder:
     return Folder.at(cached)
 
 
+def fingerprints(formats: Iterable[str]) -> dict[str, str]:
+    """Return the fingerprint of each of these formats, by name."""
+    return {name: fingerprint(get_format(name)) for name in formats}
+
+
 def _cache_entry(tokenizer: str, formats: tuple[str, ...]) -> Path:
-    markers = [(name, [marker.text for marker in get_format(name).markers]) for name in formats]
-    key = hashlib.sha256(json.dumps([_LAYOUT, markers, versions(*_LIBRARIES)]).encode())
+    key = hashlib.sha256(
+        json.dumps([_LAYOUT, fingerprints(formats), versions(*_LIBRARIES)]).encode()
+    )
     if os.path.isdir(tokenizer):
         for file in sorted(Path(tokenizer).iterdir()):
             if file.suffix in _TOKENIZER_SUFFIXES and file.is_file():
@@ -75,19 +82,14 @@ def _cache_entry(tokenizer: str, formats: tuple[str, ...]) -> Path:
 
 
 def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
-    from numerologic_core.tokenization.tokenizer import (
-        add_markers,
-        fingerprint,
-        load_tokenizer,
-        make_codec,
-    )
+    from numerologic_core.tokenization import tokenizer as loading  # This imports transformers.
 
-    base = load_tokenizer(name)
+    base = loading.load_tokenizer(name)
     codecs = {}
     for format in map(get_format, formats):
-        tokenizer = load_tokenizer(name) if format.markers else base
-        add_markers(tokenizer, format)
-        codecs[format.name] = make_codec(tokenizer, format)
+        tokenizer = loading.load_tokenizer(name) if format.markers else base
+        loading.add_markers(tokenizer, format)
+        codecs[format.name] = loading.make_codec(tokenizer, format)
         for key in ("is_local", "local_files_only"):  # How it was loaded is not its content.
             tokenizer.init_kwargs.pop(key, None)
         tokenizer.save_pretrained(folder.path / "tokenizers" / format.name)
@@ -96,8 +98,8 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
     backend_files, first_private_id, suspect = adapt(base.backend_tokenizer.to_str(), len(private))
     first = codecs[formats[0]]
     spec = EncoderSpec(
-        fingerprint=fingerprint(base),
-        formats=list(formats),
+        fingerprint=loading.fingerprint(base),
+        formats=fingerprints(formats),
         bos_id=first.bos_id,
         eos_id=first.eos_id,
         backend=REFERENCE,
@@ -117,13 +119,13 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
 
 
 def _refusal(encoder: Encoder) -> str | None:
-    """Why the encoder's back end will not do, if it will not."""
-    probes = Ragged.of_bytes([probe.encode() for probe in PROBES])
+    """Return why the encoder's back end cannot be used, or None if it can."""
+    probes = Ragged.of_texts(PROBES)
     try:
-        found = encoder.by_backend(probes)
+        ids = encoder.by_backend(probes)
     except Exception as error:  # Each back end has its own types for "not supported".
         return f"does not take this tokenizer ({first_line(error)})"
     expected = encoder.by_codec(probes)
-    if all(np.array_equal(found[name].values, expected[name].values) for name in expected):
+    if all(np.array_equal(ids[name].values, expected[name].values) for name in expected):
         return None
     return "disagrees with `tokenizers` on a probe text"

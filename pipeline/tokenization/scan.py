@@ -6,26 +6,27 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pipeline.ragged import Indices, Ragged
+from pipeline.sources.ragged import Indices, Ragged
 
 _NEAR, _REACH = 8, 32  # Bytes.
 
 
-def digit_places(text: NDArray[np.uint8]) -> Indices:
+def digit_indices(text: NDArray[np.uint8]) -> Indices:
+    """Return the index of every ASCII digit."""
     return np.flatnonzero(text - np.uint8(ord("0")) < 10)  # Smaller bytes wrap around.
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Texts cut into `rows`, of which the `isolated` ones hold the places that were sought."""
+    """Texts cut into `rows`, of which the `isolated` ones hold the indices that were sought."""
 
     rows: Ragged
     isolated: Indices
     bounds: Indices  # `rows.merge(bounds)` gives the texts again.
 
 
-def isolate_words(texts: Ragged, places: Indices) -> Spans:
-    """Cut non-empty texts close around the sorted `places`, at gaps between words.
+def isolate_words(texts: Ragged, indices: Indices) -> Spans:
+    """Cut non-empty texts close around the sorted `indices`, at gaps between words.
 
     A gap lies between a printable ASCII character and a space. The tokenizers in common use never
     join across one, so the spans can be tokenised one by one. Where no gap is within reach, the
@@ -37,13 +38,13 @@ def isolate_words(texts: Ragged, places: Indices) -> Spans:
     np.less(text[:-1] - np.uint8(0x21), 0x7F - 0x21, out=gaps)
     gaps &= text[1:] == ord(" ")
     windows = sliding_window_view(padded, _REACH)
-    # Places a few bytes apart share a span, since each span costs the tokenizer a fixed time.
-    opens = np.diff(places, prepend=-_REACH) > _NEAR
-    firsts, lasts = places[opens], places[np.roll(opens, -1)]
+    # Indices a few bytes apart share a span, since each span costs the tokenizer a fixed time.
+    opens = np.diff(indices, prepend=-_REACH) > _NEAR
+    firsts, lasts = indices[opens], indices[np.roll(opens, -1)]
     starts = firsts - windows[firsts + 1][:, ::-1].argmax(1)
     ends = lasts + 1 + windows[lasts + 1 + _REACH].argmax(1)
     rows, bounds = texts.split(starts[padded[starts + _REACH]], ends[padded[ends + _REACH]])
-    holders = rows.row_of(places)
+    holders = rows.row_of(indices)
     return Spans(rows, holders[np.diff(holders, prepend=-1) != 0], bounds)
 
 
@@ -57,13 +58,13 @@ class Numbers:
 
 
 def find_numbers(rows: Ragged) -> Numbers:
-    """The numbers in some rows of text. None reaches from one row into the next."""
-    places = digit_places(rows.values)
-    if not len(places):
-        return Numbers(places, places, places)
-    row = rows.row_of(places)
-    opens = np.append(True, (np.diff(places) > 1) | (np.diff(row) > 0))
-    starts, ends, row = places[opens], places[np.roll(opens, -1)] + 1, row[opens]
+    """Find the numbers in some rows of text. None reaches from one row into the next."""
+    indices = digit_indices(rows.values)
+    if not len(indices):
+        return Numbers(indices, indices, indices)
+    row = rows.row_of(indices)
+    opens = np.append(True, (np.diff(indices) > 1) | (np.diff(row) > 0))
+    starts, ends, row = indices[opens], indices[np.roll(opens, -1)] + 1, row[opens]
     # A run is linked to the next by a lone full stop. In `1.2.3` only every other link holds.
     linked = (starts[1:] == ends[:-1] + 1) & (rows.values[ends[:-1]] == ord("."))
     linked &= row[1:] == row[:-1]

@@ -15,23 +15,21 @@ _DAMAGE_SHOWN = 20
 
 
 def _arm_rows(manifest: DatasetManifest) -> list[list[str]]:
-    """Overhead is an arm's extra tokens over the plain (or first) arm's on the same documents."""
+    """Return a table row for each arm. Overhead is its extra tokens over plain, or the first."""
     base = manifest.arms.get("plain") or next(iter(manifest.arms.values()))
-    return [
-        [
-            name,
-            *(
-                f"{n:,}"
-                for n in (arm.rows, arm.tokens, arm.documents, arm.source_bytes, arm.numbers)
-            ),
-            f"{arm.read_tokens / base.read_tokens - 1:+.1%}",
-        ]
-        for name, arm in manifest.arms.items()
-    ]
+    rows = []
+    for name, arm in manifest.arms.items():
+        counts = (arm.rows, arm.tokens, arm.documents, arm.source_bytes, arm.numbers)
+        overhead = arm.read_tokens / base.read_tokens - 1
+        rows.append([name, *(f"{count:,}" for count in counts), f"{overhead:+.1%}"])
+    return rows
 
 
 def twin_arms(manifest: DatasetManifest) -> list[str]:
-    """A format that only cuts changes nothing where the tokenizer already cuts so."""
+    """Return a remark for each arm that has the same ids as an earlier one.
+
+    That happens to a format that only cuts numbers, where the tokenizer already cuts them so.
+    """
     first: dict[tuple[str, ...], str] = {}
     remarks = []
     for arm in manifest.arms:
@@ -63,13 +61,14 @@ def summary(manifest: DatasetManifest) -> list[TextTable | str]:
 
 
 def _code(value: object) -> str:
-    """A user's text as a Markdown code span, whatever it holds."""
+    """Return a user's text as a Markdown code span, whatever it holds."""
     text = console.printable(" ".join(str(value).splitlines()))
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def render(manifest: DatasetManifest, settings: BuildSettings) -> str:
+    """Return the dataset's README, in Markdown."""
     source = manifest.source
     licence = _code(source.licence) if source.licence else "not stated by the source"
     table = [_HEADER, ["---"] + ["---:"] * (len(_HEADER) - 1), *_arm_rows(manifest)]

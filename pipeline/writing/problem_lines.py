@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.formats import Plain, get_format
 from numerologic_core.problems.problem import Draw
+from pipeline.writing.finalize import planned_formats
 
 KIND = "lines"
 
 
 class LinesManifest(folders.Manifest):
+    """Says how many lines each file has."""
+
     kind: str = KIND
     lines: dict[str, int]
 
@@ -23,18 +27,20 @@ def write_lines(
 ) -> LinesManifest:
     """Write `train.jsonl` and `test.jsonl` in a format's text form, unless `out` has them."""
     folder, format = Folder.at(out), get_format(format_name)
-    with folders.claim(folder, KIND, {"problems": settings, "format": format_name}) as finished:
+    plan = {"problems": settings, "format": format_name, **planned_formats([format_name], folder)}
+    output = Output(folder, KIND, plan)
+    with output.claim() as finished:
         if not finished:
             lines = {}
             for name, problems in zip(("train.jsonl", "test.jsonl"), draw(), strict=True):
                 with folder.create(name) as stream:
                     for count, (task, prompt, target, _, seen, _) in enumerate(problems, 1):
-                        if not isinstance(format, Plain):
+                        if type(format) is not Plain:
                             whole, prompt = format.encode(prompt + target), format.encode(prompt)
                             target = whole[len(prompt) :]
                         line = {"prompt": prompt, "completion": target}
                         extra = {"task": task, "seen": seen} if name == "test.jsonl" else {}
                         stream.write(json.dumps(line | extra).encode() + b"\n")
                         lines[name] = count
-            LinesManifest(versions=folders.versions(), lines=lines).write(folder)
+            output.finish(LinesManifest(versions=folders.versions(), lines=lines))
     return LinesManifest.read(folder)

@@ -1,10 +1,11 @@
-"""Building one shard: its units go into an Arrow file for each arm, an index and a receipt."""
+"""Writing one shard: its chunks go into an Arrow file for each arm, and an index."""
 
 import hashlib
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -12,26 +13,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from numerologic_core.artifacts.dataset import (
-    Arm,
-    Corpus,
-    FileRecord,
-    Shard,
-    index_path,
-    shard_path,
-)
+from numerologic_core.artifacts import dataset
+from numerologic_core.artifacts.dataset import Arm, Corpus, FileRecord, Shard
 from numerologic_core.artifacts.storage import Folder
-from pipeline.settings import BuildSettings
-from pipeline.sources.chunks import START, Place, Unit
-from pipeline.tokenization.encoder import Encoded, Encoder
-from pipeline.writing import packing
+from pipeline.sources.chunks import Chunk, Position
+from pipeline.sources.ragged import Indices
+from pipeline.tokenization.encoder import Encoded
+from pipeline.writing.packing import Packed
 
 _DAMAGE_LISTED = 1000
 MANY_DIGITS = 21  # Numbers of this length or more are counted together.
 
 
-class Receipt(BaseModel):
-    """What a finished shard holds. Written last, so it vouches for the shard's files."""
+class ShardRecord(BaseModel):
+    """What a finished shard holds. It is written last, so it vouches for the shard's files."""
 
     key: str  # Of everything that the shard's bytes depend on.
     shard: Shard
@@ -39,13 +34,13 @@ class Receipt(BaseModel):
     corpus: Corpus
     files: dict[str, FileRecord]
     text_sha256: str
-    end: Place
+    end: Position
     last: bool
-    fell_back: int  # Units on which the fast back end failed its check.
+    fell_back: int  # Chunks on which the fast back end failed its check.
 
     @property
     def tokens(self) -> int:
-        """What the shard gives towards the budget."""
+        """Return the tokens that the shard gives towards the budget."""
         return next(iter(self.arms.values())).tokens
 
 
@@ -76,11 +71,13 @@ def recorded(folder: Folder, name: str, files: dict[str, FileRecord]) -> Iterato
 
 
 def add_arms(arms: Iterable[Arm]) -> Arm:
+    """Return the sum of the counts of some pieces of one arm."""
     arms = list(arms)
     return Arm(**{field: sum(getattr(arm, field) for arm in arms) for field in Arm.model_fields})
 
 
 def add_corpora(corpora: Iterable[Corpus]) -> Corpus:
+    """Return the statistics of several corpora taken together."""
     corpora = list(corpora)
     digits = sum((Counter(corpus.numbers_by_digits) for corpus in corpora), Counter[int]())
     left_out = sum((Counter(corpus.left_out) for corpus in corpora), Counter[str]())
@@ -94,105 +91,92 @@ def add_corpora(corpora: Iterable[Corpus]) -> Corpus:
     )
 
 
-def build_shard(
-    units: Iterable[tuple[Unit, Encoded]],
-    *,
-    folder: Folder,
-    name: str,
-    key: str,
-    settings: BuildSettings,
-    encoder: Encoder,
-    limit: int | None = None,
-) -> Receipt:
-    """Match and write some units, stopping at `limit` tokens."""
-    seq_len, padded = settings.seq_len, settings.match == "documents"
-    schema = packing.row_schema(encoder.dtype, seq_len, padded=padded)
+@dataclass(frozen=True)
+class ChunkSummary:
+    """What a shard's index and record need to know of a chunk, without its text."""
+
+    index: pa.Table  # The file, row, bytes and hash of each document.
+    numbers: Indices  # How many numbers each document holds.
+    corpus: Corpus
+    end: Position
+    last: bool
+    fell_back: bool
+
+
+def summarize(chunk: Chunk, encoded: Encoded) -> ChunkSummary:
+    """Count a chunk's documents, bytes and numbers."""
+    by_digits = np.bincount(np.minimum(encoded.number_digits, MANY_DIGITS))
+    corpus = Corpus(
+        documents=len(chunk.texts),
+        source_bytes=len(chunk.texts.values),
+        numbers_by_digits={digits: int(n) for digits, n in enumerate(by_digits) if n},
+        left_out=chunk.left_out,
+        damaged_count=len(chunk.damaged),
+        damaged=chunk.damaged,
+    )
+    columns = [chunk.files, chunk.rows, chunk.texts.lengths, chunk.hashes]
+    index = pa.table(columns, names=["file", "row", "bytes", "hash"])
+    numbers = np.bincount(encoded.number_document, minlength=len(chunk.texts))
+    return ChunkSummary(index, numbers, corpus, chunk.end, chunk.last, encoded.fell_back)
+
+
+PackedChunk = tuple[ChunkSummary, dict[str, Packed]]
+
+
+def write_shard(
+    folder: Folder, name: str, chunks: Iterable[PackedChunk], seq_len: int, key: str = ""
+) -> ShardRecord:
+    """Write one or more chunks as a shard, each as it comes, and return the shard's record."""
     files: dict[str, FileRecord] = {}
-    counts: dict[str, list[Arm]] = {arm: [] for arm in settings.formats}
-    corpora, index, text = [], [], hashlib.sha256()
-    end, last, fell_back = START, True, 0
+    writers: dict[str, pa.RecordBatchStreamWriter] = {}
+    counts: dict[str, list[Arm]] = {}
+    corpora, index, text, fell_back = [], [], hashlib.sha256(), 0
     with ExitStack() as stack:
-        writers = {}
-        for arm in settings.formats:
-            sink = stack.enter_context(recorded(folder, shard_path(arm, name), files))
-            writers[arm] = stack.enter_context(pa.ipc.new_stream(sink, schema))
-        for unit, encoded in units:
-            if padded:
-                packed = packing.match_documents(encoded.ids, limit)
-            else:
-                packed = packing.match_tokens(encoded.ids, seq_len, limit)
-            numbers = np.bincount(encoded.number_document, minlength=len(unit.texts))
-            first = packed[settings.formats[0]]
-            if first.tokens:
-                starts = {arm: seq_len * sum(c.rows for c in counts[arm]) for arm in packed}
-                index.append(_index(unit, packed, starts))
-            for arm, content in packed.items():
-                rows = content.rows(seq_len, encoder.spec.eos_id if padded else None)
-                if len(rows):
-                    writers[arm].write_batch(rows)
-                counts[arm].append(_count(unit, content, len(rows), numbers))
-            corpora.append(_describe(unit, encoded))
-            text.update(unit.hashes.tobytes())
-            end, last, fell_back = unit.end, unit.last, fell_back + encoded.fell_back
-            if limit is not None:
-                limit -= first.tokens
-                if not limit or (padded and first.tokens < len(first.ids.values)):
-                    break
+        for summary, arms in chunks:
+            entries = summary.index
+            for arm, packed in arms.items():
+                if arm not in writers:
+                    path = dataset.shard_path(arm, name)
+                    sink = stack.enter_context(recorded(folder, path, files))
+                    writers[arm] = stack.enter_context(pa.ipc.new_stream(sink, packed.rows.schema))
+                    counts[arm] = []
+                if len(packed.rows):
+                    writers[arm].write_batch(packed.rows)
+                earlier_tokens = seq_len * sum(count.rows for count in counts[arm])
+                entries = entries.append_column(f"{arm}_start", [earlier_tokens + packed.starts])
+                entries = entries.append_column(f"{arm}_tokens", [packed.kept])
+                counts[arm].append(_count(summary, packed))
+            # The index lists the documents that at least one arm holds.
+            if documents := max(counts[arm][-1].documents for arm in arms):
+                index.append(entries[:documents])
+            corpora.append(summary.corpus)
+            text.update(summary.index["hash"].to_numpy().tobytes())
+            fell_back += summary.fell_back
     if index:
-        with recorded(folder, index_path(name), files) as sink:
+        with recorded(folder, dataset.index_path(name), files) as sink:
             pq.write_table(pa.concat_tables(index), sink, use_dictionary=["file"])
-    unit_rows = {arm: [count.rows for count in counts[arm] if count.rows] for arm in counts}
-    return Receipt(
+    chunk_rows = {arm: [count.rows for count in counts[arm] if count.rows] for arm in counts}
+    return ShardRecord(
         key=key,
-        shard=Shard(name=name, documents=sum(map(len, index)), unit_rows=unit_rows),
+        shard=Shard(name=name, documents=sum(map(len, index)), unit_rows=chunk_rows),
         arms={arm: add_arms(counts[arm]) for arm in counts},
         corpus=add_corpora(corpora),
         files=files,
         text_sha256=text.hexdigest(),
-        end=end,
-        last=last,
+        end=summary.end,
+        last=summary.last,
         fell_back=fell_back,
     )
 
 
-def _count(unit: Unit, packed: packing.Packed, rows: int, numbers: Any) -> Arm:
+def _count(summary: ChunkSummary, packed: Packed) -> Arm:
+    """Count what one arm holds of a chunk. A document that is cut counts pro rata."""
     share = packed.kept / packed.ids.lengths
     return Arm(
-        rows=rows,
-        tokens=packed.tokens,
+        rows=len(packed.rows),
+        tokens=int(packed.kept.sum()),
         documents=int(np.count_nonzero(share)),
-        source_bytes=int(np.rint(share * unit.texts.lengths).sum()),
-        numbers=int(np.rint(share * numbers).sum()),
+        source_bytes=int(np.rint(share * summary.index["bytes"].to_numpy()).sum()),
+        numbers=int(np.rint(share * summary.numbers).sum()),
         read_tokens=len(packed.ids.values),
     )
-
-
-def count_digits(encoded: Encoded) -> dict[int, int]:
-    """How many numbers there are of each length."""
-    by_digits = np.bincount(np.minimum(encoded.number_digits, MANY_DIGITS))
-    return {digits: int(n) for digits, n in enumerate(by_digits) if n}
-
-
-def _describe(unit: Unit, encoded: Encoded) -> Corpus:
-    return Corpus(
-        documents=len(unit.texts),
-        source_bytes=len(unit.texts.values),
-        numbers_by_digits=count_digits(encoded),
-        left_out=unit.left_out,
-        damaged_count=len(unit.damaged),
-        damaged=unit.damaged,
-    )
-
-
-def _index(unit: Unit, packed: dict[str, packing.Packed], starts: dict[str, int]) -> pa.Table:
-    """A row for each document that some arm holds. Places count tokens from the shard's start."""
-    columns = {
-        "file": unit.files,
-        "row": unit.rows,
-        "bytes": unit.texts.lengths,
-        "hash": unit.hashes,
-    }
-    for arm, content in packed.items():
-        columns[f"{arm}_start"] = starts[arm] + np.minimum(content.ids.offsets[:-1], content.tokens)
-        columns[f"{arm}_tokens"] = content.kept
-    return pa.table(columns)[: max(np.count_nonzero(content.kept) for content in packed.values())]

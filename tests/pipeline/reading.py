@@ -21,8 +21,8 @@ def entries(location, arm):
     codec = codecs_of(dataset)[arm]
     found = []
     for shard in dataset.manifest.shards:
-        units = dataset.read_shard(shard_path(arm, shard.name))
-        ids = np.concatenate([unit.input_ids.ravel() for unit in units])
+        chunks = dataset.read_shard(shard_path(arm, shard.name))
+        ids = np.concatenate([chunk.input_ids.ravel() for chunk in chunks])
         for entry in dataset.read_table(index_path(shard.name)).to_pylist():
             if own := ids[entry[f"{arm}_start"] :][: entry[f"{arm}_tokens"]].tolist():
                 found.append(entry | {"shard": shard.name, "ids": own, "text": codec.decode(own)})

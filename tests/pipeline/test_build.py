@@ -11,14 +11,14 @@ from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import NUMBER
 from pipeline.job import plan as schedule
-from pipeline.verify import verify
+from pipeline.verify import codecs_of, verify
 from tests.pipeline.reading import checksums, entries, texts
 from tests.support import SHARED, documents, needs_shared, write_parquet
 
 ARMS = ["plain", "numerologic", "braces"]
 
 
-@pytest.mark.parametrize("shards", [8192, 2], ids=["a unit a shard", "several units a shard"])
+@pytest.mark.parametrize("shards", [8192, 2], ids=["a chunk a shard", "several chunks a shard"])
 @pytest.mark.parametrize("tokens", [64, 5000, 20_000])
 def test_invariant_4_matched_on_tokens(make, tiny_source, monkeypatch, tokens, shards):
     monkeypatch.setattr(schedule, "_SHARDS", shards)
@@ -41,8 +41,8 @@ def test_invariant_4_matched_on_tokens(make, tiny_source, monkeypatch, tokens, s
     if shards > 2:
         plain, rewritten = (
             [
-                [entry["row"] for entry in unit]
-                for _, unit in groupby(entries(out, arm), lambda e: e["shard"])
+                [entry["row"] for entry in chunk]
+                for _, chunk in groupby(entries(out, arm), lambda e: e["shard"])
             ]
             for arm in ARMS[:2]
         )
@@ -94,11 +94,11 @@ def test_invariant_5_held_out_even_from_a_copied_shard(make, tiny_source, tmp_pa
         assert ("<sn>" in tokenizer.get_vocab()) == (arm == "numerologic")
 
 
-def test_invariant_6_deterministic_whatever_the_workers_and_waves(make, monkeypatch):
+def test_invariant_6_deterministic_whatever_the_workers_and_rounds(make, monkeypatch):
     expected = checksums(make("one", {"workers": 1}, tokens=30_000))
     assert checksums(make("five", {"workers": 5}, tokens=30_000)) == expected
-    monkeypatch.setattr(schedule, "_OVERSHOOT", 0.1)  # Every wave falls short.
-    assert checksums(make("waves", tokens=30_000)) == expected
+    monkeypatch.setattr(schedule, "_OVERSHOOT", 0.1)  # Every round falls short.
+    assert checksums(make("rounds", tokens=30_000)) == expected
     assert texts(make("seed", tokens=30_000, seed=1)) != texts(make("one", tokens=30_000))
 
 
@@ -186,6 +186,20 @@ def test_a_folder_that_holds_something_else_is_left_alone(make, tmp_path):
     with pytest.raises(UsageError, match=r"holds something else \(thesis.partial\)"):
         make()
     assert [file.name for file in (tmp_path / "out").iterdir()] == ["thesis.partial"]
+
+
+def test_a_sentencepiece_tokenizer_builds_what_its_codec_gives(
+    make, sentencepiece_tokenizer, tiny_source, capsys
+):
+    out = make(tokenizer=sentencepiece_tokenizer, formats=ARMS, match="documents")
+    source = {f.name: pq.read_table(f)["content"].to_pylist() for f in tiny_source.iterdir()}
+    for arm, codec in codecs_of(Dataset(out)).items():
+        built = entries(out, arm)
+        assert len(built) == 450 - 8 and codec.bos_id is not None
+        for entry in built:
+            assert entry["ids"] == codec.encode_document(source[entry["file"]][entry["row"]])
+    assert verify(out).startswith("OK")
+    assert "`tokenizers`" not in capsys.readouterr().err  # The fast back end did all of it.
 
 
 @needs_shared

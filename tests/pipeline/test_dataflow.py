@@ -16,8 +16,8 @@ from google.oauth2.credentials import Credentials
 
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
-from pipeline.job import dataflow, dataflow_service
-from pipeline.job import rounds as waves
+from numerologic_core.options import Naming
+from pipeline.job import dataflow, dataflow_service, rounds
 from pipeline.job.plan import Schedule
 from pipeline.job.runners import make_runner
 from pipeline.job.worker import Job, read_task, stage_tasks
@@ -122,7 +122,7 @@ def test_a_failed_progress_listing_does_not_cancel_the_job(launch, service, expe
         return names(folder)
 
     monkeypatch.setattr(Folder, "names", failing)
-    monkeypatch.setattr(waves, "BUCKET_PROGRESS_SECONDS", 0.01)
+    monkeypatch.setattr(rounds, "BUCKET_PROGRESS_SECONDS", 0.01)
     service.on_poll = lambda job: len(failures) > 1 and run_graph(job)
     assert checksums(launch()) == expected
     assert states(service) == ["DONE"]
@@ -191,7 +191,7 @@ def test_a_workers_traceback_reaches_the_launcher(launch, monkeypatch, raised, r
     def broken_shard(*args, **kwargs):
         raise raised("The disk is on fire")
 
-    monkeypatch.setattr("pipeline.job.worker.build_shard", broken_shard)
+    monkeypatch.setattr("pipeline.job.worker.write_shard", broken_shard)
     with pytest.raises(reported) as caught:
         launch()
     assert "The disk is on fire" in str(caught.value) and "\n" not in str(caught.value)
@@ -210,7 +210,7 @@ def test_what_dataflow_needs_is_checked_before_submitting(
         ({"sdk_container_image": f"{registry.host}/images/worker:2"}, "no image"),
         ({"temp_location": "gs://missing/tmp"}, "bucket of gs://missing/tmp: it does not exist"),
         ({"staging_location": tmp_path}, "Give --staging_location a gs:// URL"),
-        ({"out": "here"}, "Give --out a gs:// URL"),
+        ({"out": "here"}, "Give `out` a gs:// URL"),
         ({"source": tiny_source}, "cannot read .* Copy it to a bucket"),
     ]:
         with pytest.raises(UsageError, match=message):
@@ -303,8 +303,9 @@ def test_the_graph_for_27_000_files_of_2_gb_is_far_under_dataflows_10_mb(service
         settings=settings,
         prepared="any",
         held_out=[int(file.version[:16], 16) for file in files[:256]],
-        units_per_shard=schedule.units_per_shard,
+        chunks_per_shard=schedule.chunks_per_shard,
         skip_bad=False,
+        naming=Naming(),
     )
     task_ids = stage_tasks(out, tasks)
     service.on_poll = lambda job: job.update(currentState="JOB_STATE_DONE")

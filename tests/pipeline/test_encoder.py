@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import normalizers
 
 from numerologic_core.formats import FORMATS, NUMBER
-from pipeline.ragged import Ragged
+from pipeline.sources.ragged import Ragged
 from pipeline.tokenization import backends, scan
 from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import prepare
@@ -76,7 +76,7 @@ def test_a_tokenizer_that_no_back_end_matches_falls_back_and_says_so(make, tmp_p
 
 
 @pytest.mark.parametrize("fault", ["wrong ids", "an exception"])
-def test_a_back_end_that_fails_on_a_unit_is_overruled(make, monkeypatch, capsys, fault):
+def test_a_back_end_that_fails_on_a_chunk_is_overruled(make, monkeypatch, capsys, fault):
     expected = checksums(out := make())
     shutil.rmtree(out)
 

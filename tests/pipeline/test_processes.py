@@ -13,7 +13,7 @@ import pytest
 
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
-from pipeline.job.worker import RECEIPTS
+from pipeline.job.worker import RECORDS
 from tests.pipeline.reading import checksums
 from tests.support import documents, free_port, write_parquet
 
@@ -42,15 +42,15 @@ def wait_for(condition):
         time.sleep(0.005)
 
 
-def receipts(out):
-    return sorted((out / RECEIPTS).glob("*.json"))
+def records(out):
+    return sorted((out / RECORDS).glob("*.json"))
 
 
 def test_a_killed_build_resumes_alone_and_to_the_same_bytes(make, source, tiny_model, tmp_path):
     expected, out = checksums(make("whole", source=source)), tmp_path / "out"
     with subprocess.Popen([sys.executable, "-c", BUILD, source, tiny_model, out]) as child:
         try:
-            wait_for(lambda: len(receipts(out)) >= 10)
+            wait_for(lambda: len(records(out)) >= 10)
             child.send_signal(signal.SIGSTOP)
             assert psutil.Process(child.pid).net_connections() == []
             with pytest.raises(UsageError, match="Another process is writing"):
@@ -58,7 +58,7 @@ def test_a_killed_build_resumes_alone_and_to_the_same_bytes(make, source, tiny_m
         finally:
             child.kill()
     assert not (out / "manifest.json").exists() and not (out / "plain/dataset_dict.json").exists()
-    *finished, lost = [out / f"plain/train/{receipt.stem}.arrow" for receipt in receipts(out)]
+    *finished, lost = [out / f"plain/train/{record.stem}.arrow" for record in records(out)]
     stamps = [shard.stat().st_mtime_ns for shard in finished]
     lost.write_bytes(b"")  # As a power cut can leave it.
     assert checksums(make(source=source)) == expected
@@ -135,7 +135,7 @@ def test_invariant_6_deterministic_on_dask_with_a_killed_worker(
     pids = cluster.run(os.getpid)
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(make, "out", {"runner": "dask", "beam_options": options}, source=source)
-        wait_for(lambda: len(receipts(tmp_path / "out")) >= 10 or job.done())
+        wait_for(lambda: len(records(tmp_path / "out")) >= 10 or job.done())
         busy = next(worker for worker, tasks in cluster.processing().items() if tasks)
         os.kill(pids[busy], signal.SIGKILL)
         assert checksums(job.result(timeout=180)) == expected

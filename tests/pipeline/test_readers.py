@@ -88,7 +88,7 @@ DAMAGED = {
 @pytest.mark.parametrize("name", DAMAGED)
 def test_a_damaged_line_stops_the_job_or_is_listed(read, name):
     content, place = DAMAGED[name]
-    with pytest.raises(UsageError, match=f"{place}.*--skip-bad"):
+    with pytest.raises(UsageError, match=f"{place}.*skip_bad=True"):
         read(name, content)
     out = read(name, content, {"skip_bad": True})
     assert texts(out) == TEXTS

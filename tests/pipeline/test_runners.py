@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from numerologic_core.errors import RunError, UsageError
+from numerologic_core.options import Naming, naming
 from pipeline.job import dask_cluster
 from pipeline.job.runners import usable_cores
 from tests.pipeline.reading import checksums
@@ -37,9 +38,9 @@ def test_invariant_6_deterministic_on_a_dask_cluster_started_on_loopback(make, m
     def listening(process):
         return {c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
 
-    def watched(processes):
+    def watched(*arguments):
         before = listening(psutil.Process())
-        cluster = start(processes)
+        cluster = start(*arguments)
         seen["workers"] = [psutil.Process(nanny.pid) for nanny in cluster.workers.values()]
         seen["ports"] = set().union(*map(listening, [psutil.Process(), *seen["workers"]])) - before
         return cluster
@@ -69,19 +70,20 @@ def test_a_workers_traceback_reaches_the_launcher(make, tmp_path, monkeypatch, r
     source.write_text("\n".join([*lines, "{broken"]))
 
     def failure(name, kind):
-        with pytest.raises(kind) as caught:
+        with naming(Naming("flag")), pytest.raises(kind) as caught:
             make(name, execution, source=source)
         assert "\n" not in str(caught.value)
         return "".join(traceback.format_exception(caught.value))
 
     report = failure("damaged", UsageError)
     assert "Damaged input" in report and "in run_task" in report
+    assert "skip it with --skip-bad" in report  # The worker words it as the launcher would.
 
-    (tmp_path / "damaged/work/receipts").rename(tmp_path / "receipts")
+    (tmp_path / "damaged/work/receipts").rename(tmp_path / "records")
     (tmp_path / "damaged/index").rename(tmp_path / "index")
     (tmp_path / "damaged/index").write_text("A file, where a worker needs a folder.")
     report = failure("damaged", RunError)
-    assert "File exists" in report and "in build_shard\n" in report
+    assert "File exists" in report and "in write_shard\n" in report
 
 
 @pytest.mark.parametrize(("level", "shown"), [(logging.INFO, True), (logging.WARNING, False)])

@@ -7,47 +7,40 @@ from typing import Any
 from numerologic_core import console
 from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import DatasetManifest
+from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
-from pipeline.settings import TRAIN, BuildSettings
+from numerologic_core.formats import is_unpackaged
+from numerologic_core.options import option
+from pipeline.settings import TRAIN, BuildSettings, Execution
 from pipeline.sources import listing as sources
-from pipeline.tokenization import prepared
 from pipeline.tokenization.backends import REFERENCE
-from pipeline.tokenization.encoder import SPEC, EncoderSpec
-
-KIND = "dataset"
+from pipeline.tokenization.encoder import EncoderSpec
+from pipeline.tokenization.prepared import prepare
+from pipeline.writing.finalize import KIND, planned_formats
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """What a build reads, and the folder that it writes."""
+
     settings: BuildSettings  # With local paths made absolute, and a repository's split named.
     listing: sources.Listing
     prepared: Folder
-    spec: EncoderSpec
-    budget_open: bool  # The folder's own budget could not be met, so another may take its place.
-
-    @property
-    def plan(self) -> dict[str, Any]:
-        """What decides the dataset. A tokenizer is known by its content, wherever it lies."""
-        return _plan(self.settings, self.spec.fingerprint, self.listing.revision)
-
-    @property
-    def plan_without_budget(self) -> dict[str, Any]:
-        return self.plan | {"tokens": None}
-
-    def check(self, folder: Folder) -> bool:
-        """Refuse a folder that holds anything but this build. Says whether it is finished."""
-        return folders.check(
-            folder, KIND, self.plan_without_budget if self.budget_open else self.plan
-        )
+    backend: str
+    output: Output
 
 
-def _plan(settings: BuildSettings, tokenizer_sha256: str, revision: str | None) -> dict[str, Any]:
-    # Receipts hold a checksum of the plan, so a plan that has no config or split must not gain one.
+def _plan(
+    settings: BuildSettings, tokenizer_sha256: str, revision: str | None, folder: Folder
+) -> dict[str, Any]:
+    """Return what decides the dataset. A tokenizer is known by its content, wherever it lies."""
+    # Shard records hold a checksum of the plan, so one without a config or split must not gain one.
     unset = {key for key in ("config", "split") if getattr(settings, key) is None}
     return settings.model_dump(exclude={"tokenizer", *unset}) | {
         "tokenizer_sha256": tokenizer_sha256,
         "source_revision": revision,
+        **planned_formats(settings.formats, folder),
     }
 
 
@@ -74,6 +67,7 @@ def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifes
     The Hub is not asked again: a source there is pinned to its commit, and a tokenizer there is
     known by the name that the manifest records.
     """
+    folder.check_reachable()
     plan = folders.read_record(folder, folders.PLAN)
     if plan is None or plan["kind"] != KIND or not folder.exists(folders.MANIFEST):
         return None
@@ -82,9 +76,9 @@ def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifes
     if settings.tokenizer == manifest.tokenizer and not os.path.exists(settings.tokenizer):
         tokenizer_sha256 = manifest.tokenizer_sha256
     else:
-        ready = prepared.prepare(settings.tokenizer, settings.formats)
-        tokenizer_sha256 = EncoderSpec.model_validate_json(ready.read(SPEC)).fingerprint
-    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, manifest.source.revision))
+        prepared = prepare(settings.tokenizer, settings.formats)
+        tokenizer_sha256 = EncoderSpec.read(prepared).fingerprint
+    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, manifest.source.revision, folder))
     if not sources.on_hub(settings.source):
         check_unchanged(sources.list_source(settings.source), manifest, folder)
     return manifest
@@ -95,7 +89,7 @@ def check_unchanged(listing: sources.Listing, manifest: DatasetManifest, folder:
     if manifest.source.listing_sha256 != listing.sha256:
         raise UsageError(
             f"The files of {listing.location} have changed since {folder} was built from "
-            "them. Give --out a new folder."
+            f"them. Give {option('out')} a new folder."
         )
 
 
@@ -117,20 +111,32 @@ def _list(settings: BuildSettings, revision: str | None, folder: Folder) -> sour
     return listing
 
 
-def resolve(settings: BuildSettings, folder: Folder) -> Inputs:
+def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> Inputs:
     """List the source and prepare the tokenizer. An unfinished build keeps its Hub revision."""
+    unpackaged = list(filter(is_unpackaged, settings.formats))
+    if unpackaged and execution.runner != "local":
+        raise UsageError(
+            f"The workers of {option('runner', execution.runner)} cannot load the format "
+            f"{unpackaged[0]}, whose code only this process has. Use {option('runner', 'local')}, "
+            "or make the format a package, install it on the workers too, and give its name."
+        )
     begun = (folders.read_record(folder, folders.PLAN) or {}).get("settings", {})
     settings = _normalize(settings, begun)
     pinned = begun.get("source_revision") if begun.get("source") == settings.source else None
     listing = _list(settings, pinned, folder)
     if any(file.url.startswith(f"{folder}/") for file in listing.files):
-        raise UsageError(f"{folder} holds files of the source. Give --out a new or empty folder.")
+        raise UsageError(
+            f"{folder} holds files of the source. Give {option('out')} a new or empty folder."
+        )
     if listing.passed_over:
         count, first = len(listing.passed_over), listing.passed_over[0]
         console.note(f"Files that look like data and are not read: {count:,}, such as {first}.")
 
-    ready = prepared.prepare(settings.tokenizer, settings.formats)
-    spec = EncoderSpec.model_validate_json(ready.read(SPEC))
+    prepared = prepare(settings.tokenizer, settings.formats)
+    spec = EncoderSpec.read(prepared)
     if spec.backend == REFERENCE:
         console.note(f"Falling back to the slower `tokenizers`: {'; '.join(spec.refusals)}.")
-    return Inputs(settings, listing, ready, spec, budget_open=begun.get("tokens", 0) is None)
+    plan = _plan(settings, spec.fingerprint, listing.revision, folder)
+    # A plan loses its budget when the source cannot meet it, and another may then be given.
+    changeable = ("tokens",) if begun.get("tokens", 0) is None else ()
+    return Inputs(settings, listing, prepared, spec.backend, Output(folder, KIND, plan, changeable))
