@@ -116,7 +116,7 @@ def _write_validation(
         rows = packing.end_to_end(ids, len(ids.values), settings.seq_len, encoder.spec.eos_id).rows
         with (
             recorded(folder, shard_path(arm, "documents", "validation"), files) as sink,
-            pa.ipc.new_partition(sink, rows.schema) as writer,
+            pa.ipc.new_stream(sink, rows.schema) as writer,
         ):
             writer.write_batch(rows)
 
