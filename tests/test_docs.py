@@ -12,6 +12,7 @@ import click
 import nbformat
 import pytest
 from huggingface_hub import constants
+from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
 from numerologic.cli.main import app
@@ -115,15 +116,20 @@ def test_the_python_examples_run(page, workplace, monkeypatch):
     assert names.keys() > {"__builtins__"}
 
 
-def test_the_example_notebook_runs(tmp_path):
+def test_the_example_notebook_runs(tmp_path, tmp_path_factory):
     support.save_model(tmp_path / "HuggingFaceTB/SmolLM2-135M", context=2048)
     notebook = nbformat.read(support.ROOT / "examples" / "own-format.ipynb", as_version=4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    kernel = AsyncKernelManager(transport="ipc", ip=str(tmp_path_factory.mktemp("k") / "k"))
+    client = NotebookClient(
+        notebook, km=kernel, timeout=600, resources={"metadata": {"path": tmp_path}}
+    )
+    client.execute(cleanup_kc=True)
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
     ]
     [page] = [data["text/html"] for data in shown if "text/html" in data]
     assert page.startswith("<iframe") and "length-first" in page
+    assert not any("application/javascript" in data for data in shown)
 
 
 @pages_with("console")

@@ -17,6 +17,7 @@ from numerologic_core.tokenization.codec import Codec
 
 if TYPE_CHECKING:
     import torch
+    from peft import PeftModel
     from transformers import PreTrainedModel
 
 WINDOW_BYTES = 2048
@@ -65,7 +66,9 @@ def _outside_number(text: str, start: int, end: int) -> int:
     return end
 
 
-def token_bits(model: "PreTrainedModel", ids: Sequence[int], context: int) -> "torch.Tensor":
+def token_bits(
+    model: "PreTrainedModel | PeftModel", ids: Sequence[int], context: int
+) -> "torch.Tensor":
     """Return the cost of each id but the first. Past the context, the inputs overlap by half."""
     import torch
 
@@ -84,7 +87,7 @@ def token_bits(model: "PreTrainedModel", ids: Sequence[int], context: int) -> "t
 
 
 def score_documents(
-    model: "PreTrainedModel",
+    model: "PreTrainedModel | PeftModel",
     codec: Codec,
     texts: Sequence[str],
     *,

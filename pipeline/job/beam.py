@@ -4,6 +4,7 @@ The job is one straight chain, and neither text nor tokens pass through Beam: on
 can give wrong results and only the last branch runs.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,9 +78,13 @@ class BuildShards(beam.DoFn):
 def submit(job: Job, task_ids: Sequence[str], runner: Any, options: PipelineOptions) -> Any:
     """Start the job and return its `PipelineResult`."""
     pipeline = beam.Pipeline(runner=runner, options=options)
+    # In a notebook, a step that is added to the root starts Interactive Beam, which fails with
+    # pandas 3 and loads scripts from the web. A shallow copy of the root gives the same graph.
+    pipeline.transforms_stack.append(copy.copy(pipeline.transforms_stack[0]))
     # `Create` reshuffles, which is what lets a runner spread the tasks over its workers.
     created = pipeline | "Tasks" >> beam.Create(task_ids)
     _ = created | "Build shards" >> beam.ParDo(BuildShards(job.model_dump_json()))
+    pipeline.transforms_stack.pop()
     return pipeline.run()
 
 
