@@ -130,7 +130,7 @@ def test_bad_folders_are_refused(tmp_path, mmlu, monkeypatch):
 
     refused(tmp_path / "nowhere", "does not exist")
     refused(tmp_path, "holds no questions")
-    refused(mmlu, "--shots 4 .* has 3 for anatomy", shots=4)
+    refused(mmlu, "shots=4 .* has 3 for anatomy", shots=4)
     copy = shutil.copytree(mmlu, tmp_path / "copy")
     monkeypatch.chdir(tmp_path)
     refused("copy/nowhere", "does not exist")

@@ -84,7 +84,7 @@ def command(tiny_model, out, *options, tokens="all"):
 
 def test_configs_with_no_default_are_refused_by_name(cli, hub, tiny_model, tmp_path):
     build = command(tiny_model, tmp_path / "out")
-    assert re.search("--config .* one of: en, multilingual", cli(*build, code=2).err)
+    assert re.search("Give --config one of: en, multilingual", cli(*build, code=2).err)
     assert "Did you mean 'en'" in cli(*build, "--config=EN", code=2).err
     assert "one of: train, validation" in cli(*build, "--config=en", "--split=test", code=2).err
     assert not (tmp_path / "out").exists() and not hub.served
