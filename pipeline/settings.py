@@ -36,6 +36,57 @@ SkipBad = Annotated[bool, Help("Count and list the source's damaged files and li
 _Name = Annotated[str, Field(min_length=1)]
 
 
+def _column_names(names: object) -> object:
+    """Return one name as text, which is how plans store it, and several as a tuple."""
+    if names is None or isinstance(names, str):
+        return names
+    if not isinstance(names, list | tuple) or not names:
+        raise UsageError("Give the name of a column, or a list of such names.")
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise UsageError("Give each column by its name.")
+    if len(set(names)) < len(names):
+        raise UsageError("Name each column only once.")
+    return names[0] if len(names) == 1 else tuple(names)
+
+
+TextColumn = Annotated[
+    str | tuple[str, ...] | None,
+    BeforeValidator(_column_names),
+    Help(
+        "The column that holds the text, such as doc.text. Several are joined by line breaks.",
+        "NAME",
+        "content, else text",
+        repeatable=True,
+    ),
+]
+# A plan names these two only where they are used, so a folder begun without them still resumes.
+WholeFiles = Annotated[
+    bool,
+    Field(exclude_if=lambda whole: not whole),
+    Help("Read each text file as one document, and not each of its lines."),
+]
+Quoting = Annotated[
+    bool,
+    Field(exclude_if=lambda quoting: quoting),
+    Help("Whether quotation marks in CSV and TSV files enclose cells, or are part of the text."),
+]
+
+
+class Reading(Settings):
+    """How the files of one source are turned into documents."""
+
+    text_column: TextColumn = None
+    whole_files: WholeFiles = False
+    quoting: Quoting = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the text columns, which are none where the default one is meant."""
+        if not self.text_column:
+            return ()
+        return (self.text_column,) if isinstance(self.text_column, str) else self.text_column
+
+
 class BuildSettings(Settings):
     """What decides the content of a dataset."""
 
@@ -54,9 +105,9 @@ class BuildSettings(Settings):
     split: Annotated[_Name | None, Help("The split of a data set on the Hub.", "NAME", TRAIN)] = (
         None
     )
-    text_column: Annotated[
-        str | None, Help("The column that holds the text.", "NAME", "content, else text")
-    ] = None
+    text_column: TextColumn = None
+    whole_files: WholeFiles = False
+    quoting: Quoting = True
     formats: Formats = ("plain", "numerologic")
     seq_len: Annotated[Count, Field(ge=2, le=2**20), Help("Tokens per row.")] = 2048
     match: Annotated[Literal["tokens", "documents"], Help("What the arms share.")] = "tokens"
@@ -75,6 +126,11 @@ class BuildSettings(Settings):
                 f"{option('seq_len', stage='build')}."
             )
         return self
+
+    @property
+    def reading(self) -> Reading:
+        """How the source's files are turned into documents."""
+        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
 
     @property
     def budget(self) -> int | None:

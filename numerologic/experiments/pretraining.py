@@ -73,7 +73,7 @@ class PretrainingRecipe(Recipe):
         with recipe_section("build"):
             source = listing.locate(self.build.source)
             if not source.startswith("hf://"):  # `build` comes first and lists the Hub, once.
-                listing.list_source(source)
+                listing.list_source(source, reading=self.build.reading)
         with recipe_section("train"):
             check_model(self.model, training, self.build.seq_len)
             choose_placement(training.device)

@@ -26,7 +26,7 @@ def _check_headers(partitions: Partitions, settings: BuildSettings, skip_bad: bo
     """Open the first local files, so that a missing column is reported before the long work."""
     local = (part for part in chain.from_iterable(partitions) if "://" not in part.file.url)
     for part in islice(local, _HEADERS_CHECKED):
-        with closing(readers.read(part, settings.text_column)) as items:
+        with closing(readers.read(part, settings.reading)) as items:
             first = next(items)
         if isinstance(first, readers.Unusable) and first.message and not skip_bad:
             raise damage_error(first.message)

@@ -80,7 +80,8 @@ def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifes
         tokenizer_sha256 = EncoderSpec.read(prepared).fingerprint
     folders.check(folder, KIND, _plan(settings, tokenizer_sha256, manifest.source.revision, folder))
     if not sources.on_hub(settings.source):
-        check_unchanged(sources.list_source(settings.source), manifest, folder)
+        listing = sources.list_source(settings.source, reading=settings.reading)
+        check_unchanged(listing, manifest, folder)
     return manifest
 
 
@@ -101,8 +102,11 @@ def _list(settings: BuildSettings, revision: str | None, folder: Folder) -> sour
             f"{folder} was begun on every data file of {source}, and goes on with them all. "
             "A new folder would get only the default config's train split."
         )
-        return replace(sources.list_source(f"{source}/**", revision), location=source)
-    listing = sources.list_source(source, revision, config=settings.config, split=settings.split)
+        listing = sources.list_source(f"{source}/**", revision, reading=settings.reading)
+        return replace(listing, location=source)
+    listing = sources.list_source(
+        source, revision, config=settings.config, split=settings.split, reading=settings.reading
+    )
     if listing.config:
         console.note(
             f"Reading the split {settings.split!r} of the config {listing.config!r} of {source}. "
@@ -128,9 +132,8 @@ def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> In
         raise UsageError(
             f"{folder} holds files of the source. Give {option('out')} a new or empty folder."
         )
-    if listing.passed_over:
-        count, first = len(listing.passed_over), listing.passed_over[0]
-        console.note(f"Files that look like data and are not read: {count:,}, such as {first}.")
+    for note in listing.notes:
+        console.note(note)
 
     prepared = prepare(settings.tokenizer, settings.formats)
     spec = EncoderSpec.read(prepared)

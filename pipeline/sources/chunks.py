@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
-from pipeline.settings import BuildSettings
+from pipeline.settings import BuildSettings, Reading
 from pipeline.sources import readers
 from pipeline.sources.ragged import Indices, Ragged
 from pipeline.sources.readers import MAX_DOCUMENT_BYTES, Part, Texts, Unusable
@@ -55,7 +55,7 @@ def read_chunks(
     """Yield the chunks after `after`, which is `START` or a chunk's end. The last may be empty."""
     pending: list[pa.RecordBatch] = []
     size = 0
-    for batch in _entries(parts, settings.text_column, after, skip_bad):
+    for batch in _entries(parts, settings.reading, after, skip_bad):
         # What is left out weighs a little, so that a file of nulls cannot fill the memory.
         weights = np.cumsum(Ragged.from_arrow(batch["text"]).lengths + 1)
         start = 0
@@ -73,11 +73,11 @@ _SCHEMA = pa.schema(
 
 
 def _entries(
-    parts: Sequence[Part], column: str | None, after: Position, skip_bad: bool
+    parts: Sequence[Part], reading: Reading, after: Position, skip_bad: bool
 ) -> Iterator[pa.RecordBatch]:
     for number in range(after[0], len(parts)):
         seen = after[1] if number == after[0] else -1
-        for item in readers.read(parts[number], column, seen):
+        for item in readers.read(parts[number], reading, seen):
             if isinstance(item, Unusable):
                 if item.message and not skip_bad:
                     raise damage_error(item.message)

@@ -18,7 +18,7 @@ from numerologic_core.artifacts.folders import PLAN, read_record
 from numerologic_core.artifacts.storage import Folder, filesystem, is_url
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.options import option
-from pipeline.settings import REFINEDWEB, TRAIN
+from pipeline.settings import REFINEDWEB, TRAIN, Reading
 from pipeline.sources.ranged_file import RangedFile
 
 _KINDS = {
@@ -36,6 +36,7 @@ _BESIDE = re.compile(
 )
 _HUB = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/?(.*)")
 _WHOLE_BYTES, _EDGE_BYTES = 2**25, 2**16
+_DEFAULT_READING = Reading()
 
 
 def file_kind(name: str) -> tuple[str | None, str | None]:
@@ -87,6 +88,14 @@ class Listing:
     passed_over: tuple[str, ...] = ()  # Files that look like data and are not read.
     config: str | None = None  # The config that was chosen from a Hub repository.
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should be told about files that are not read."""
+        if not self.passed_over:
+            return []
+        count, first = len(self.passed_over), self.passed_over[0]
+        return [f"Files that look like data and are not read: {count:,}, such as {first}."]
+
 
 def checksum(files: Iterable[SourceFile]) -> str:
     """Return a checksum of the files' names, sizes and versions."""
@@ -124,6 +133,7 @@ def list_source(
     *,
     config: str | None = None,
     split: str | None = None,
+    reading: Reading = _DEFAULT_READING,
 ) -> Listing:
     """List the data files of a file, a folder, a glob, or one split of a Hub repository.
 

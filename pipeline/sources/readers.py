@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.options import option
+from pipeline.settings import Reading
 from pipeline.sources.listing import SourceFile, file_kind
 from pipeline.sources.ragged import Indices
 
@@ -56,15 +57,13 @@ class Unusable:
 Record = tuple[int, str | None] | Unusable
 
 
-def read(
-    part: Part, column: str | None, after: int = -1
-) -> Generator[Texts | Unusable, None, None]:
+def read(part: Part, reading: Reading, after: int = -1) -> Generator[Texts | Unusable, None, None]:
     """Yield a part's texts, perhaps without the rows up to `after`.
 
     The header has been checked by the time that the first item comes.
     """
     kind, compression = file_kind(part.file.name)
-    url = part.file.url
+    url, column = part.file.url, next(iter(reading.columns), None)
     with part.file.open() as stream:
         if kind == "parquet":
             yield from _parquet(stream, part, column, after)
