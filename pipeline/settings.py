@@ -66,9 +66,12 @@ WholeFiles = Annotated[
     Help("Read each text file as one document, and not each of its lines."),
 ]
 Quoting = Annotated[
-    bool,
-    Field(exclude_if=lambda quoting: quoting),
-    Help("Whether quotation marks in CSV and TSV files enclose cells, or are part of the text."),
+    Literal["auto", "standard", "none"],
+    Field(exclude_if=lambda quoting: quoting == "auto"),
+    Help(
+        "Quotation marks in CSV and TSV files enclose cells (standard) or are text (none). "
+        "auto is standard, but stops at a TSV row that could be either."
+    ),
 ]
 
 
@@ -77,7 +80,7 @@ class Reading(Settings):
 
     text_column: TextColumn = None
     whole_files: WholeFiles = False
-    quoting: Quoting = True
+    quoting: Quoting = "auto"
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -107,7 +110,7 @@ class BuildSettings(Settings):
     )
     text_column: TextColumn = None
     whole_files: WholeFiles = False
-    quoting: Quoting = True
+    quoting: Quoting = "auto"
     formats: Formats = ("plain", "numerologic")
     seq_len: Annotated[Count, Field(ge=2, le=2**20), Help("Tokens per row.")] = 2048
     match: Annotated[Literal["tokens", "documents"], Help("What the arms share.")] = "tokens"

@@ -16,6 +16,7 @@ from evaluation.report.scores import Asked, Scores, Task, check_choices, in_orde
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.scores import QUESTIONS_SCHEMA, TASK_SCHEMA, has_number
 from numerologic_core.errors import UsageError, first_line
+from numerologic_core.text_files import open_text
 
 MAX_RESULTS_BYTES = 64 << 20
 MAX_LOG_BYTES = 1 << 30
@@ -38,10 +39,8 @@ def stamp_of(file: Path) -> str | None:
 def _opened(file: Path, limit: int) -> Iterator[IO[str]]:
     if file.stat().st_size > limit:
         raise UsageError(f"{file} is larger than {limit >> 20:,} MB, the most that is read.")
-    with open(file, "rb") as stream:
-        encoding = json.detect_encoding(stream.read(4))
     try:
-        with open(file, encoding=encoding) as text:
+        with open_text(file) as text:
             yield text
     except UnicodeError as error:
         raise UsageError(f"{file} is not UTF-8 text. Give the file that lm-eval wrote.") from error

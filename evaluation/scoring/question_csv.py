@@ -1,6 +1,5 @@
 """One subject's CSV file, as published or as a spreadsheet, an editor or pandas saved it again."""
 
-import codecs
 import csv
 import io
 import re
@@ -8,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from numerologic_core.console import note
 from numerologic_core.errors import UsageError
+from numerologic_core.text_files import DELIMITERS, csv_layout, read_text
 
 LETTERS = "ABCD"
-_DELIMITERS = ",;\t|"
+_LONGEST_CELL = 2**17  # The csv module's own limit, which a build in the same process raises.
+_OPENING = 2**16  # This many characters are enough to show the delimiter.
+_ROW = re.compile(r'(?:"[^"]*"|.)+')  # A line break inside quotes does not end it.
 _LAYOUT = "a question, four choices and the answer's letter"
 _ANSWER = re.compile(r"\s*\(?([A-Da-d])[.)]?\s*")
 _HEADINGS = [
@@ -50,7 +51,7 @@ def checked(question: str, choices: Sequence[str], answer: int, where: str) -> Q
 
 def read_csv(path: Path) -> list[Question]:
     """Read the questions of one file. A row that is not one is refused by file and line."""
-    rows = _rows(_decode(path), path)
+    rows = _rows(read_text(path), path)
     start, columns = _header(rows)
     questions = []
     for line, cells in rows[start:]:
@@ -71,43 +72,25 @@ def read_csv(path: Path) -> list[Question]:
     return questions
 
 
-def _decode(path: Path) -> str:
-    content = path.read_bytes()
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    else:
-        # A stray byte in a UTF-8 file is damage: reading all of it as cp1252 would garble the rest.
-        has_utf8 = not content.decode(errors="ignore").isascii()
-        encodings = ["utf-8-sig"] if has_utf8 else ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = content.decode(encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            if encoding == "cp1252":
-                note(f"{path} is not UTF-8, so it is read as Windows-1252.")
-            return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
-    raise UsageError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.")
-
-
 def _rows(text: str, path: Path) -> list[Row]:
-    """Return the rows that hold anything, split so that most of them are questions."""
+    """Return the rows that hold anything."""
+    text = re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
     text = re.sub(r"\Asep=.[,;\t]*(?=\n)", "", text)  # Excel's hint. Its line still counts.
-
-    def fit(delimiter: str) -> tuple[int, int]:
-        rows, _ = _split(text, delimiter)
-        whole = [cells for _, cells in rows if len(cells) >= 6]
-        answered = sum(any(map(_ANSWER.fullmatch, cells)) for cells in whole)
-        return answered, sum(len(cells) for _, cells in rows)
-
-    delimiter = max(_DELIMITERS, key=fit)
-    rows, error = _split(text, delimiter)
-    # Typed as `a, b, c`: where even the answers have a space before them, it is no part of a cell.
-    if 2 * sum(cells[-1].startswith(" ") for _, cells in rows) > len(rows):
-        rows, error = _split(text, delimiter, skipinitialspace=True)
-    if error:
-        raise UsageError(f"{path}, {error}. Check that row's quotes.")
+    layout = csv_layout(_opening_rows(text))
+    # Strict, or a quote left open would swallow the next row without a word.
+    reader = csv.reader(io.StringIO(text, newline=""), strict=True, **layout)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            if any(len(cell) > _LONGEST_CELL for cell in cells):
+                raise csv.Error(f"field larger than {_LONGEST_CELL:,} characters")
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                rows.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{path}, line {line}: {error}. Check that row's quotes.") from error
     # A sheet may have a margin, or empty columns for looks.
     used = {column for _, cells in rows for column, cell in enumerate(cells) if cell.strip()}
     if len(used) < 6:
@@ -118,22 +101,12 @@ def _rows(text: str, path: Path) -> list[Row]:
     ]
 
 
-def _split(text: str, delimiter: str, skipinitialspace: bool = False) -> tuple[list[Row], str]:
-    """Return the rows up to the first that cannot be parsed, and what is wrong with that one."""
-    lines = io.StringIO(text, newline="")
-    # Strict, or a quote left open would swallow the next row without a word.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skipinitialspace, strict=True)
-    rows, line = [], 1
-    try:
-        for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if cells:
-                rows.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        return rows, f"line {line}: {error}"
-    return rows, ""
+def _opening_rows(text: str) -> str:
+    """Return the first rows that are long enough for a question, which a title or a note is not."""
+    rows = (match[0] for match in _ROW.finditer(text, 0, _OPENING))
+    long_rows = [row for row in rows if max(map(row.count, DELIMITERS)) >= 5]
+    # The first line decides whether a space follows each delimiter, and a header may not show it.
+    return "\n".join(long_rows[1:] + long_rows[:1])
 
 
 def _header(rows: list[Row]) -> tuple[int, list[int]]:

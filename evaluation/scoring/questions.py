@@ -138,7 +138,8 @@ def _subject(name: str) -> str:
 def _csv_split(file: Path, *, named: bool) -> str | None:
     """Return the split that a CSV file is in, by its name, else by its folder's."""
     match = _CSV.fullmatch(file.name)
-    if not match:
+    # The published archive's training files are in this folder, and one is called mc_test.csv.
+    if not match or (file.parent.name.lower() == "auxiliary_train" and not named):
         return None
     if match["split"]:
         return match["split"].lower()

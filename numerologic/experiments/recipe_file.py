@@ -4,16 +4,18 @@ import json
 import os
 import re
 from collections.abc import Collection
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from numerologic_core.errors import UsageError, unknown
+from numerologic_core.text_files import read_text
 
 PACKAGED = Path(__file__).parent.with_name("recipes")
-_MAX_BYTES = 2**16
+_MAX_BYTES, _MAX_EXPANDED = 2**16, 2**18
+_MAX_DEPTH = 8  # Of lists and mappings inside one another.
 
 
 def kind_of_packaged(path: Path) -> str:
@@ -74,20 +76,12 @@ def read(path: Path, sections: Collection[str]) -> dict[str, Any]:
         raise UsageError(
             f"{path} is too large for a recipe: the limit is {_MAX_BYTES // 1024} KiB."
         )
-    content = path.read_bytes()
-    utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
     try:
-        text = content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    # YAML knows neither tabs nor no-break spaces as white space; editors and web pages do.
-    text = text.replace("\u00a0", " ")
-    indent = re.search(r"^ +(?=[^\s#])", text, re.M)
-    text = text.replace("\t", indent[0] if indent else "  ")
-    try:
+        text = _with_plain_spaces(read_text(path), path)
         documents = [node for node in yaml.compose_all(text, yaml.BaseLoader) if node.value]
         if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
             raise UsageError(f"{path} is not a recipe: it must be one set of `key: value` lines.")
+        _check_size(documents[0], path)
         return dict(_plain(documents[0], path, sections))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -96,23 +90,72 @@ def read(path: Path, sections: Collection[str]) -> dict[str, Any]:
         raise UsageError(f"{place}: not valid YAML ({problem}).") from error
 
 
-def _plain(node: yaml.Node, path: Path, sections: Collection[str], depth: int = 0) -> Any:
+def _too_deep(path: Path, mark: Any) -> UsageError:
+    return UsageError(f"{path}, line {mark.line + 1}: no setting is nested this deeply.")
+
+
+def _with_plain_spaces(text: str, path: Path) -> str:
+    """Turn tabs and no-break spaces into spaces, except inside quotes, and refuse deep nesting.
+
+    Editors and web pages use those as white space, and YAML does not.
+    """
+    indent = re.search(r"^[ \xa0]+(?=[^\s#])", text, re.M)
+    tab = " " * len(indent[0]) if indent else "  "
+    text = re.sub(r"^[ \t\xa0]+", lambda margin: margin[0].replace("\t", tab), text, flags=re.M)
+    characters = list(re.sub(r"[\t\xa0]", " ", text))
+    depth = 0
+    # Parsing needs no recursion, whereas composing the nodes does.
+    for event in yaml.parse("".join(characters), yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+            if depth > _MAX_DEPTH:
+                raise _too_deep(path, event.start_mark)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        elif isinstance(event, yaml.ScalarEvent) and event.style in ("'", '"'):
+            assert event.start_mark and event.end_mark
+            quoted = slice(text.index(event.style, event.start_mark.index), event.end_mark.index)
+            characters[quoted] = text[quoted]
+    return "".join(characters)
+
+
+def _check_size(root: yaml.Node, path: Path) -> None:
+    """Refuse a recipe that its aliases make too large or too deep, before they are written out."""
+    pending, size = [(root, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        size += 1 + len(node.value)
+        if size > _MAX_EXPANDED:
+            raise UsageError(
+                f"{path} is too large for a recipe once its aliases are written out: "
+                f"the limit is {_MAX_EXPANDED // 1024} KiB."
+            )
+        if isinstance(node, yaml.ScalarNode):
+            continue
+        if depth > _MAX_DEPTH:
+            raise _too_deep(path, node.start_mark)
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = chain.from_iterable(node.value) if is_mapping else node.value
+        pending += [(child, depth + 1) for child in children]
+
+
+def _plain(node: yaml.Node, path: Path, sections: Collection[str]) -> Any:
     """Turn a node into dicts, lists and text. YAML's own rules would take `010` for 8."""
     place = f"{path}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
-        if node.value[:1] in ("“", "‘"):
+        if not node.style and node.value[:1] in ("“", "‘"):
             raise UsageError(f"{place}: write straight quotes, or none, around {node.value}.")
         return None if not node.style and node.value.lower() in ("", "~", "null") else node.value
-    if depth > 2:
-        raise UsageError(f"{place}: no setting is nested this deeply.")
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, path, sections, depth + 1) for item in node.value]
+        return [_plain(item, path, sections) for item in node.value]
     values = {}
     for key_node, value_node in node.value:
+        if not isinstance(key_node, yaml.ScalarNode):
+            raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: a key must be a name.")
         key = re.sub(r"[-\s]+", "_", str(key_node.value).strip().lower())
         if key in values:
             raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} is set twice.")
         if value_node.value == "" and key not in sections:
             raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} has no value.")
-        values[key] = _plain(value_node, path, sections, depth + 1)
+        values[key] = _plain(value_node, path, sections)
     return {key: value for key, value in values.items() if value is not None}

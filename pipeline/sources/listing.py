@@ -1,51 +1,26 @@
 """Listing the files of a source, and opening them."""
 
-import glob
 import hashlib
 import io
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
-import xxhash
-from fsspec.utils import glob_translate
 from pydantic import BaseModel
 
-from numerologic_core.artifacts.folders import PLAN, read_record
-from numerologic_core.artifacts.storage import Folder, filesystem, is_url
+from numerologic_core.artifacts.storage import filesystem, is_url
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.options import option
 from pipeline.settings import REFINEDWEB, TRAIN, Reading
+from pipeline.sources import finding, folder_records, kinds, local_files
+from pipeline.sources.kinds import file_kind
 from pipeline.sources.ranged_file import RangedFile
 
-_KINDS = {
-    "parquet": "parquet", "pq": "parquet",
-    "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl",
-    "arrow": "arrow", "feather": "arrow", "ipc": "arrow",
-    "csv": "csv", "tsv": "csv",
-    "txt": "text", "text": "text",
-}  # fmt: skip
-_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
-_ACCEPTED = ".parquet, .arrow, and .jsonl, .csv or .txt (also as .gz or .zst)"
-# What lies beside the data in a folder, and is not data.
-_BESIDE = re.compile(
-    r"(^|/)(\.|(readme|licen[cs]e|notice)\.txt$|(state|dataset_infos?|dataset_dict)\.json$)", re.I
-)
 _HUB = re.compile(r"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?/?(.*)")
-_WHOLE_BYTES, _EDGE_BYTES = 2**25, 2**16
 _DEFAULT_READING = Reading()
-
-
-def file_kind(name: str) -> tuple[str | None, str | None]:
-    """Return how a file is laid out and how it is compressed, judging by its name."""
-    *_, before, last = ["", *os.path.basename(name).lower().split(".")]
-    if last in _COMPRESSIONS:
-        kind = _KINDS.get(before)
-        return (None if kind in ("parquet", "arrow") else kind), _COMPRESSIONS[last]
-    return _KINDS.get(last), None
 
 
 class SourceFile(BaseModel, frozen=True):
@@ -85,16 +60,9 @@ class Listing:
     sha256: str  # Changes with the source's content.
     revision: str | None = None
     licence: str | None = None
-    passed_over: tuple[str, ...] = ()  # Files that look like data and are not read.
+    passed_over: tuple[str, ...] = ()  # The names of files that are not read.
     config: str | None = None  # The config that was chosen from a Hub repository.
-
-    @property
-    def notes(self) -> list[str]:
-        """What the user should be told about files that are not read."""
-        if not self.passed_over:
-            return []
-        count, first = len(self.passed_over), self.passed_over[0]
-        return [f"Files that look like data and are not read: {count:,}, such as {first}."]
+    notes: tuple[str, ...] = ()  # What the user should be told about the files.
 
 
 def checksum(files: Iterable[SourceFile]) -> str:
@@ -146,24 +114,33 @@ def list_source(
             "Give only one or the other."
         )
     if on_hub(location):
-        listing = _list_hub(location, revision, config, split or TRAIN)
+        listing = _list_hub(location, revision, config, split or TRAIN, reading)
     else:
-        listing = _list_files(location)
+        listing = _list_files(location, reading)
     if not listing.files:
-        raise UsageError(f"The source {location} has no data file. Accepted: {_ACCEPTED}.")
+        problem = f"The source {location} has no data file. Accepted: {kinds.ACCEPTED}."
+        raise UsageError(" ".join([problem, *listing.notes]))
     return listing
 
 
-def _is_data(name: str) -> bool:
-    return file_kind(name)[0] is not None and not _BESIDE.search(name) and "/_" not in f"/{name}"
+def _listing(
+    location: str,
+    files: list[SourceFile],
+    names: Iterable[str],
+    reading: Reading,
+    repeats: Sequence[str] = (),
+) -> Listing:
+    """Return the listing of `files`, with notes on the other `names` that the source holds."""
+    read = [file.name for file in files]
+    known = {*read, *repeats}
+    unread = tuple(name for name in names if name not in known and not kinds.is_beside(name))
+    notes = tuple(kinds.notes_on(read, unread, repeats, reading))
+    return Listing(location, files, checksum(files), passed_over=unread, notes=notes)
 
 
-def _passed_over(names: Iterable[str]) -> tuple[str, ...]:
-    alike = (name for name in names if _KINDS.keys() & name.lower().split(".")[1:])
-    return tuple(name for name in alike if not _is_data(name) and not _BESIDE.search(name))
-
-
-def _list_hub(location: str, revision: str | None, config: str | None, split: str) -> Listing:
+def _list_hub(
+    location: str, revision: str | None, config: str | None, split: str, reading: Reading
+) -> Listing:
     from pipeline.sources.hub_files import list_repository
 
     match = _HUB.fullmatch(location)
@@ -173,14 +150,14 @@ def _list_hub(location: str, revision: str | None, config: str | None, split: st
         )
     name, pattern = match[1], match[3]
     repository = list_repository(name, revision or match[2])
-    unread = _passed_over(sorted(repository.files))
-    candidates = sorted([*filter(_is_data, repository.files), *unread])
+    paths = sorted(repository.files)
     if pattern:
-        paths = _under_pattern(pattern, candidates)
+        paths = finding.among(paths, pattern)
     else:
         from pipeline.sources.hub_splits import choose_files
 
-        config, paths = choose_files(name, repository.card, candidates, config, split)
+        paths = [p for p in paths if kinds.is_data(p, reading) or kinds.looks_like_data(p)]
+        config, paths = choose_files(name, repository.card, paths, config, split)
     files = []
     for path in paths:
         if path not in repository.files:
@@ -188,28 +165,20 @@ def _list_hub(location: str, revision: str | None, config: str | None, split: st
                 f"The card of {name} lists {path}, which is not in the repository. "
                 f"Name the files instead, as hf://datasets/{name}/PATH."
             )
-        if _is_data(path):
+        if kinds.is_data(path, reading):
             entry = repository.files[path]
             url = f"hf://datasets/{name}@{repository.commit}/{path}"
             version = entry.lfs.sha256 if entry.lfs else entry.blob_id
             files.append(SourceFile(name=path, url=url, size=entry.size, version=version))
-    commit, licence = repository.commit, repository.licence
-    return Listing(location, files, checksum(files), commit, licence, _passed_over(paths), config)
+    listing = _listing(location, files, paths, reading)
+    return replace(listing, revision=repository.commit, licence=repository.licence, config=config)
 
 
-def _under_pattern(pattern: str, paths: Iterable[str]) -> list[str]:
-    """Return the paths that match a glob, or that lie in the folder of that name."""
-    try:
-        wanted = re.compile(f"{glob_translate(pattern)}|{re.escape(pattern)}/")
-    except ValueError as error:
-        raise UsageError(f"Cannot use the pattern {pattern}: {first_line(error)}.") from error
-    return list(filter(wanted.match, paths))
-
-
-def _list_files(location: str) -> Listing:
+def _list_files(location: str, reading: Reading) -> Listing:
     fs, path = filesystem(location)
+    scheme = location.split("://")[0] + "://" if is_url(location) else ""
     try:
-        root, found = _find(fs, path, local=not is_url(location))
+        root, found = finding.in_bucket(fs, path) if scheme else finding.on_disk(path)
     except UsageError:
         raise
     except Exception as error:  # Each storage library has its own types for a refusal.
@@ -219,53 +188,28 @@ def _list_files(location: str) -> Listing:
             f"Nothing matches the source {location}. Check the path; a data set on the Hub is "
             "written hf://datasets/OWNER/NAME."
         )
-    scheme = location.split("://")[0] + "://" if is_url(location) else ""
-    # Our own outputs may lie inside the source's folder, and are no part of the source.
-    planned = [os.path.dirname(file) for file in found if os.path.basename(file) == PLAN]
-    ours = tuple(f"{home}/" for home in planned if read_record(Folder(scheme + home), PLAN))
+    ours = folder_records.our_outputs(root, found, scheme)
     names = {
         file: file[len(root) :].lstrip("/") for file in sorted(found) if not file.startswith(ours)
     }
-    files = []
-    for file, name in names.items():
-        info = found[file]
-        if _is_data(name) or (file == path and file_kind(name)[0]):
-            if file != file.encode(errors="replace").decode():
-                raise UsageError(f"The name of {file} is not UTF-8. Rename it.")
-            size = info["size"] if scheme else os.path.getsize(file)
-            tag = info.get("md5Hash") or info.get("crc32c") or info.get("ETag") or ""
-            version = str(tag) if scheme else _local_version(file, size)
-            files.append(SourceFile(name=name, url=scheme + file, size=size, version=version))
-    passed_over = () if path in found else _passed_over(names.values())
-    return Listing(location, files, checksum(files), passed_over=passed_over)
-
-
-def _find(fs: Any, path: str, *, local: bool) -> tuple[str, dict[str, Any]]:
-    """Return the folder that names are relative to, and the files at `path`."""
-    if fs.isfile(path):
-        return os.path.dirname(path), {path: fs.info(path)}
-    if glob.has_magic(path) and not fs.isdir(path):
-        root, pattern = os.path.dirname(re.split(r"[*?\[]", path)[0]), path
+    if path in names:  # A file that is named outright is read, whatever lies beside it.
+        wanted = [path] if kinds.is_readable(path, reading) else []
     else:
-        root, pattern = path, None
-    if local:  # fsspec does not follow links, of which download caches are full.
-        matches = glob.glob(pattern or f"{glob.escape(path)}/**", recursive=True)
-        return root, {
-            file: {} for file in matches if os.path.lexists(file) and not os.path.isdir(file)
-        }
-    found = fs.glob(pattern, detail=True) if pattern else fs.find(path, detail=True)
-    return root, {file: info for file, info in found.items() if info["type"] == "file"}
-
-
-def _local_version(path: str, size: int) -> str:
-    """Return a checksum of a small file, or of 64 evenly spaced blocks of a large one."""
-    digest = xxhash.xxh3_128()
-    with open(path, "rb") as stream:
-        if size <= _WHOLE_BYTES:
-            while block := stream.read(2**20):
-                digest.update(block)
+        wanted = [file for file, name in names.items() if kinds.is_data(name, reading)]
+        wanted = folder_records.without_unsaved_arrow(wanted, scheme)
+    files = []
+    for file in wanted:
+        if file != file.encode(errors="replace").decode():
+            raise UsageError(f"The name of {file} is not UTF-8. Rename it.")
+        if isinstance(found, dict):
+            info = found[file]
+            size = info["size"]
+            version = str(info.get("md5Hash") or info.get("crc32c") or info.get("ETag") or "")
         else:
-            for step in range(64):
-                stream.seek((size - _EDGE_BYTES) * step // 63)
-                digest.update(stream.read(_EDGE_BYTES))
-    return digest.hexdigest()
+            size, version = local_files.size_and_version(file)
+        files.append(SourceFile(name=names[file], url=scheme + file, size=size, version=version))
+    repeats = set() if scheme else local_files.repeats({file.url: file.version for file in files})
+    files = [file for file in files if file.url not in repeats]
+    return _listing(
+        location, files, names.values(), reading, sorted(map(names.__getitem__, repeats))
+    )

@@ -47,6 +47,8 @@ VARIANTS = {
     "reordered": saved([["id", *HEADER[::-1]], *([7, *row[::-1]] for row in ROWS)]),
     "semicolons": saved(ROWS, delimiter=";"),
     "excel's hint": "sep=;\n" + saved(ROWS, delimiter=";"),
+    "title and semicolons": saved([["Mine, all mine"], HEADER, *ROWS], delimiter=";"),
+    "header with spaces": ", ".join(HEADER) + "\n" + saved(ROWS),
     "tabs": saved(ROWS, delimiter="\t"),
     "lower case": saved([[*row[:5], row[5].lower()] for row in ROWS]),
     "empty rows and columns": saved(
@@ -102,7 +104,7 @@ def test_every_layout_gives_the_same_questions(tmp_path, mmlu):
     archive = shutil.copytree(mmlu, tmp_path / "archive" / "data")
     (archive / "test" / "._anatomy_test.csv").write_bytes(b"\0\5")
     (archive / "auxiliary_train").mkdir()
-    (archive / "auxiliary_train" / "race.csv").write_text("q,a,b,c,d,A\n")
+    (archive / "auxiliary_train" / "mc_test.csv").write_text("q,a,b,c,d,A\n")
     (archive / "test" / "anatomy_test.csv").rename(archive / "test" / "Anatomy.CSV")
     hub = material.write_parquets(tmp_path / "hub")
     (hub / "all").mkdir()
@@ -115,6 +117,17 @@ def test_every_layout_gives_the_same_questions(tmp_path, mmlu):
         one = load(file, shots=2)
         assert one.test == {"anatomy": expected.test["anatomy"]}
         assert one.dev == {"anatomy": expected.dev["anatomy"]}
+
+
+def test_a_long_windows_file_is_read_and_a_stray_byte_in_utf8_is_refused(tmp_path, capsys):
+    rows = [[f"It’s {n}° in the café – why?", "½", "“b”", "c", "d", "A"] for n in range(300)]
+    path = tmp_path / "anatomy_test.csv"
+    path.write_bytes(saved(rows).encode("cp1252"))
+    assert [[row.question, *row.choices, "A"] for row in read_csv(path)] == rows
+    assert "read as Windows-1252" in capsys.readouterr().err
+    path.write_bytes(saved(ROWS).encode() + b"caf\xe9,a,b,c,d,A\n")
+    with pytest.raises(UsageError, match="not UTF-8 text at line 5"):
+        read_csv(path)
 
 
 def test_the_checksum_follows_what_is_asked(mmlu):

@@ -17,6 +17,8 @@ train:
   lr: 0.0001
   gradient_checkpointing: true
 """
+# Each list holds the one before it 40 times.
+MULTIPLYING = "&a0 x, " + ", ".join(f"&a{n + 1} [{f'*a{n}, ' * 40}]" for n in range(6))
 
 
 @pytest.fixture
@@ -35,6 +37,9 @@ def load(tmp_path):
         ("\n", " \r\n\r\n"),
         ("  ", "\t"),
         ("  seq_len", "\tseq_len"),
+        (": ", ":\t"),
+        (" ", "\u00a0"),
+        ("\n", "\t# it's a note\n"),
         ("seq_len", "seq-len"),
         ("22M", "22,000,000"),
         ("22M", "'2.2e7'"),
@@ -67,6 +72,10 @@ def test_a_recipe_reads_the_same_however_it_is_typed(load, old, new):
         ("[0, 10]", "[1, 1]", "each only once"),
         ("some/model", "“some/model”", "straight quotes"),
         ("seeds: [0, 10]", "seeds: &a [*a]", "nested this deeply"),
+        ("some/model", "[" * 30_000, "line 1: no setting is nested this deeply"),
+        ("some/model", f"[{MULTIPLYING}]", "once its aliases are written out"),
+        ("model:", f"? [{MULTIPLYING}]\n:", "once its aliases are written out"),
+        ("model:", "[a]:", "line 1: a key must be a name"),
         (CLEAN, "just words", "not a recipe"),
         ("train:", "#" * 70_000 + "\ntrain:", "limit is 64 KiB"),
     ],
@@ -75,6 +84,19 @@ def test_a_recipe_reads_the_same_however_it_is_typed(load, old, new):
 def test_a_mistake_is_named(load, old, new, message):
     with pytest.raises(UsageError, match=message):
         load(CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize("quote", ["'", '"'])
+def test_a_quoted_value_is_kept_as_it_is(load, quote):
+    label = "“my\u00a0own\tquiz”"
+    text = CLEAN + f"evaluate:\n\tlabel:\t&name\t{quote}{label}{quote}\t# mine\n"
+    assert load(text).evaluate.label == label
+
+
+def test_a_recipe_may_name_several_text_columns_and_use_an_alias(load):
+    text = CLEAN.replace("seq_len: 512", "seq_len: &n 512\n  text_column: [question, answer]")
+    recipe = load(text + "  batch_tokens: *n\n")
+    assert (recipe.build.text_column, recipe.train.batch_tokens) == (("question", "answer"), 512)
 
 
 def test_paths_count_from_the_recipe_and_the_command_line_wins(load, tmp_path):

@@ -172,8 +172,14 @@ def test_a_faulty_card_is_refused_with_advice_that_works(hub, configs, problem):
 
 
 def test_files_of_the_split_that_cannot_be_read_are_named(hub):
-    lay_out(hub, "train-0.jsonl train-1.jsonl.xz test.jsonl.xz")
-    assert list_source(SOURCE).passed_over == ("train-1.jsonl.xz",)
+    lay_out(hub, "train-0.jsonl train-1.jsonl.lz4 test.jsonl.lz4")
+    assert list_source(SOURCE).passed_over == ("train-1.jsonl.lz4",)
+
+
+def test_a_pattern_takes_a_folders_name_as_it_is_and_the_folders_that_it_matches(hub):
+    lay_out(hub, "v[1]/a.csv v1/b.csv part0.csv part1/c.csv")
+    assert listed(f"{SOURCE}/v[1]/*.csv") == listed(f"{SOURCE}/v[1]") == "v[1]/a.csv"
+    assert listed(f"{SOURCE}/part*") == "part0.csv part1/c.csv"
 
 
 # Requests

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import lzma
 
 import pyarrow as pa
 import pytest
@@ -10,7 +11,7 @@ from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import UsageError
 from pipeline.sources.readers import MAX_DOCUMENT_BYTES
 from tests.pipeline.reading import entries, texts
-from tests.support import documents, write_parquet
+from tests.support import ROOT, documents, write_parquet
 
 TEXTS = [*documents(30), 'She said "12; or 13", twice', "None"]
 LINES = [text.replace("\n", " ") for text in TEXTS]
@@ -46,6 +47,7 @@ SAVED = {
     "utf16.jsonl": jsonl().encode("utf-16"),
     "c4.json.gz": gzip.compress(jsonl().encode()),
     "two-frames.jsonl.zst": zstd(jsonl()[:999]) + zstd(jsonl()[999:]),
+    "array.json.xz": lzma.compress(json.dumps([{"text": text} for text in TEXTS]).encode()),
     "clean.csv": table(),
     "excel.csv": "\ufeff" + table(("ID", "Text "), ";").replace("\n", "\r\n") + ";\r\n",
     "sep.csv": "sep=;\n\n" + table(delimiter=";"),
@@ -152,11 +154,11 @@ def test_unusable_documents_are_left_out_of_every_arm_and_counted(make, tmp_path
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("array.json", '[{"text": "a"}]', "not JSON Lines"),
+        ("object.json", '{\n"text": "a"\n}', "spreads a JSON object over several lines"),
         ("title.csv", "My corpus\n" + table(), "Its header has: My corpus"),
         ("numbers.arrow", arrow(pa.ipc.new_stream, pa.array([1])), "holds int64, not text"),
         ("empty.txt", "", "no usable document"),
-        ("latin.txt", b"caf\xe9", "all are not UTF-8"),
+        ("russian.txt", "Привет, это пять рублей".encode("cp1251"), "all are not UTF-8"),
         ("sheet.xlsx", "PK", "no data file"),
     ],
     ids=lambda value: str(value)[:14],
@@ -179,10 +181,30 @@ def test_folders_and_globs_take_the_data_and_not_what_lies_beside_it(make, tmp_p
 
 def test_our_outputs_inside_the_source_are_not_read_and_other_data_is_named(make, tmp_path, capsys):
     write_parquet(tmp_path / "a.parquet", TEXTS)
-    (tmp_path / "b.jsonl.bz2").touch()
+    (tmp_path / "b.jsonl.lz4").touch()
     options = {"source": tmp_path, "match": "documents", "validation_docs": 0}
     assert texts(make("first", **options)) == texts(make("second", **options)) == TEXTS
-    assert "are not read: 1, such as b.jsonl.bz2" in capsys.readouterr().err
+    assert "are not read: 1, such as b.jsonl.lz4" in capsys.readouterr().err
+
+
+def test_the_options_for_reading_reach_the_build_and_its_plan(cli, tiny_model, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "a.tsv").write_text('q\ta\n"Two and 2?\tIt is 4.\n')
+    (source / "b.md").write_text("It was\nin 1884.\n")
+    command = ["build", "--source", source, "--tokenizer", tiny_model, "--out", tmp_path / "out"]
+    command += ["--tokens=all", "--match=documents", "--validation-docs=0", "--seq-len=8"]
+    command += ["--text-column=q", "--text-column=a", "--quoting=none"]
+    cli(*command, "--whole-files")
+    assert sorted(texts(tmp_path / "out")) == ['"Two and 2?\nIt is 4.', "It was\nin 1884.\n"]
+    cli(*command, "--whole-files")
+    assert "was built with whole_files=true" in cli(*command, code=2).err
+
+
+def test_a_plan_without_the_newer_options_is_spelt_as_version_1_spelt_it(make):
+    stored = json.loads((ROOT / "tests/stored/v1/dataset/plan.json").read_text())["settings"]
+    plan = json.loads((make(text_column=["content"]) / "plan.json").read_text())["settings"]
+    assert plan["text_column"] == "content" and not {"whole_files", "quoting"} & plan.keys()
+    assert [key for key in plan if key in stored] == list(stored)
 
 
 def test_many_damaged_lines_are_all_counted(make, tmp_path):

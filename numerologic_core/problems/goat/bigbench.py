@@ -8,6 +8,7 @@ from numerologic_core.console import printable
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.problems.goat.expression import Expression
 from numerologic_core.problems.goat.solver import result
+from numerologic_core.text_files import read_text
 
 _MOST_BYTES = 2**24
 
@@ -33,8 +34,9 @@ def read_tasks(location: str) -> dict[str, list[tuple[Expression, str]]]:
 def _load(file: Path) -> dict[str, Any]:
     if file.stat().st_size > _MOST_BYTES:
         raise UsageError(f"{file} is too large for a task: the limit is {_MOST_BYTES >> 20} MiB.")
+    text = read_text(file)
     try:
-        task = json.loads(file.read_bytes())
+        task = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not valid JSON: {first_line(error)}.") from error
     if not isinstance(task, dict) or not isinstance(task.get("examples", []), list):
