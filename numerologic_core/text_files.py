@@ -17,6 +17,7 @@ from numerologic_core.errors import UsageError
 
 SAMPLE_BYTES = 4 * 2**20  # A file's encoding is judged by this much of its opening.
 DELIMITERS = ",;\t|"
+_ASCII = bytes(range(128))
 _WINDOWS = "cp1252"
 _MOST_MESS = 0.5  # charset-normalizer's default of 0.2 rejects short texts with typographic marks.
 
@@ -36,8 +37,10 @@ def encoding_of(sample: bytes, name: object, *, is_whole: bool) -> str:
         sample = sample[: next((end for end in ends if sample[end - 4 : end].isascii()), 0)]
     encodings = ["utf_8", "utf_16", "utf_32"]
     # Left to choose, the library takes about 1% of valid UTF-8 web pages for Windows-1252, and half
-    # of those with one stray byte. So that is on offer only where no UTF-8 letter would be garbled.
-    if not sample.isascii() and sample.decode(errors="ignore").isascii():
+    # of those with one stray byte. So that is on offer only if most bytes past ASCII are not UTF-8.
+    past_ascii = len(sample.translate(None, _ASCII))
+    not_utf8 = len(sample) - len(sample.decode(errors="ignore").encode())
+    if 2 * not_utf8 > past_ascii:
         encodings.append(_WINDOWS)
     match = from_bytes(sample, threshold=_MOST_MESS, cp_isolation=encodings).best()
     if match is None or match.encoding == "utf_8":

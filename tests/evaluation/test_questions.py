@@ -121,6 +121,7 @@ def test_every_layout_gives_the_same_questions(tmp_path, mmlu):
 
 def test_a_long_windows_file_is_read_and_a_stray_byte_in_utf8_is_refused(tmp_path, capsys):
     rows = [[f"It’s {n}° in the café – why?", "½", "“b”", "c", "d", "A"] for n in range(300)]
+    rows[7][1] = "CAFÉ’s"  # By chance, two of these bytes are also a letter of UTF-8.
     path = tmp_path / "anatomy_test.csv"
     path.write_bytes(saved(rows).encode("cp1252"))
     assert [[row.question, *row.choices, "A"] for row in read_csv(path)] == rows
