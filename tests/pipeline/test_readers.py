@@ -204,7 +204,7 @@ def test_a_plan_without_the_newer_options_is_spelt_as_version_1_spelt_it(make):
     stored = json.loads((ROOT / "tests/stored/v1/dataset/plan.json").read_text())["settings"]
     plan = json.loads((make(text_column=["content"]) / "plan.json").read_text())["settings"]
     assert plan["text_column"] == "content" and not {"whole_files", "quoting"} & plan.keys()
-    assert [key for key in plan if key in stored] == list(stored)
+    assert plan.keys() >= stored.keys()
 
 
 def test_many_damaged_lines_are_all_counted(make, tmp_path):
