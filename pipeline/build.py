@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from numerologic_core import console
 from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.dataset import DatasetManifest
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.options import current_naming
@@ -26,8 +28,10 @@ def build(
     execution = execution or Execution()
     folder = Folder.at(out)
     manifest = finished_manifest(settings, folder)
-    if manifest is None:
+    damage = find_damage(folder)
+    if manifest is None or damage:
         inputs = resolve(settings, folder, execution)
+        inputs = replace(inputs, output=inputs.output.or_repair(damage))
         if not inputs.output.is_finished():
             try:
                 _build(inputs, execution)

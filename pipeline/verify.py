@@ -1,4 +1,4 @@
-"""`verify`: recheck a finished dataset's checksums and invariants."""
+"""`verify`: recheck the checksums of any folder, and the invariants of a dataset."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from numerologic_core import console
+from numerologic_core.artifacts.audit import audit
+from numerologic_core.artifacts.checksums import DamageError
+from numerologic_core.artifacts.damage import check_files
 from numerologic_core.artifacts.dataset import (
     VALIDATION_TEXT,
     Dataset,
@@ -15,12 +18,11 @@ from numerologic_core.artifacts.dataset import (
     shard_path,
 )
 from numerologic_core.artifacts.folders import PLAN, read_record
-from numerologic_core.errors import RunError, UsageError
+from numerologic_core.artifacts.storage import Folder
 from numerologic_core.tokenization.codec import Codec
 from pipeline.tokenization.encoder import tokenizer_file
 
 _DECODED = 4  # Documents a shard that are decoded and compared across the arms.
-_PROBLEMS_SHOWN = 20
 
 
 def codecs_of(dataset: Dataset) -> dict[str, Codec]:
@@ -39,12 +41,18 @@ def codecs_of(dataset: Dataset) -> dict[str, Codec]:
 
 def verify(location: str | Path) -> str:
     """Return a line that says what was checked, or raise a `RunError` naming each damaged file."""
-    dataset = Dataset(location)
+    return audit(Folder.at(location), _dataset_problems)
+
+
+def _dataset_problems(dataset: Dataset) -> list[str]:
+    """Return a line for each damaged file and broken invariant. A sound file is read once."""
     manifest = dataset.manifest
     in_shards = {index_path(shard.name) for shard in manifest.shards}
     in_shards |= {shard_path(arm, shard.name) for shard in manifest.shards for arm in manifest.arms}
     problems = _checksums(dataset, sorted(manifest.files.keys() - in_shards))
-    if not problems:
+    if problems:
+        problems += _checksums(dataset, sorted(manifest.files.keys() & in_shards))
+    else:
         problems += _totals(dataset)
         codecs = codecs_of(dataset)
         held_out = dataset.read_table(VALIDATION_TEXT)["hash"].to_numpy()
@@ -52,25 +60,16 @@ def verify(location: str | Path) -> str:
             for done, shard in enumerate(manifest.shards, 1):
                 try:
                     problems += _shard(dataset, shard, codecs, held_out)
-                except UsageError:
+                except DamageError:
                     names = [shard_path(arm, shard.name) for arm in manifest.arms]
                     problems += _checksums(dataset, [*names, index_path(shard.name)])
                 update(done)
-    if len(problems) > _PROBLEMS_SHOWN:
-        problems[_PROBLEMS_SHOWN:] = [f"and {len(problems) - _PROBLEMS_SHOWN:,} more"]
-    if problems:
-        raise RunError("\n  ".join(["The dataset is damaged:", *problems]))
-    return f"OK: {len(manifest.files):,} files match their checksums, and the invariants hold."
+    return problems
 
 
 def _checksums(dataset: Dataset, names: list[str]) -> list[str]:
-    problems = []
-    for name in names:
-        try:
-            dataset.read_checked(name)
-        except UsageError as error:
-            problems.append(str(error))
-    return problems
+    damage = check_files(dataset.folder, {name: dataset.manifest.files[name] for name in names})
+    return [error.problem for error in damage.values()]
 
 
 def _totals(dataset: Dataset) -> Iterator[str]:

@@ -99,7 +99,7 @@ def export(
     source, folder = Folder.at(run), Folder.at(Folder.at(out).path)
     manifest = RunManifest.read(source)
     plan = {"run": describe(source.path).identity, "dtype": placement.dtype_name}
-    output = Output(folder, "export", plan, changeable=("dtype",))
+    output = Output(folder, "export", plan, changeable=("dtype",)).or_repair()
     if output.is_finished():
         note(f"{folder} is already exported.")
         return manifest

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from numerologic_core.artifacts.folders import PLAN
-from numerologic_core.artifacts.run import METRICS
+from numerologic_core.artifacts.run import CHECKPOINTS, METRICS
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError, first_line
 
@@ -15,10 +15,13 @@ Record = dict[str, float]
 
 
 def _rewind(run: Path, done: int) -> None:
-    """Drop the lines of steps that will be taken again, and one that a kill cut short."""
-    kept = []
-    if done and (run / METRICS).exists():
-        for line in (run / METRICS).read_bytes().splitlines():
+    """Make the log what it was after step `done`, from the copy in that step's checkpoint."""
+    log, kept = run / CHECKPOINTS / str(done) / METRICS, []
+    if not log.exists():
+        # A checkpoint of version 1 has no copy. The run's own log may go further, or be cut short.
+        log = run / METRICS
+    if done and log.exists():
+        for line in log.read_bytes().splitlines():
             with suppress(ValueError, KeyError, TypeError):
                 if json.loads(line)["step"] <= done:
                     kept.append(line + b"\n")

@@ -7,14 +7,14 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
 import torch
 
-from numerologic_core.artifacts.run import RunManifest
+from numerologic_core.artifacts.run import MILESTONES, RunManifest
 from numerologic_core.console import Progress, no_progress, progress
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.modeling import heldout
@@ -27,6 +27,7 @@ from pretrain.kernels import reusing_memory
 from pretrain.log import Record, open_log
 from pretrain.loop import Step, fit
 from pretrain.objective import Objective
+from pretrain.repair import SPARE, RunRepair
 from pretrain.schedule import Schedule
 from pretrain.settings import TrainSettings
 
@@ -75,14 +76,28 @@ class Session:
         self._saved_at = time.monotonic()
 
     def train(self) -> None:
-        """Train to the end, or raise `RunError` with a checkpoint left to continue from."""
+        """Train to the end, or raise `RunError` with a checkpoint left to continue from.
+
+        The repair of a run trains only as far as the last step whose weights were lost.
+        """
         self._resume()
-        done, steps = self.manifest.steps, self.schedule.steps
+        repair = self.saver.output.repair
+        if not isinstance(repair, RunRepair):
+            self._train_until(self.schedule.steps, self.settings.report_to)
+            return
+        if self.manifest.steps < repair.steps:
+            self._train_until(repair.steps, report_to=())
+        if self.group.is_main_process and not self.manifest.final:
+            self.saver.keep(SPARE, self.manifest)
+
+    def _train_until(self, steps: int, report_to: Sequence[str]) -> None:
+        done = self.manifest.steps
         with ExitStack() as stack:
             stop = stack.enter_context(_stop_requests())
             self.group.wait()
             if self.group.is_main_process:
-                self._log = stack.enter_context(open_log(self.run, done, self.settings.report_to))
+                self.saver.discard_after(done)
+                self._log = stack.enter_context(open_log(self.run, done, report_to))
                 label = f"Training {self.schedule.arm}, {steps:,} steps"
                 self._advance = stack.enter_context(progress(label, steps, done=done))
             if not done:
@@ -90,10 +105,10 @@ class Session:
             stack.enter_context(reusing_memory(self.placement.device))
             size = self.settings.micro_batch_tokens
             for step in fit(self.objective, self.optimizer, self.schedule, self.group, size, done):
-                if not self._after(step, stop):
+                if not self._after(step, stop) or step.number == steps:
                     break
             self.group.wait()
-        if not self.manifest.final:
+        if self.manifest.steps < steps:
             raise RunError(
                 f"Stopped on request after step {self.manifest.steps:,} of {steps:,}, which is "
                 "saved. Repeat the command to continue."
@@ -153,7 +168,8 @@ class Session:
         if milestone:
             self.saver.milestone(milestone, self.manifest)
         if self.manifest.final:
-            self.saver.finish(self.manifest)
+            parts = [f"{MILESTONES}/{tokens}" for tokens in self.schedule.milestones.values()]
+            self.saver.finish(self.manifest, parts=parts)
         else:
             self.saver.checkpoint(self.manifest, self.optimizer)
 

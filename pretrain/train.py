@@ -17,6 +17,7 @@ from numerologic_core.formats import Format, fingerprint
 from numerologic_core.modeling.models import FROM_SCRATCH, ModelInfo, describe, load_config, locate
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
+from pretrain.repair import RunRepair, needs_repair, or_repair
 from pretrain.schedule import Schedule, batch_rows, check_shards, make_schedule
 from pretrain.settings import Architecture, TrainSettings
 
@@ -140,7 +141,7 @@ def train(
     # that, the checkpoint decides whether another spelling of the dtype comes to the same.
     begun = any((run.path / CHECKPOINTS).glob("*"))
     output = Output(run, "run", plan, ("dtype",) if begun else ("dtype", "four_bit"))
-    group = ProcessGroup.launched()
+    output, group = or_repair(output, schedule), ProcessGroup.launched()
     if output.is_finished():
         group.note(f"{run} is already trained.")
         return RunManifest.read(run)
@@ -149,13 +150,18 @@ def train(
     from numerologic_core.modeling.devices import choose_placement
     from pretrain.sharding import uses_fsdp
 
-    placement = choose_placement(settings.device, settings.dtype, four_bit=settings.four_bit)
+    dtype = output.repair.dtype if isinstance(output.repair, RunRepair) else None
+    placement = choose_placement(
+        settings.device, dtype or settings.dtype, four_bit=settings.four_bit
+    )
     processes = f", {group.size} processes" if group.size > 1 else ""
     sharded = " with FSDP" if uses_fsdp(settings, group) else ""
     group.note(f"Training on {placement}{processes}{sharded}.")
     with placement.in_use(_memory_remedy(settings, placement, schedule, bool(scratch))):
         group.connect(placement.device)
         _train(output, info, scratch, tokenizer, schedule, settings, placement, group)
+    if begun and not output.repair and needs_repair(run, schedule):
+        return train(dataset, arm, model, out, settings)  # For a milestone from before the stop.
     return RunManifest.read(run)
 
 
@@ -233,3 +239,4 @@ def _train(
         finished = group.is_main_process and stack.enter_context(output.claim())
         if not group.any_rank(finished):
             Session(saver, objective, optimizer, codec, schedule, settings, group, manifest).train()
+    group.wait()  # A repair ends only when the main process lets the folder go.

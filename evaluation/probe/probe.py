@@ -31,18 +31,17 @@ class ProbeManifest(ModelManifest):
     """Describes a finished probe folder."""
 
     kind: str = KIND
-    files: list[str]
 
 
 def read_results(out: AnyPath) -> Results:
     """Read the results of a finished probe folder."""
     folder = Folder.at(out)
-    ProbeManifest.read(folder)
+    content = ProbeManifest.read(folder).read_file(folder, report.JSON)
     try:
-        results = Results.model_validate_json(folder.read(report.JSON))
-    except (OSError, ValidationError) as error:
+        results = Results.model_validate_json(content.to_pybytes())
+    except ValidationError as error:  # Version 1 recorded no checksum for it to fail.
         raise UsageError(
-            f"{folder}/{report.JSON} is missing or damaged. Remove {folder}, and probe again."
+            f"{folder}/{report.JSON} is damaged. Delete it, and repeat the command."
         ) from error
     results.location = str(folder)
     return results
@@ -110,8 +109,7 @@ def probe(
                 if each.trained and each.dataset != data.manifest.identity
             ]
         results.location = str(Folder.at(out))
-        files = rendered_files(report.document(results))
-        return partial(ProbeManifest, files=[*files]), files
+        return ProbeManifest, rendered_files(report.document(results))
 
     run_stage(
         Output(Folder.at(out), KIND, plan, changeable=("dtype",)),

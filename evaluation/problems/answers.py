@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from evaluation.scores import ModelManifest, Scored
 from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.errors import UsageError, first_line
+from numerologic_core.errors import UsageError
 from numerologic_core.modeling.decoding import Decoding, generate
 from numerologic_core.modeling.devices import Placement
 from numerologic_core.modeling.loading import Loaded
@@ -53,14 +52,8 @@ class Answers:
         """Read the answers of a folder, refusing one that is unfinished or damaged."""
         folder = Folder.at(path)
         manifest = AnswersManifest.read(folder)
-        try:
-            content = folder.read(ANSWERS)
-            return cls(manifest.model, pq.read_table(pa.BufferReader(content)), digest(content))
-        except (OSError, pa.ArrowException) as error:
-            raise UsageError(
-                f"{folder}/{ANSWERS} cannot be read ({first_line(error)}). Remove {folder}, and "
-                "repeat the command."
-            ) from error
+        sha256 = digest(manifest.read_file(folder, ANSWERS).to_pybytes())
+        return cls(manifest.model, manifest.read_table(folder, ANSWERS), sha256)
 
 
 def exact(test: Problem, text: str, ended: bool) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """A document's files, and the folder that gives way to another report only on request."""
 
+from contextlib import suppress
 from typing import Any
 
 from evaluation.rendering import csv, html, latex, markdown
 from evaluation.rendering.document import Document, Plot, Table
 from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.checksums import DamageError, missing
+from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
@@ -18,7 +21,6 @@ class ReportManifest(folders.Manifest):
 
     kind: str = KIND
     scores: dict[str, list[str]]  # For each model, checksums of the scores that were read.
-    files: list[str]
 
 
 def rendered_files(document: Document) -> dict[str, bytes | str]:
@@ -50,25 +52,27 @@ def _make_room(out: Folder, plan: dict[str, Any], *, replace: bool) -> None:
             f"Add {option('replace', True)}, or give {option('out')} a new folder."
         )
     with folders.claim(out, KIND, settings) as finished:
-        listed = ReportManifest.read(out).files if finished else []
-        out.remove(folders.MANIFEST, *(out.sizes().keys() & listed))
+        if finished:
+            with suppress(DamageError):  # Then the new files replace those of the same names.
+                out.remove(*(out.sizes().keys() & ReportManifest.read(out).files))
+            out.remove(folders.MANIFEST)
         folders.write_plan(out, KIND, plan)
 
 
 def write_report(document: Document, plan: dict[str, Any], *, replace: bool) -> Document:
-    """Write a document's files to its folder unless they are all there, and return it.
+    """Write a document's files to its folder unless they are there and sound, and return it.
 
     `plan` is what decides the report's content, with the checksums of its inputs as `scores`.
     """
     folder = Folder.at(document.location)
     _make_room(folder, plan, replace=replace)
-    output = Output(folder, KIND, plan)
+    damage, page = find_damage(folder), f"{document.stem}.html"
+    if not folder.exists(page):  # Not every release wrote one for every kind of report.
+        damage[page] = missing(folder, page)
+    output = Output(folder, KIND, plan).or_repair(damage, alone=lambda name: True)
     with output.claim() as finished:
-        # The page is named too, since not every release wrote one for every kind of report.
-        page = f"{document.stem}.html"
-        if not finished or not all(map(folder.exists, [page, *ReportManifest.read(folder).files])):
-            rendered = rendered_files(document)
+        if not finished:
             versions = folders.versions("numpy", "scipy", "matplotlib")
-            manifest = ReportManifest(versions=versions, scores=plan["scores"], files=[*rendered])
-            output.finish(manifest, rendered)
+            manifest = ReportManifest(versions=versions, scores=plan["scores"])
+            output.finish(manifest, rendered_files(document))
     return document

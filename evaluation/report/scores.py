@@ -3,11 +3,11 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from evaluation import scores as layout
 from numerologic_core.artifacts.storage import Folder
@@ -103,15 +103,20 @@ def in_order(table: pa.Table, source: str, *keys: str) -> pa.Table:
     return table.sort_by([(key, "ascending") for key in keys])
 
 
-def _read(folder: Folder, name: str, schema: pa.Schema, rows: int | None = None) -> pa.Table:
+def _read(
+    manifest: layout.ScoresManifest,
+    folder: Folder,
+    name: str,
+    schema: pa.Schema,
+    rows: int | None = None,
+) -> pa.Table:
+    table = manifest.read_table(folder, name)
     try:
-        table = pq.ParquetFile(pa.BufferReader(folder.read(name))).read()
         table = table.select(schema.names).cast(schema)
         _check_values(table, rows)
-    except (FileNotFoundError, KeyError, ValueError, OSError, pa.ArrowException) as error:
-        cause = "it is missing" if isinstance(error, FileNotFoundError) else first_line(error)
+    except (KeyError, ValueError, pa.ArrowException) as error:
         raise UsageError(
-            f"Cannot read {folder}/{name}: {cause.rstrip('.')}. "
+            f"Cannot read {folder}/{name}: {first_line(error).rstrip('.')}. "
             "Copy the folder again, or evaluate into a new one."
         ) from error
     return table
@@ -149,14 +154,15 @@ def read_folder(folder: Folder) -> Scores:
     """Read a folder that `evaluate` finished."""
     manifest = layout.ScoresManifest.read(folder)
     scores = Scores(str(folder), one_line(manifest.model.name), manifest)
+    read = partial(_read, manifest, folder)
     if (asked := manifest.questions) and asked.n:
         scores.asked = Asked(one_line(asked.label), asked.style, asked.shots, asked.limit)
-        scores.set_questions(_read(folder, layout.QUESTIONS, layout.QUESTIONS_SCHEMA, asked.n))
+        scores.set_questions(read(layout.QUESTIONS, layout.QUESTIONS_SCHEMA, asked.n))
     if manifest.heldout and manifest.heldout.documents:
-        table = _read(folder, layout.HELDOUT, layout.HELDOUT_SCHEMA, manifest.heldout.documents)
+        table = read(layout.HELDOUT, layout.HELDOUT_SCHEMA, manifest.heldout.documents)
         scores.heldout = in_order(table, scores.source, "document")
     for name, task in manifest.tasks.items():
-        table = _read(folder, f"{layout.TASKS}/{name}.parquet", layout.TASK_SCHEMA)
+        table = read(f"{layout.TASKS}/{name}.parquet", layout.TASK_SCHEMA)
         if table.num_rows:
             rows = in_order(table, scores.source, "metric", "task", "index")
             scores.tasks[name] = Task(task.shots, rows)

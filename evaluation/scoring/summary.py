@@ -5,9 +5,6 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from evaluation import scores
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import TextTable
@@ -22,14 +19,10 @@ class _Figure(NamedTuple):
     style: str  # The format specification of `value`.
 
 
-def _table(folder: Folder, name: str) -> pa.Table:
-    return pq.read_table(pa.BufferReader(folder.read(name)))
-
-
 def _figures(folder: Folder) -> Iterator[_Figure]:
     manifest = scores.ScoresManifest.read(folder)
     if asked := manifest.questions:
-        table = _table(folder, scores.QUESTIONS)
+        table = manifest.read_table(folder, scores.QUESTIONS)
         parts = [("mmlu", f"{asked.label} ({asked.style}, {asked.shots}-shot): accuracy", table)]
         if asked.style == "cloze":
             uneven = table.filter(table[scores.UNEVEN_NUMBERS])
@@ -37,16 +30,18 @@ def _figures(folder: Folder) -> Iterator[_Figure]:
         for key, label, part in parts:
             if correct := part["correct"].to_pylist():
                 yield _Figure(key, label, len(correct), sum(correct) / len(correct), ".2%")
-    results = json.loads(folder.read(scores.LM_EVAL_RESULTS)).get("results", {})
+    merged = json.loads(manifest.read_file(folder, scores.LM_EVAL_RESULTS).to_pybytes())
+    results = merged.get("results", {})
     for task in manifest.tasks:
-        log = folder.read(f"{scores.TASKS}/{task}.jsonl").splitlines()
+        log = manifest.read_file(folder, f"{scores.TASKS}/{task}.jsonl").to_pybytes().splitlines()
         for name in dict.fromkeys([task, *(json.loads(line)["task"] for line in log)]):
             for key, value in results.get(name, {}).items():
                 if "," in key and "_stderr," not in key and isinstance(value, int | float):
                     metric, n = key.removesuffix(",none"), results[name]["sample_len"]
                     yield _Figure(f"{name}/{metric}", f"{name}: {metric}", n, value, ".4g")
     if heldout := manifest.heldout:
-        documents = [DocumentScore(**row) for row in _table(folder, scores.HELDOUT).to_pylist()]
+        rows = manifest.read_table(folder, scores.HELDOUT).to_pylist()
+        documents = [DocumentScore(**row) for row in rows]
         bound = "" if manifest.model.format == "plain" else " (an upper bound)"
         labels = {"bits_per_byte": f"bits per byte{bound}", "marker_loss": "markers' loss in nats"}
         for key, value in summarise(documents).items():

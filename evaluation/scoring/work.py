@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from numerologic_core.artifacts.checksums import SEAL, DamageError, read_sealed, sealed
 from numerologic_core.artifacts.folders import Manifest, versions
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
@@ -80,7 +81,7 @@ class Journal:
                 for index, each in zip(dealt, group.gather(json.dumps(result)), strict=False):
                     results[index] = json.loads(each)
                     if is_main_process:
-                        self._folder.write(names[index], each)
+                        self._folder.write(names[index], sealed({"result": results[index]}))
                 done += cost
                 show(done)
         return [results[index] for index in range(len(units))]
@@ -100,10 +101,10 @@ class Journal:
         saved = {}
         for index, name in enumerate(names):
             if name.removeprefix(f"{UNITS}/") in present:
-                try:
-                    saved[index] = json.loads(self._folder.read(name))
-                except ValueError:
-                    continue  # A power cut can leave a renamed file empty.
+                with suppress(DamageError):  # Such a unit is done again, as is one without a seal.
+                    record = read_sealed(self._folder, name)
+                    if isinstance(record, dict) and SEAL in record:
+                        saved[index] = record["result"]
         return saved
 
 
@@ -123,12 +124,15 @@ def run_stage(
     remedy: "Callable[[Placement], str] | None" = None,
     check: "Callable[[Loaded], object] | None" = None,
 ) -> None:
-    """Load a model and fill a folder with what `work` returns, unless the folder is finished.
+    """Load a model and fill a folder with what `work` returns, unless it is finished and sound.
 
     Every process of a launcher does `work`, and the main one writes. `check` may refuse the loaded
     model before the folder is made. `remedy` words the advice after running out of memory.
     """
-    folder, group = output.folder, ProcessGroup.launched()
+    group = ProcessGroup.launched()
+    if group.is_main_process:
+        output = output.or_repair()
+    folder = output.folder
     if group.size == 1 and output.is_finished():  # Known without waiting for torch.
         return group.note(f"{folder} is already finished.")
 

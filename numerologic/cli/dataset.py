@@ -41,13 +41,15 @@ def show_summary(dataset: str) -> None:
 
 
 @options.command()
-@options.dataset
+@click.argument(
+    "folder", help="A dataset, run, export, scores or any other folder that a command wrote."
+)
 @options.own_format
-def verify(dataset: str) -> None:
-    """Recheck a dataset's checksums and invariants."""
+def verify(folder: str) -> None:
+    """Recheck the checksums of a folder and of those inside it, and a dataset's invariants."""
     from pipeline.verify import verify
 
-    print(verify(dataset))
+    print(verify(folder))
 
 
 @options.command()

@@ -3,10 +3,12 @@
 import math
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from rich.filesize import decimal
 
+from numerologic_core.artifacts.checksums import DamageError
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.storage import Folder
@@ -27,16 +29,16 @@ def check_free_space(
     """Refuse an experiment whose dataset and unfinished runs would, at their peak, fill the disk.
 
     Scores and reports take a few megabytes, and are left out. So is a dataset of `tokens: all`,
-    and with it the milestones, until it is built.
+    and with it the milestones, until it is built. So is the room that a repair takes.
     """
     unfinished = [run for run in runs if not (run / MANIFEST).exists()]
     if not unfinished:
         return
+    tokens = build.budget or 0
+    needed = tokens * len(build.formats) * _BYTES_PER_TOKEN
     if (dataset / MANIFEST).exists():
-        tokens, needed = next(iter(Dataset(dataset).manifest.arms.values())).tokens, 0
-    else:
-        tokens = build.budget or 0
-        needed = tokens * len(build.formats) * _BYTES_PER_TOKEN
+        with suppress(DamageError):  # Then it will be built again.
+            tokens, needed = next(iter(Dataset(dataset).manifest.arms.values())).tokens, 0
     trained_tokens, every = train.tokens or tokens * train.epochs, train.milestone_tokens
     milestones = max(0, math.ceil(trained_tokens / every) - 1) if every else 0
     largest = max(build.formats, key=lambda name: len(get_format(name).markers))

@@ -14,17 +14,10 @@ from pydantic import BaseModel
 
 from numerologic_core.artifacts.folders import Manifest
 from numerologic_core.artifacts.storage import AnyPath, Folder
-from numerologic_core.errors import UsageError, did_you_mean, first_line
+from numerologic_core.errors import UsageError, did_you_mean
 from numerologic_core.formats import Format, stored_format
 
 VALIDATION_TEXT = "validation.parquet"
-
-
-class FileRecord(BaseModel):
-    """The size and the checksum of one file of a dataset."""
-
-    bytes: int
-    sha256: str
 
 
 class Shard(BaseModel):
@@ -85,7 +78,6 @@ class DatasetManifest(Manifest):
     format_fingerprints: dict[str, str] = {}  # Of each arm. Version 1 did not record them.
     corpus: Corpus
     shards: list[Shard]
-    files: dict[str, FileRecord]
 
     @property
     def identity(self) -> str:
@@ -169,27 +161,11 @@ class Dataset:
 
     def read_checked(self, name: str) -> pa.Buffer:
         """Read one file of the dataset, and refuse it unless it is as the manifest recorded it."""
-        try:
-            if self.folder.is_local:
-                content = pa.memory_map(str(self.folder.path / name)).read_buffer()
-            else:
-                content = pa.py_buffer(self.folder.read(name))
-        except OSError as error:
-            reason = "is missing" if isinstance(error, FileNotFoundError) else first_line(error)
-            raise UsageError(
-                f"{self.folder}/{name} {reason}. Restore it or build again."
-            ) from error
-        if hashlib.sha256(content).hexdigest() != self.manifest.files[name].sha256:
-            raise UsageError(
-                f"{self.folder}/{name} is damaged: its checksum differs. Restore it or build again."
-            )
-        return content
+        return self.manifest.read_file(self.folder, name)
 
     def read_table(self, name: str) -> pa.Table:
         """Read and check one of the dataset's Parquet files."""
-        import pyarrow.parquet as pq
-
-        return pq.ParquetFile(pa.BufferReader(self.read_checked(name))).read()
+        return self.manifest.read_table(self.folder, name)
 
     def validation_texts(self) -> list[str]:
         """Return the held-out documents, as source text."""

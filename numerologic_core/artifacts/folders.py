@@ -2,6 +2,7 @@
 
 The plan holds the settings that decide the content, so the same command can continue a folder
 and any other is refused. The manifest is written atomically and means that the folder is whole.
+It lists the checksums of the files, and holds a copy of the plan.
 """
 
 import fcntl
@@ -10,17 +11,23 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
+from numerologic_core.artifacts import checksums
+from numerologic_core.artifacts.checksums import UNRECORDED, DamageError, FileRecord
 from numerologic_core.artifacts.storage import Folder, partial_of
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.options import option
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 FORMAT_VERSION = 1
 PLAN = "plan.json"
 MANIFEST = "manifest.json"
+CARD = "README.md"  # Its owner may edit it and no stage reads it, so it has no checksum.
 # What a desktop or a fresh volume leaves in a folder that its owner would call empty.
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 _VERBS = {"dataset": "built", "run": "trained", "export": "exported", "scores": "scored"}
@@ -39,22 +46,56 @@ def _named(kind: object) -> str:
     return f"{'an' if str(kind).startswith(tuple('aeiou')) else 'a'} {kind} folder"
 
 
-def read_record(folder: Folder, name: str) -> dict[str, Any] | None:
-    """Read a folder's plan or manifest as plain data, or return None if it has none."""
+def _read_stored(folder: Folder, name: str) -> dict[str, Any] | None:
     try:
-        record = json.loads(folder.read(name))
+        record = checksums.read_sealed(folder, name)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except ValueError as error:
-        raise UsageError(f"{folder}/{name} is damaged or not ours: {first_line(error)}") from error
     if not isinstance(record, dict) or not {"kind", "format_version"} <= record.keys():
         return None
     if not isinstance(record["format_version"], int) or record["format_version"] > FORMAT_VERSION:
         raise UsageError(
-            f"{folder} has format version {record['format_version']}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade numerologic."
+            f"{folder}/{name} has format version {record['format_version']}, and this release "
+            f"reads up to {FORMAT_VERSION}. Upgrade numerologic."
         )
     return record
+
+
+def _plan(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
+
+
+def _plan_in_manifest(folder: Folder) -> dict[str, Any] | None:
+    with suppress(DamageError):
+        manifest = _read_stored(folder, MANIFEST)
+        if manifest and "plan" in manifest:
+            return _plan(manifest["kind"], manifest["plan"])
+    return None
+
+
+def read_record(folder: Folder, name: str) -> dict[str, Any] | None:
+    """Read a folder's plan or manifest as plain data, or return None if it has none.
+
+    The manifest's copy stands in for a plan that is missing or damaged.
+    """
+    if name != PLAN:
+        return _read_stored(folder, name)
+    try:
+        return _read_stored(folder, PLAN) or _plan_in_manifest(folder)
+    except DamageError as error:
+        if copy := _plan_in_manifest(folder):
+            return copy
+        remedy = "Restore it from a copy, or begin again in a new folder."
+        raise DamageError(error.problem, remedy) from error
+
+
+def write_record(folder: Folder, name: str, record: Mapping[str, Any]) -> None:
+    """Seal a plan or a manifest, and write it through to the disk."""
+    with folder.create(name) as stream:
+        stream.write(checksums.sealed(record, indent=1).encode())
+        if folder.is_local:
+            stream.flush()
+            os.fsync(stream.fileno())
 
 
 class Manifest(BaseModel):
@@ -63,6 +104,14 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     kind: str
     versions: dict[str, str]
+    # These two describe the folder and not the work, so they are stored, but left out of a dump.
+    files: dict[str, FileRecord] = Field(default={}, exclude=True)
+    parts: list[str] = Field(default=[], exclude=True)  # Folders inside, each with a manifest.
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _names_of_version_1(cls, files: object) -> object:
+        return dict.fromkeys(files, UNRECORDED) if isinstance(files, list) else files
 
     @classmethod
     def read(cls, folder: Folder) -> Self:
@@ -76,20 +125,45 @@ class Manifest(BaseModel):
         if record["kind"] != kind:
             raise UsageError(f"Expected {_named(kind)}, but {folder} is {_named(record['kind'])}.")
         if manifest is None:
-            raise UsageError(f"{folder} is unfinished. Repeat the command that began it.")
+            raise unfinished(folder)
         try:
             return cls.model_validate(manifest)
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise UsageError(f"{folder}/{MANIFEST} is damaged at {key}.") from error
 
-    def write(self, folder: Folder) -> None:
-        """Write the manifest, through to the disk, which marks the folder as finished."""
-        with folder.create(MANIFEST) as stream:
-            stream.write(f"{self.model_dump_json(indent=1)}\n".encode())
-            if folder.is_local:
-                stream.flush()
-                os.fsync(stream.fileno())
+    def write(self, folder: Folder, plan: Mapping[str, Any] | None = None) -> None:
+        """Write the manifest, with a copy of any `plan`, which marks the folder as finished."""
+        record = json.loads(self.model_dump_json())
+        record["files"] = {name: self.files[name].model_dump() for name in sorted(self.files)}
+        if self.parts:
+            record["parts"] = self.parts
+        if plan is not None:
+            record["plan"] = plan
+        write_record(folder, MANIFEST, record)
+
+    def read_file(self, folder: Folder, name: str) -> "pa.Buffer":
+        """Read one file of this manifest's folder, and refuse it unless it is as recorded."""
+        return checksums.read_checked(folder, name, self.files.get(name, UNRECORDED))
+
+    def read_table(self, folder: Folder, name: str) -> "pa.Table":
+        """Read and check one Parquet file of this manifest's folder."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        content = self.read_file(folder, name)
+        try:
+            return pq.ParquetFile(pa.BufferReader(content)).read()
+        except (OSError, ValueError, pa.ArrowException) as error:  # It had no checksum to fail.
+            problem = f"Cannot read {folder}/{name}: {first_line(error).rstrip('.')}."
+            raise DamageError(problem, "Delete it and repeat the command that wrote it.") from error
+
+
+def unfinished(folder: Folder) -> UsageError:
+    """Return the error for a folder that has a plan and no manifest."""
+    return UsageError(
+        f"{folder} is unfinished: it has no {MANIFEST}. Repeat the command that began it."
+    )
 
 
 class Change(NamedTuple):
@@ -136,7 +210,7 @@ def check(folder: Folder, kind: str, settings: Mapping[str, Any]) -> bool:
 
 
 @contextmanager
-def _locked(folder: Folder) -> Iterator[None]:
+def locked(folder: Folder) -> Iterator[None]:
     """Hold a local folder against other processes. The kernel lets go if this one is killed."""
     if not folder.is_local:
         yield
@@ -164,15 +238,14 @@ def _locked(folder: Folder) -> Iterator[None]:
 
 def write_plan(folder: Folder, kind: str, settings: Mapping[str, Any]) -> None:
     """Write the plan of a folder, in place of any that it has."""
-    plan = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
-    folder.write(PLAN, json.dumps(plan, indent=1) + "\n")
+    write_record(folder, PLAN, _plan(kind, settings))
 
 
 @contextmanager
 def claim(folder: Folder, kind: str, settings: Mapping[str, Any]) -> Iterator[bool]:
     """Begin or continue the work in `folder`, alone. Yields whether it is already finished."""
     check(folder, kind, settings)
-    with _locked(folder):
+    with locked(folder):
         finished = check(folder, kind, settings)
         if not folder.exists(PLAN):
             write_plan(folder, kind, settings)

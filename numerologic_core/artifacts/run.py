@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from numerologic_core.artifacts.folders import MANIFEST, Manifest
+from numerologic_core.artifacts.checksums import missing
+from numerologic_core.artifacts.damage import refuse_damage
+from numerologic_core.artifacts.folders import MANIFEST, PLAN, Manifest, read_record, unfinished
 from numerologic_core.artifacts.storage import AnyPath, Folder
 
 MILESTONES = "milestones"
 CHECKPOINTS = "checkpoints"
 METRICS = "metrics.jsonl"
+RESUME_STATE = "resume.pt"
 # An export repeats its manifest under this key of config.json, which follows it to the Hub.
 CONFIG_KEY = "numerologic"
 
@@ -42,5 +45,28 @@ def numbered_folders(parent: Path) -> list[Path]:
 
 def milestones(run: AnyPath) -> list[Path]:
     """Return the folders of the adapters kept before the end of a run, earliest first."""
-    kept = numbered_folders(Folder.at(run).path / MILESTONES)
-    return [folder for folder in kept if (folder / MANIFEST).exists()]
+    return numbered_folders(Folder.at(run).path / MILESTONES)
+
+
+def check_trained(folder: Folder) -> RunManifest | None:
+    """Check all that loading a model reads from a folder, if the folder is one of ours.
+
+    Returns the manifest of a run, a milestone or a checkpoint, and None for an export or a folder
+    of another origin.
+    """
+    record = read_record(folder, MANIFEST) or read_record(folder, PLAN)
+    if record is None:
+        parent = folder.path.parent
+        if parent.name in (MILESTONES, CHECKPOINTS) and read_record(Folder.at(parent.parent), PLAN):
+            raise missing(folder, MANIFEST)
+        return None
+    if record["kind"] == "export" and not folder.exists(MANIFEST):
+        raise unfinished(folder)
+    run = None if record["kind"] == "export" else RunManifest.read(folder)
+    refuse_damage(folder, skip=(PLAN, METRICS, RESUME_STATE))
+    return run
+
+
+def milestones_were_deleted(run: Folder) -> bool:
+    """Say whether a run has no folder of milestones. Its owner may delete that to make room."""
+    return not run.exists(MILESTONES)

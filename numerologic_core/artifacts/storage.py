@@ -1,9 +1,11 @@
 """Local paths and `gs://` or `s3://` URLs behind one small class, with atomic writes."""
 
+import errno
 import glob
 import os
 import posixpath
 import re
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,12 +14,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
-from numerologic_core.errors import UsageError, first_line, missing_extra
+from numerologic_core.errors import RunError, UsageError, first_line, missing_extra
 
 AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
 _PARTIAL_NAME = re.compile(r"(.*)\.[0-9a-f]{8}\.partial")
 _EXTRAS = {"gs": "gcp", "gcs": "gcp", "s3": "s3"}
+_NO_ROOM = [*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))]
 
 
 def is_url(location: str) -> bool:
@@ -28,6 +31,27 @@ def partial_of(name: str) -> str | None:
     """Return the file that `name` was to become, if it is what a killed `Folder.create` left."""
     match = _PARTIAL_NAME.fullmatch(name)
     return match[1] if match else None
+
+
+@contextmanager
+def explaining_full_disk(place: object) -> Iterator[None]:
+    """Turn a failure for want of room, while the block writes to `place`, into a `RunError`."""
+    try:
+        yield
+    except (UsageError, RunError):
+        raise
+    except Exception as error:
+        # Only the system's words are common to all: safetensors has its own type, tokenizers
+        # raises a bare Exception, and torch fails anew while it closes the file.
+        cause: BaseException | None = error
+        while cause:
+            if reason := next((text for text in _NO_ROOM if text in str(cause)), None):
+                raise RunError(
+                    f"Cannot write to {place}: {reason}. Make room, and the same command goes on "
+                    "from what is saved."
+                ) from error
+            cause = cause.__cause__ or cause.__context__
+        raise
 
 
 def filesystem(location: str) -> tuple[Any, str]:
@@ -189,6 +213,20 @@ class Folder:
         """Write a file at once, whole or not at all."""
         with self.create(name) as stream:
             stream.write(content.encode() if isinstance(content, str) else content)
+
+    def copy(self, name: str, to: "Folder") -> None:
+        """Copy a file to the same name in another folder, whole or not at all."""
+        with self.open(name) as source, to.create(name) as target:
+            shutil.copyfileobj(source, target)
+
+    def move(self, name: str, to: "Folder") -> None:
+        """Move a file to the same name in another folder of this disk or bucket."""
+        if self.is_local:
+            (to.path / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(self.path / name, to.path / name)
+        else:
+            self.copy(name, to)
+            self.remove(name)
 
     def remove(self, *names: str) -> None:
         """Delete files, or folders with all they hold. What is already gone is no error."""

@@ -137,6 +137,11 @@ def _load_adapted(
             f"The model that {run} was trained from is no longer at {base}. Put it back, or "
             f"set base_model_name_or_path in the run's {ADAPTER_CONFIG} to where it is now."
         )
+    if manifest.base_revision and base != manifest.base_model and not os.path.isdir(base):
+        raise UsageError(
+            f"{run / ADAPTER_CONFIG} names the model {base}, but the run was trained from "
+            f"{manifest.base_model}. Set its base_model_name_or_path back to that."
+        )
     model = load_weights(base, manifest.base_revision, placement)
     grow_vocabulary(model, vocabulary)
     with hub.loading("adapter", str(run)), without_hub_kernels(), warnings.catch_warnings():

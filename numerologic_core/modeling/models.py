@@ -6,15 +6,15 @@ format, so no caller ever chooses one.
 
 import hashlib
 import os
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
 
 from numerologic_core import hub
-from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record
-from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
+from numerologic_core.artifacts.checksums import ADAPTER_CONFIG, weights_sha256
+from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest, check_trained
 from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import stored_format
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
 AnyPath = str | os.PathLike[str]
-ADAPTER_CONFIG = "adapter_config.json"
 FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
 _ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
 
@@ -73,21 +72,6 @@ def locate(name_or_path: AnyPath) -> str:
     return str(path) if path.is_dir() or isinstance(name_or_path, os.PathLike) else name
 
 
-@cache
-def _file_sha256(path: Path, size: int, modified: int) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def weights_sha256(folder: Path) -> str:
-    """Return a checksum of the weights directly in a folder."""
-    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
-    sums = [_file_sha256(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    if not sums:
-        raise UsageError(f"{folder} holds no weights (*.safetensors). Copy the whole model there.")
-    return hashlib.sha256("".join(sums).encode()).hexdigest()
-
-
 def load_config(name: str, revision: str | None = None) -> "PreTrainedConfig":
     """Load a config, and refuse one that is not a causal language model's."""
     from transformers import AutoConfig
@@ -129,11 +113,7 @@ def describe(name_or_path: AnyPath, *, revision: str | None = None) -> ModelInfo
     local = os.path.isdir(name)
     if local:
         folder = Folder.at(name)
-        record = read_record(folder, MANIFEST) or read_record(folder, PLAN)
-        if record and (record["kind"] != "export" or not folder.exists(MANIFEST)):
-            run = RunManifest.read(folder)
-            if weights_sha256(folder.path) != run.weights_sha256:
-                raise UsageError(f"The weights in {name} are damaged: their checksum differs.")
+        if run := check_trained(folder):
             return _info_of(name, run, run.weights_sha256)
         if folder.exists(ADAPTER_CONFIG):
             raise UsageError(

@@ -6,6 +6,7 @@ from typing import Any
 
 from numerologic_core import console
 from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.checksums import DamageError
 from numerologic_core.artifacts.dataset import DatasetManifest
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
@@ -71,7 +72,10 @@ def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifes
     plan = folders.read_record(folder, folders.PLAN)
     if plan is None or plan["kind"] != KIND or not folder.exists(folders.MANIFEST):
         return None
-    manifest = DatasetManifest.read(folder)
+    try:
+        manifest = DatasetManifest.read(folder)
+    except DamageError:
+        return None
     settings = _normalize(settings, plan.get("settings", {}))
     if settings.tokenizer == manifest.tokenizer and not os.path.exists(settings.tokenizer):
         tokenizer_sha256 = manifest.tokenizer_sha256

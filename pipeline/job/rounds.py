@@ -7,9 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import partial
 
-from pydantic import ValidationError
-
 from numerologic_core import console
+from numerologic_core.artifacts.damage import check_files
 from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
@@ -34,7 +33,8 @@ def fill_budget(job: Job, schedule: Schedule, runner: Runner) -> Survey:
             total = schedule.survey().missing_shards
             _watch(wait_for_job, runner, folder, total, earlier_shards=0)
         folder.remove(STOP)
-        _collect_records(folder, schedule)
+        # A bucket guards its own bytes, and reading them all back would take as long as the job.
+        _collect_records(folder, schedule, read_files=folder.is_local)
         while (survey := schedule.survey()).tasks:
             _run_round(job, survey, runner)
             if folder.exists(STOP):
@@ -129,8 +129,11 @@ def _watch(
         update(total)
 
 
-def _collect_records(folder: Folder, schedule: Schedule) -> int:
-    """Give each partition its new shard records, while they are current and have their files."""
+def _collect_records(folder: Folder, schedule: Schedule, *, read_files: bool = False) -> int:
+    """Give each partition its new shard records, while they are current and have their files.
+
+    The files are known by their sizes, and with `read_files` by their checksums too.
+    """
     sizes = folder.sizes()
     first_stale: dict[str, str] = {}  # By the part of the name that a partition's records share.
 
@@ -140,14 +143,12 @@ def _collect_records(folder: Folder, schedule: Schedule) -> int:
             name = worker.record_path(worker.shard_name(partition.number, len(partition.records)))
             if name not in sizes:
                 break
-            try:
-                record = ShardRecord.model_validate_json(folder.read(name))
-            except (ValidationError, FileNotFoundError):
-                record = None
+            record = ShardRecord.read(folder, name)
             if (
                 not record
                 or record.key != partition.key
                 or any(sizes.get(file) != record.bytes for file, record in record.files.items())
+                or (read_files and check_files(folder, record.files))
             ):
                 first_stale[name.rpartition("-")[0]] = name
                 break

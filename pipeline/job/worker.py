@@ -177,15 +177,15 @@ def run_task(job: Job, task_id: str) -> None:
     task = read_task(folder, task_id)
     # A retry after a worker's death skips what that worker finished.
     while folder.exists(name := record_path(shard_name(task.partition, task.first))):
-        done = ShardRecord.model_validate_json(folder.read(name))
-        if done.key != task.key:
+        done = ShardRecord.read(folder, name)
+        if not done or done.key != task.key:
             break
         if done.last or task.first + 1 == task.stop:
             return
         task = task.model_copy(update={"first": task.first + 1, "after": done.end})
     try:
         for record in build_shards(job, task):
-            folder.write(record_path(record.shard.name), record.model_dump_json())
+            record.write(folder, record_path(record.shard.name))
             if called_off():
                 return
     except UsageError as error:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from numerologic_core.artifacts.folders import versions
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.checksums import record_files
+from numerologic_core.artifacts.damage import find_damage
+from numerologic_core.artifacts.folders import MANIFEST, Manifest, versions
+from numerologic_core.artifacts.storage import Folder, explaining_full_disk
 from numerologic_core.errors import first_line
 from numerologic_core.formats import Cut, fingerprint, get_format
 from pipeline.sources.ragged import Ragged
@@ -41,18 +43,25 @@ PROBES = (
 def prepare(tokenizer: str, formats: tuple[str, ...]) -> Folder:
     """Return a local folder with each format's tokenizer, and the choice of back end."""
     cached = _cache_entry(tokenizer, formats)
-    if (cached / SPEC).exists():
+    if _is_sound(cached):
         return Folder.at(cached)
     cached.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+    with (
+        explaining_full_disk(cached.parent),
+        tempfile.TemporaryDirectory(dir=cached.parent) as scratch,
+    ):
         made = Path(scratch, "prepared")
         _make(tokenizer, formats, Folder.at(made))
         cached = _cache_entry(tokenizer, formats)  # A download has only now pinned a revision.
-        if not (cached / SPEC).exists():
+        if not _is_sound(cached):
             shutil.rmtree(cached, ignore_errors=True)
         with suppress(OSError):  # Another build may have got there first.
             made.rename(cached)
     return Folder.at(cached)
+
+
+def _is_sound(cached: Path) -> bool:
+    return (cached / MANIFEST).exists() and not find_damage(Folder.at(cached))
 
 
 def fingerprints(formats: Iterable[str]) -> dict[str, str]:
@@ -116,6 +125,8 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
         spec.refusals.append(f"{backend} {refusal}")
     folder.write(BACKEND_FILE, json.dumps(backend_files))
     folder.write(SPEC, spec.model_dump_json())
+    files = record_files(folder, folder.sizes())
+    Manifest(kind="tokenizers", versions=versions(*_LIBRARIES), files=files).write(folder)
 
 
 def _refusal(encoder: Encoder) -> str | None:

@@ -5,11 +5,12 @@ import re
 
 from numerologic_core import console
 from numerologic_core.artifacts.dataset import DatasetManifest, shard_path
+from numerologic_core.artifacts.folders import CARD
 from numerologic_core.console import TextTable
 from pipeline.settings import BuildSettings
 from pipeline.sources.chunks import HELD_OUT, NOT_UTF8
 
-NAME = "README.md"
+NAME = CARD
 _HEADER = ("Arm", "Rows", "Tokens", "Documents", "Source bytes", "Numbers", "Overhead")
 _DAMAGE_SHOWN = 20
 

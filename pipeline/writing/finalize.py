@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from numerologic_core.artifacts import dataset
-from numerologic_core.artifacts.dataset import DatasetManifest, FileRecord, Source, shard_path
+from numerologic_core.artifacts.checksums import FileRecord
+from numerologic_core.artifacts.dataset import DatasetManifest, Source, shard_path
 from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record, versions
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder, partial_of

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from numerologic_core.artifacts import folders
+from numerologic_core.artifacts.checksums import record_files
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.formats import Plain, get_format
@@ -28,12 +29,12 @@ def write_lines(
     """Write `train.jsonl` and `test.jsonl` in a format's text form, unless `out` has them."""
     folder, format = Folder.at(out), get_format(format_name)
     plan = {"problems": settings, "format": format_name, **planned_formats([format_name], folder)}
-    output = Output(folder, KIND, plan)
+    output = Output(folder, KIND, plan).or_repair()
     with output.claim() as finished:
         if not finished:
             lines = {}
             for name, problems in zip(("train.jsonl", "test.jsonl"), draw(), strict=True):
-                with folder.create(name) as stream:
+                with output.folder.create(name) as stream:
                     for count, (task, prompt, target, _, seen, _) in enumerate(problems, 1):
                         if type(format) is not Plain:
                             whole, prompt = format.encode(prompt + target), format.encode(prompt)
@@ -42,5 +43,6 @@ def write_lines(
                         extra = {"task": task, "seen": seen} if name == "test.jsonl" else {}
                         stream.write(json.dumps(line | extra).encode() + b"\n")
                         lines[name] = count
-            output.finish(LinesManifest(versions=folders.versions(), lines=lines))
+            files = record_files(output.folder, lines)
+            output.finish(LinesManifest(versions=folders.versions(), lines=lines, files=files))
     return LinesManifest.read(folder)

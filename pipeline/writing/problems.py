@@ -114,7 +114,7 @@ def build_problems(
         "targets_only": layout.targets_only,
         **planned_formats(layout.formats, folder),
     }
-    output = Output(folder, KIND, plan)
+    output = Output(folder, KIND, plan).or_repair()
     if output.is_finished():
         return DatasetManifest.read(folder)
 
@@ -150,7 +150,7 @@ def build_problems(
                 for arm, ids in chunk.ids.items()
             }
             name = f"shard-{number:06}"
-            records.append(write_shard(folder, name, [(chunk.summary, arms)], seq_len))
+            records.append(write_shard(output.folder, name, [(chunk.summary, arms)], seq_len))
         tables = {TESTS: pa.Table.from_pylist([test._asdict() for test in tests])}
         manifest = finalize(output, described, encoder, prepared, source, records, held_out, tables)
     for remark in card.twin_arms(manifest):

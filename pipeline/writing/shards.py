@@ -11,10 +11,11 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from numerologic_core.artifacts import dataset
-from numerologic_core.artifacts.dataset import Arm, Corpus, FileRecord, Shard
+from numerologic_core.artifacts.checksums import DamageError, FileRecord, read_sealed, sealed
+from numerologic_core.artifacts.dataset import Arm, Corpus, Shard
 from numerologic_core.artifacts.storage import Folder
 from pipeline.sources.chunks import Chunk, Position
 from pipeline.sources.ragged import Indices
@@ -42,6 +43,18 @@ class ShardRecord(BaseModel):
     def tokens(self) -> int:
         """Return the tokens that the shard gives towards the budget."""
         return next(iter(self.arms.values())).tokens
+
+    @classmethod
+    def read(cls, folder: Folder, name: str) -> "ShardRecord | None":
+        """Read a record, or return None if it is missing or damaged."""
+        try:
+            return cls.model_validate(read_sealed(folder, name))
+        except (DamageError, ValidationError, FileNotFoundError):
+            return None
+
+    def write(self, folder: Folder, name: str) -> None:
+        """Write the record with its own checksum."""
+        folder.write(name, sealed(self.model_dump(mode="json")))
 
 
 class _Hashing(io.RawIOBase):

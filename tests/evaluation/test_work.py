@@ -100,7 +100,7 @@ def test_two_processes_share_the_work_and_give_the_same_scores(tmp_path, whole):
     check(tmp_path / "out")
 
 
-def test_damaged_units_and_those_of_another_dtype_are_done_again(tmp_path):
+def test_invariant_11_damaged_units_and_those_of_another_dtype_are_done_again(tmp_path):
     done = []
     units = [Unit(key, 1, lambda _, key=key: done.append(key) or [key]) for key in "abc"]
 
@@ -114,4 +114,7 @@ def test_damaged_units_and_those_of_another_dtype_are_done_again(tmp_path):
     assert run("float32") == ""
     (tmp_path / "units" / "float32-b.json").write_text("")
     assert run("float32") == "b"
+    unit = tmp_path / "units" / "float32-c.json"
+    unit.write_text(unit.read_text().replace('["c"]', '["b"]'))  # One bit apart.
+    assert run("float32") == "c"
     assert run("bfloat16") == "abc"

@@ -317,6 +317,7 @@ def test_a_folder_begun_without_a_split_keeps_every_file_and_its_shards(make, hu
     plan = json.loads((whole / "plan.json").read_text())
     assert not {"config", "split"} & plan["settings"].keys()
     plan["settings"]["source"] = SOURCE  # Now it is the plan that version 0.1.0 wrote.
+    del plan["record_sha256"]
     (out / "plan.json").write_text(json.dumps(plan))
     with pytest.raises(RunError):
         make(source=SOURCE, execution={"workers": 1})

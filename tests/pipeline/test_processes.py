@@ -88,6 +88,20 @@ def test_invariant_6_deterministic_after_a_failure_at_any_write(make, monkeypatc
         shutil.rmtree(out)
 
 
+@pytest.mark.parametrize("pattern", ["plain/train/*.arrow", "index/*", f"{RECORDS}/*"])
+def test_invariant_11_a_resumed_build_redoes_a_damaged_shard(make, monkeypatch, tmp_path, pattern):
+    expected = checksums(make("whole", tokens=9000))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("pipeline.build.finalize", lambda *_: 1 / 0)
+        make(tokens=9000)
+    file = min((tmp_path / "out").glob(pattern))
+    content = bytearray(file.read_bytes())
+    # In a record, the last digit of a count, so that it is still valid JSON.
+    content[content.index(b', "unit_rows"') - 1 if file.suffix == ".json" else -20] ^= 1
+    file.write_bytes(content)
+    assert checksums(make(tokens=9000)) == expected
+
+
 def test_a_disk_that_fills_inside_a_shard(make, source, tmp_path):
     options = {"source": source, "unit_bytes": 100_000}
     expected = checksums(make("whole", **options))

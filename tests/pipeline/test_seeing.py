@@ -1,6 +1,5 @@
 """`--dry-run`, `verify`, `inspect` and the card."""
 
-import hashlib
 import json
 import re
 import shutil
@@ -11,7 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from numerologic_core.artifacts.checksums import record_file
 from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.folders import write_record
+from numerologic_core.artifacts.storage import Folder
 from pipeline.tokenization.prepared import prepare
 from tests.support import write_parquet
 
@@ -58,8 +60,8 @@ def test_verify_names_a_damaged_or_missing_file(cli, copy, pattern):
 
 def vouch_for(folder, name):
     manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["files"][name]["sha256"] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    manifest["files"][name] = record_file(Folder.at(folder), name).model_dump()
+    write_record(Folder.at(folder), "manifest.json", manifest)
 
 
 def test_verify_rechecks_the_invariants_behind_good_checksums(cli, copy):

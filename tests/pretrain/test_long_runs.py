@@ -89,19 +89,11 @@ def test_a_failed_save_leaves_the_checkpoint_before_it(
         raise OSError(28, "No space left on device")
 
     stop_after(monkeypatch, 1, tiny_dataset, tiny_model, tmp_path)
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="No space"):
         patch.setattr(torch, "save", full_disk)
         quick_train(tiny_dataset, tiny_model, tmp_path, checkpoint_seconds=0)
     assert os.listdir(tmp_path / "checkpoints") == ["1"]
     assert_same_training(quick_train(tiny_dataset, tiny_model, tmp_path), quick_run, exact=True)
-
-
-def test_a_damaged_checkpoint_is_named(tiny_dataset, tiny_model, tmp_path, monkeypatch):
-    stop_after(monkeypatch, 3, tiny_dataset, tiny_model, tmp_path, checkpoint_seconds=0)
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["2", "3"]
-    os.truncate(tmp_path / "checkpoints" / "3" / "resume.pt", 1000)
-    with pytest.raises(UsageError, match=r"checkpoints/3 is damaged.*Delete it"):
-        quick_train(tiny_dataset, tiny_model, tmp_path)
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(

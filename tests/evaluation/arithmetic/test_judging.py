@@ -91,7 +91,8 @@ def test_a_finished_report_that_was_written_without_a_page_gets_one(tmp_path):
     arms = {"plain": [run(0, 40)]}
     report("A model", [arms], tmp_path)
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    manifest["files"].remove("report.html")
+    del manifest["record_sha256"], manifest["plan"]
+    manifest["files"] = [name for name in manifest["files"] if name != "report.html"]
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     (tmp_path / "report.html").unlink()
     report("A model", [arms], tmp_path)

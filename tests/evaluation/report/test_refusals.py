@@ -84,7 +84,7 @@ def test_damaged_scores(refused, tmp_path, damage, message):
     file.write_bytes(b"PAR1")
     assert f"Cannot read {file}" in refused(file.parent)
     file.unlink()
-    assert "it is missing" in refused(file.parent)
+    assert f"{file} is missing" in refused(file.parent)
 
 
 def test_a_folder_of_other_things_is_never_written_to(cli, tmp_path):
