@@ -2,11 +2,14 @@
 
 import atexit
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from numerologic_core.console import note
+from numerologic_core.errors import RunError
 
 if TYPE_CHECKING:
     import torch
@@ -14,6 +17,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # The others wait while the main process reads or writes a large model.
 _PATIENCE = timedelta(hours=1)
+
+
+@contextmanager
+def _with_the_others() -> Iterator[None]:
+    """Turn the loss of another process, as when the main one fills the disk, into one line."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "by peer" not in str(error):  # Gloo has no type for a closed or reset connection.
+            raise
+        raise RunError("Another process of this launch has stopped. See its message.") from error
 
 
 @dataclass(frozen=True)
@@ -56,7 +70,8 @@ class ProcessGroup:
 
         values = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value)
+            with _with_the_others():
+                dist.all_gather_object(values, value)
         return values
 
     def any_rank(self, flag: bool) -> bool:
@@ -72,4 +87,5 @@ class ProcessGroup:
         import torch.distributed as dist
 
         if self.size > 1:
-            dist.all_reduce(tensor)
+            with _with_the_others():
+                dist.all_reduce(tensor)

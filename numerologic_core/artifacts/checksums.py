@@ -76,17 +76,21 @@ def _local_sha256(path: Path) -> str:
     return sha256
 
 
-def _without_base_path(config: bytes) -> bytes:
+def _adapter_settings(content: bytes) -> bytes:
+    """Return what an adapter's config decides, in one spelling and without the base's path."""
     try:
-        return json.dumps(json.loads(config) | {BASE_PATH: None}, sort_keys=True).encode()
+        config = json.loads(content) | {BASE_PATH: None}
+        if isinstance(config.get("target_modules"), list):
+            config["target_modules"].sort()  # peft writes them from a set, in any order.
     except (ValueError, TypeError):
-        return config
+        return content
+    return json.dumps(config, sort_keys=True).encode()
 
 
 def record_file(folder: Folder, name: str) -> FileRecord:
     """Return the record of a stored file, without holding the file in memory."""
     if name == ADAPTER_CONFIG:
-        return FileRecord.of(_without_base_path(folder.read(name)))
+        return FileRecord.of(_adapter_settings(folder.read(name)))
     if folder.is_local:
         path = folder.path / name
         return FileRecord(bytes=path.stat().st_size, sha256=_local_sha256(path))

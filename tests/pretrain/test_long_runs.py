@@ -12,6 +12,7 @@ from numerologic_core.artifacts.run import milestones
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.modeling.loading import load_model
 from tests import support
+from tests.damage.harm import room_for
 from tests.pretrain.helpers import (
     assert_same_training,
     before_logging,
@@ -113,7 +114,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
     assert all(parameter.isfinite().all() for parameter in kept.parameters())
 
 
-def launch(launcher, arguments):
+def launch(launcher, arguments, code=0):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -124,8 +125,8 @@ def launch(launcher, arguments):
         text=True,
         timeout=280,
     )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Trained") == 1
+    assert done.returncode == code, done.stderr
+    assert done.stdout.count("Trained") == (code == 0)
     return done.stderr
 
 
@@ -139,6 +140,13 @@ def test_two_processes_equal_one(padded_dataset, tiny_model, tmp_path):
     assert "2 processes" in said
     one = quick_train(padded_dataset, tiny_model, tmp_path / "one", **changes)
     assert_same_training(tmp_path / "two", one)
+
+
+def test_a_full_disk_ends_no_process_in_a_traceback(tiny_dataset, tiny_model, tmp_path):
+    with room_for(8000):
+        arguments = command(tiny_dataset, tiny_model, tmp_path, *flags(checkpoint_seconds=0))
+        said = launch(TORCHRUN, arguments, code=1)
+    assert said.count("Error: Cannot write to") == 1 and "]: Traceback" not in said
 
 
 def test_two_processes_train_the_text_decoder_beside_a_vision_tower(tiny_dataset, tmp_path):
