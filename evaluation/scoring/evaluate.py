@@ -109,7 +109,7 @@ def evaluate(
 def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: Journal) -> Written:
     from evaluation.scoring.lm import CodecLM
 
-    lm = CodecLM(loaded, journal)
+    lm = CodecLM(loaded, journal.run_batches)
     files: dict[str, bytes | str] = {}
     results = []
     if inputs.questions:
@@ -135,7 +135,7 @@ def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: J
     )
     merged = _merged(results, loaded.info, placement.precision, inputs.limit if results else None)
     files[scores.LM_EVAL_RESULTS] = _json(merged, indent=1) + "\n"
-    _tell_counts(lm.counts(), loaded.info.context, journal.group.note)
+    lm.tell_counts()
     return manifest, files
 
 
@@ -177,13 +177,3 @@ def _merged(results: list[Any], info: ModelInfo, dtype: str, limit: int | None) 
         "model_name": info.name,
         "lm_eval_version": version("lm-eval"),
     }
-
-
-def _tell_counts(counts: dict[str, int], window: int, note: Callable[[str], None]) -> None:
-    if cut := counts["truncated_prompts"]:
-        note(
-            f"Prompts cut on the left to fit the window of {window:,} tokens: {cut:,}, of which "
-            f"{counts['truncated_by_rewriting']:,} only because their numbers are rewritten."
-        )
-    if across := counts["boundary_numbers"]:
-        note(f"Prompts that end inside a number, which was then scored whole: {across:,}.")

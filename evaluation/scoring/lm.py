@@ -4,61 +4,38 @@ import json
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
-from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 
+from evaluation.scoring.answers import Options, write_answers
 from evaluation.scoring.harness import SEED
 from evaluation.scoring.likelihood import Score, Span, in_groups, score_spans
 from evaluation.scoring.prompts import Notes, Prompts
-from evaluation.scoring.work import Journal, Unit, digest
-from numerologic_core.errors import RunError, UsageError
-from numerologic_core.modeling.decoding import Decoding, Rows, generate
+from evaluation.scoring.work import Unit, digest
+from numerologic_core.errors import RunError
+from numerologic_core.modeling.decoding import Rows
 from numerologic_core.modeling.loading import Loaded
-from numerologic_core.modeling.reading import answer_text
 from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
 
 UNIT_TOKENS = 8192
 UNIT_PROMPTS = 8
-# One token such as ` 42` takes up to eight when rewritten. The cap ends a run of bare markers.
-_MOST_TOKENS_FOR_ONE = 8
-
-
-@dataclass(frozen=True)
-class Options:
-    """A task's `generation_kwargs`."""
-
-    until: list[str]
-    tokens: int
-    others: dict[str, Any]
-
-    @classmethod
-    def of(cls, given: dict[str, Any], window: int, task: str) -> Self:
-        """Read a task's options, and refuse a length that would leave no room for a prompt."""
-        others = dict(normalize_gen_kwargs(given))
-        until, tokens = others.pop("until"), others.pop("max_gen_toks")
-        others.pop("max_length", None)  # It counts the prompt, which differs between formats.
-        if not 0 < tokens < window:
-            raise UsageError(
-                f"The task {task} asks for {tokens} new tokens, and the model's window is "
-                f"{window}. Set a smaller max_gen_toks in the task's generation_kwargs."
-            )
-        return cls([stop for stop in until if stop], tokens, others)
+Batches = Sequence[tuple[Sequence[int], Unit]]
 
 
 class CodecLM(LM):
-    """To lm-eval this is one process. Under a launcher the journal shares out its work."""
+    """To lm-eval this is one process. Under a launcher, `run_batches` shares out the work."""
 
-    def __init__(self, loaded: Loaded, journal: Journal):
+    def __init__(self, loaded: Loaded, run_batches: Callable[[str, Batches], list[Any]]):
         super().__init__()
         self.label = "questions"  # What the progress bar says is being scored.
-        self._model, self._journal = loaded.model, journal
+        self._model, self._run_batches = loaded.model, run_batches
         self._stderr = sys.stderr  # `harness.run` hides lm-eval's bars, and must not hide ours.
         self._prompts = Prompts(loaded.codec, loaded.tokenizer, loaded.info.context)
         self._noted: dict[str, set[Any]] = {field.name: set() for field in fields(Notes)}
@@ -67,9 +44,25 @@ class CodecLM(LM):
         """Return how many questions each field of `Notes` has applied to so far."""
         return {name: len(questions) for name, questions in self._noted.items()}
 
-    def _run(self, label: str, batches: Sequence[tuple[list[int], Unit]]) -> list[Any]:
+    def tell_counts(self) -> None:
+        """Tell the user how many questions could not be put to the model as they stand."""
+        counts, note = self.counts(), ProcessGroup.launched().note
+        if cut := counts["truncated_prompts"]:
+            note(
+                f"Prompts cut on the left to fit the window of {self._prompts.window:,} tokens: "
+                f"{cut:,}, of which {counts['truncated_by_rewriting']:,} only because their "
+                "numbers are rewritten."
+            )
+        if across := counts["boundary_numbers"]:
+            note(f"Prompts that end inside a number, which was then scored whole: {across:,}.")
+
+    def seed(self) -> int:
+        """Return the seed from which all sampling follows."""
+        return SEED
+
+    def _run(self, label: str, batches: Batches) -> list[Any]:
         with redirect_stderr(self._stderr):
-            return self._journal.run_batches(label, batches)
+            return self._run_batches(label, batches)
 
     def _note(self, request: Instance, notes: Notes) -> None:
         for name, questions in self._noted.items():
@@ -121,13 +114,18 @@ class CodecLM(LM):
         return Unit(digest(sizes, *(span.ids.tobytes() for span in spans)), nodes, compute)
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
-        """Continue each request's prompt, in batches of prompts that have the same options."""
-        alike: dict[str, list[int]] = defaultdict(list)
+        """Continue each request's prompt, so that no task's answers depend on another task."""
+        alike: dict[tuple[str, str], list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
-            alike[json.dumps(request.args[1], sort_keys=True)].append(index)
+            alike[request.task_name, json.dumps(request.args[1], sort_keys=True)].append(index)
+        if (penalty := self._model.generation_config.repetition_penalty) not in (None, 1):
+            ProcessGroup.launched().note(
+                f"The model's generation_config.json sets repetition_penalty={penalty}. As in "
+                "stock lm-eval, it applies unless the task sets its own."
+            )
         units = []
-        for spelling, indices in alike.items():
-            options = Options.of(json.loads(spelling), self._prompts.window, self.label)
+        for (task, spelling), indices in alike.items():
+            options = Options.of(json.loads(spelling), self._prompts.window, task)
             prompts = {}
             for index in indices:
                 request = requests[index]
@@ -139,47 +137,11 @@ class CodecLM(LM):
             for start in range(0, len(indices), UNIT_PROMPTS):
                 batch = indices[start : start + UNIT_PROMPTS]
                 rows = [prompts[index] for index in batch]
-                # The indices tell apart a sampling task's repeats of one prompt, and seed them.
-                key = digest(json.dumps([spelling, batch, rows]).encode())
-                compute = partial(self._complete, rows, options, batch[0])
+                # `start` tells apart a sampling task's repeats of one prompt, and so seeds them.
+                key = digest(json.dumps([self.seed(), spelling, start, rows]).encode())
+                compute = partial(self._complete, rows, options, int(key[:8], 16))
                 units.append((batch, Unit(key, len(batch), compute)))
         return self._run(f"Generating for {self.label}", units)
 
     def _complete(self, rows: Rows, options: Options, seed: int, _: object) -> list[str]:
-        """Continue some prompts. `seed` alone decides a sample, so a resumed run draws the same.
-
-        Only the ordinary text ends an answer. So the `.` of a count such as `1.2` is no stop
-        string, and markers do not use up `max_gen_toks`: what fits in the plain arm fits in all.
-        """
-        model, prompts = self._model, self._prompts
-        codec, plain, others = prompts.codec, prompts.plain, dict(options.others)
-
-        def is_too_long(ids: list[int]) -> bool:
-            # This goes a token too far, since a bare space may yet become one ` 42` of plain's.
-            return options.tokens <= len(ids) and options.tokens < len(
-                plain.encode(answer_text(codec, ids))
-            )
-
-        def answer(ids: list[int]) -> str:
-            end = next((index for index, token in enumerate(ids) if token in end_ids), len(ids))
-            text = answer_text(codec, ids[:end])
-            if prompts.rewrites:
-                whole = plain.encode(text)
-                excess = len(plain.text_form(whole)) - len(plain.text_form(whole[: options.tokens]))
-                text = text[: len(text) - excess]
-            return str(postprocess_generated_text(text, options.until, None))
-
-        own_ends = model.generation_config.eos_token_id
-        end_ids = {codec.eos_id, *(own_ends if isinstance(own_ends, list) else [own_ends])} - {None}
-        temperature = others.pop("temperature", model.generation_config.temperature or 1)
-        most = options.tokens * (_MOST_TOKENS_FOR_ONE if prompts.rewrites else 1)
-        decoding = Decoding(
-            codec,
-            max_new_tokens=min(most, prompts.window - max(map(len, rows))),
-            temperature=temperature if others.pop("do_sample") else 0,
-            seed=SEED + seed,
-            stop=options.until,
-            is_done=is_too_long if prompts.rewrites else None,
-            options=others | {"eos_token_id": list(end_ids)},
-        )
-        return [answer(ids) for ids in generate(model, rows, decoding)]
+        return write_answers(self._model, self._prompts, rows, options, seed)

@@ -35,13 +35,13 @@ class Prompts:
     """Encodes requests for a model that reads at most `window` tokens at once."""
 
     def __init__(self, codec: Codec, tokenizer: PreTrainedTokenizerFast, window: int):
-        self.codec, self.window, self._tokenizer = codec, window, tokenizer
+        self.codec, self.window, self.tokenizer = codec, window, tokenizer
         self.rewrites = codec.format.name != "plain"
 
     @cached_property
     def plain(self) -> Codec:
         """The same tokenizer without the rewriting, to tell what the rewriting costs."""
-        return make_codec(self._tokenizer, get_format("plain")) if self.rewrites else self.codec
+        return make_codec(self.tokenizer, get_format("plain")) if self.rewrites else self.codec
 
     def choices(self, context: str, continuations: Sequence[str]) -> list[tuple[list[Span], Notes]]:
         """Return for each continuation the spans whose log-likelihoods add up to its own.
@@ -72,8 +72,12 @@ class Prompts:
         return encoded
 
     def document(self, text: str) -> list[Span]:
-        """Return spans that predict each token of a text once, in lm-eval's rolling windows."""
-        return self._spans(np.array(self._opening(0) + self.codec.encode(text), np.int32), 1, text)
+        """Return spans that predict each token of a text once, in lm-eval's rolling windows.
+
+        As in lm-eval, a BOS that the tokenizer adds is among the predicted tokens.
+        """
+        ids = [*self._opening(0), *self.codec.prefix, *self.codec.encode(text)]
+        return self._spans(np.array(ids, np.int32), 1, text)
 
     def for_generation(self, context: str, new_tokens: int) -> tuple[list[int], Notes]:
         """Return the ids of a prompt, cut so that it leaves room for `new_tokens`."""
@@ -87,8 +91,14 @@ class Prompts:
         return ids[start:], Notes(True, len(opening) + len(self.plain.encode(context)) <= room)
 
     def _opening(self, known: int) -> list[int]:
-        """Return BOS where the tokenizer adds one, or EOS if there is nothing else to go on."""
-        return self.codec.prefix or ([] if known else [self.codec.eos_id])
+        """Return the ids that stand before a text of which `known` tokens are given.
+
+        With nothing to go on, lm-eval takes BOS even if the tokenizer never adds it, or else EOS.
+        """
+        if known:
+            return self.codec.prefix
+        bos_id = self.tokenizer.bos_token_id
+        return [self.codec.eos_id if bos_id is None else bos_id]
 
     def _spans(self, ids: Ids, known: int, text: str) -> list[Span]:
         """Return one span, unless the scored part alone is longer than the window."""

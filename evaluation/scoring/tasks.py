@@ -173,7 +173,7 @@ def check_window(tasks: list[LoadedTask], window: int) -> None:
     for entry in tasks:
         for name, task in entry.loaded["tasks"].items():
             if task.OUTPUT_TYPE == "generate_until":
-                from evaluation.scoring.lm import Options
+                from evaluation.scoring.answers import Options
 
                 Options.of(task.get_config("generation_kwargs") or {}, window, name)
 

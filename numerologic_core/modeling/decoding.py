@@ -26,21 +26,21 @@ class Decoding:
 
     codec: Codec
     max_new_tokens: int
-    temperature: float = 0  # 0 is greedy, whatever the model's `generation_config` says.
+    temperature: float = 0  # 0 is greedy.
     seed: int = 0
-    stop: Collection[str] = ()  # Looked for in the ordinary text, and among the special tokens.
+    stop: Collection[str] = ()  # Looked for in the ordinary text, with its special tokens.
     is_done: Callable[[list[int]], bool] | None = None  # A further reason to end a row.
     constraint: LogitsProcessor | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # transformers' own, such as `top_p`.
+    # Whether a greedy choice follows the model's `generation_config` too, as sampling always does.
+    models_settings: bool = False
 
     def has_ended(self, ids: list[int]) -> bool:
         """Say whether a row ends with the last of its new ids."""
         codec = self.codec
         if ids[-1] == codec.eos_id or ids[-1] in self.options.get("eos_token_id", ()):
             return True
-        if ids[-1] in codec.reserved_ids and codec.text_form(ids[-1:]) in self.stop:
-            return True
-        text = answer_text(codec, ids) if self.stop else ""
+        text = answer_text(codec, ids, special=True) if self.stop else ""
         return any(stop in text for stop in self.stop) or bool(self.is_done and self.is_done(ids))
 
 
@@ -55,6 +55,8 @@ def _call_transformers(
     generator: Any = copy.copy(model)  # It shares the weights, and leaves the caller's settings.
     if decoding.temperature:
         options |= {"do_sample": True, "temperature": float(decoding.temperature)}
+    elif decoding.models_settings:
+        options["do_sample"] = False
     else:
         generator.generation_config = GenerationConfig()
     return generator.generate(
@@ -91,6 +93,9 @@ def steps(
     inputs["use_cache"] = inputs.get("cache") is not None  # A few architectures cannot have one.
     prepare: Any = model.prepare_inputs_for_generation
     written: dict[int, list[int]] = {index: [] for index in range(len(prompts))}
+    # Finished rows are still processed and drawn for, since a logits processor may know each row by
+    # its index, and no row's text may depend on when another ends.
+    all_ids = ids
     for step in range(decoding.max_new_tokens):
         arguments = prepare(
             ids, next_sequence_length=ids.shape[1] - cached, is_first_iteration=not step, **inputs
@@ -98,14 +103,15 @@ def steps(
         with without_cudnn_attention():
             output = model(**arguments)
         cache = inputs["cache"] = output.get("cache")  # A model may begin its cache anew.
-        scores = process(ids, output.logits[:, -1].float().to(ids.device))
+        logits = output.logits[:, -1].float().to(ids.device)
+        scores = logits.new_zeros(len(prompts), logits.shape[1])
+        scores[list(written)] = logits
+        scores = process(all_ids, scores)
         if decoding.temperature:
-            # Finished rows are drawn for too, so that no row's text depends on when another ends.
-            probs = torch.ones(len(prompts), scores.shape[1])
-            probs[list(written)] = scores.softmax(-1).cpu()
-            tokens = torch.multinomial(probs, 1, generator=rng)[list(written)].to(ids.device)
+            tokens = torch.multinomial(scores.softmax(-1).cpu(), 1, generator=rng).to(ids.device)
         else:
             tokens = scores.argmax(-1, keepdim=True)
+        all_ids, tokens = torch.cat([all_ids, tokens], 1), tokens[list(written)]
         chosen = dict(zip(written, tokens[:, 0].tolist(), strict=True))
         yield chosen
 

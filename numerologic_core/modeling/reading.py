@@ -8,11 +8,15 @@ from numerologic_core.tokenization.codec import Codec
 _HALF_A_CHARACTER = "\ufffd"
 
 
+def _shown(codec: Codec, ids: Sequence[int], *, special: bool = False) -> list[int]:
+    """Leave out the rows that only pad a model's table, and special tokens unless `special`."""
+    dropped = set() if special else codec.reserved_ids.difference(codec.marker_ids.values())
+    return [token for token in ids if token not in dropped and token < codec.vocabulary_size]
+
+
 def written_text(codec: Codec, ids: Sequence[int]) -> str:
     """Return the text form of ids that continue a prompt, without EOS or other special tokens."""
-    dropped = codec.reserved_ids.difference(codec.marker_ids.values())
-    kept = [token for token in ids if token not in dropped and token < codec.vocabulary_size]
-    return codec.continued(kept)
+    return codec.continued(_shown(codec, ids))
 
 
 def ordinary_text(codec: Codec, ids: Sequence[int]) -> str:
@@ -20,10 +24,12 @@ def ordinary_text(codec: Codec, ids: Sequence[int]) -> str:
     return codec.format.readable(written_text(codec, ids))
 
 
-def answer_text(codec: Codec, ids: Sequence[int]) -> str:
-    """Return `ordinary_text` as lm-eval decodes it: some tokenizers drop the opening space."""
-    text = ordinary_text(codec, ids)
-    return text if codec.text_form(ids[:1]).startswith(" ") else text.removeprefix(" ")
+def answer_text(codec: Codec, ids: Sequence[int], *, special: bool = False) -> str:
+    """Return `ordinary_text` as lm-eval decodes it: some tokenizers drop the opening space.
+
+    With `special`, tokens such as `<|im_end|>` are spelt out.
+    """
+    return codec.format.readable(codec.text_form(_shown(codec, ids, special=special)))
 
 
 def written_pieces(codec: Codec, tokens: Iterable[int]) -> Iterator[str]:

@@ -67,6 +67,12 @@ def test_greedy_rows_equal_those_of_transformers_as_others_end(codec, kind, opti
     assert written == cut(stock(model, codec)) and len(set(map(len, written))) > 1
 
 
+def test_a_repetition_penalty_outlasts_a_row_that_ends(codec):
+    model, options = tiny(codec), {"repetition_penalty": 2.0}
+    written = generate(model, PROMPTS, Decoding(codec, 12, is_done=ends_early, options=options))
+    assert written == cut(stock(model, codec, **options)) and len(set(map(len, written))) > 1
+
+
 def test_sampling_draws_what_transformers_draws_and_leaves_the_global_generator(codec):
     model = tiny(codec)
     torch.manual_seed(3)

@@ -131,10 +131,10 @@ def manifest_of(scores):
     return json.loads((scores / "manifest.json").read_text())
 
 
-def stock_lm(model):
+def stock_lm(model, batch_size=4):
     from lm_eval.models.huggingface import HFLM
 
-    return HFLM(str(model), dtype="float32", device="cpu", batch_size=4)
+    return HFLM(str(model), dtype="float32", device="cpu", batch_size=batch_size)
 
 
 def stock_results(lm, tasks, manager=None, **options):
