@@ -1,11 +1,14 @@
 """The renderers, on documents of no experiment, and the colours of arms."""
 
 import csv
+import io
 import shutil
 import subprocess
 import sys
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from evaluation.colours import arm_colours
@@ -54,7 +57,7 @@ def test_every_form_shows_the_same_document(capsys):
         assert "\x1b" not in text and "Empty" not in text
     assert "A paragraph." in files["report.md"] and "A paragraph." in files["report.html"]
     assert "$1{,}234$ & $-1.25$ \\\\\n\\midrule\nb & -- " in files["latex/gains.tex"]
-    assert files["gains.csv"].split()[1:] == ["a\x1b,1234,-1.25", "b,,+50.00"]
+    assert files["gains.csv"].split()[1:] == ['"a","1234","-1.25"', '"b","","+50.00"']
     assert document.data == {"n": 1234} and "out/report.html" in printed.err
 
 
@@ -78,10 +81,30 @@ def test_text_stays_text_in_markdown(text):
 
 
 def test_no_cell_of_a_csv_file_is_a_formula():
-    cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\tc", 'plain, "quoted"\nline', -0.5]
+    cells = ["=1+1", "+1", "-5 apples", "@a", " =b", "\t=c", 'plain, "quoted"\nline', -0.5]
     text = csv_text(CsvFile("t", ["a"], [{"a": cell} for cell in cells]))
     read = [line["a"] for line in csv.DictReader(text.splitlines(keepends=True))]
-    assert read == [f"'{cell}" for cell in cells[:6]] + [cells[6], "-0.5"]
+    assert read == [f"'{cell}" for cell in cells[:5]] + ["' =c", cells[6], "-0.5"]
+
+
+def test_a_cell_loses_its_control_characters_and_keeps_its_words():
+    cells = ["a\x00\x1b[2Jb\x7f\x9b", "a\tb\r\nc\rd", "\x00=1", "(1, -2); 3;-4", "東京; é"]
+    text = csv_text(CsvFile("t", ["a"], [{"a": cell} for cell in cells]))
+    read = [line["a"] for line in csv.DictReader(io.StringIO(text, newline=""))]
+    assert read == ["a[2Jb", "a b\nc\nd", "'=1", "(1, -2); 3;'-4", "東京; é"]
+
+
+CELLS = st.lists(st.text(',;\t\n\r" \x00\x0b=+-@a', max_size=8), min_size=3, max_size=3)
+
+
+@given(CELLS)
+@example(["a;=1", "b\t=1", "c,=1"])
+@example(["a", 'b;"=1"', "c\n=1"])
+def test_no_separator_exposes_a_formula(cells):
+    text = csv_text(CsvFile("t", cells, [dict(zip(cells, reversed(cells), strict=True))]))
+    for separator in ",;\t":
+        for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
+            assert not any(cell.lstrip(" ").startswith(tuple("=+-@")) for cell in row)
 
 
 def test_text_stays_text_in_latex():
