@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from evaluation.report.lm_eval_results import OLD_STYLE, ResultsFile, mmlu_tasks
 from evaluation.report.scores import Asked, Scores, Task, check_choices, in_order, one_line
-from evaluation.report.slices import CATEGORY_OF
 from evaluation.scores import QUESTIONS_SCHEMA, TASK_SCHEMA, has_number
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.text_files import open_text
@@ -26,7 +27,6 @@ _STAMP = r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?"
 _LOG = re.compile(rf"samples_(?P<task>.+?)(?:_(?P<stamp>{_STAMP}))?\.jsonl")
 _RESULTS = re.compile(rf".*_(?P<stamp>{_STAMP})\.json|results\.json")
 _SURPRISES = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
-_SUFFIXES = {"letters": "", "cloze": "_continuation"}
 
 
 def stamp_of(file: Path) -> str | None:
@@ -71,20 +71,6 @@ def _samples(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield where, sample
 
 
-def _subjects(tasks: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """Return the style in which MMLU was run, and its tasks with their subjects."""
-    for style, suffix in _SUFFIXES.items():
-        # Older releases put `continuation` before the subject.
-        names = {
-            name: subject
-            for subject in CATEGORY_OF
-            for name in (f"mmlu_{subject}{suffix}", f"mmlu{suffix}_{subject}")
-        }
-        if found := {task: names[task] for task in tasks if task in names}:
-            return style, found
-    return "letters", {}
-
-
 def _is_right(score: Any) -> bool:
     if float(score) not in (0, 1):
         raise ValueError(f"`acc` is {score}, not 0 or 1")
@@ -121,11 +107,8 @@ def _read_questions(scores: Scores, logs: dict[str, Path]) -> tuple[set[int | No
     return shots, hashlib.sha256(b"".join(prompts[key] for key in sorted(prompts))).hexdigest()
 
 
-def _task_rows(task: str, file: Path, results: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield a row for each question and each metric that is a mean over questions."""
-    listed = results.get("configs", {}).get(task, {}).get("metric_list") or []
-    means = {"acc", "acc_norm", "exact_match"}
-    means |= {entry["metric"] for entry in listed if entry.get("aggregation") == "mean"}
+def _task_rows(task: str, file: Path, means: set[str]) -> Iterator[dict[str, Any]]:
+    """Yield a row for each question and each of the metrics `means`."""
     for where, sample in _samples(file):
         with _expecting("a sample", where):
             for metric in sorted(means & sample.keys()):
@@ -141,58 +124,61 @@ def _task_rows(task: str, file: Path, results: dict[str, Any]) -> Iterator[dict[
                     }
 
 
-def _outermost(task: str, results: dict[str, Any]) -> str:
-    """Return the name under which the user asked for a task: its top group's, or its own."""
-    groups = results.get("group_subtasks") or {}
-    parents = {child: group for group, children in groups.items() for child in children}
-    while task in parents:
-        task = parents.pop(task)
-    return task
+def _read_task(
+    scores: Scores, name: str, members: list[str], logs: dict[str, Path], results: ResultsFile
+) -> None:
+    """Read a task, or a group of tasks, if every member has its log."""
+    missing = [task for task in members if task not in logs]
+    if missing and len(missing) < len(members):
+        scores.notes.append(f"{name} lacks the sample logs of {', '.join(missing)}.")
+    rows = []
+    for task in [] if missing else members:
+        own = list(_task_rows(task, logs[task], results.means(task)))
+        if own and results.size(task) not in (None, len({row["index"] for row in own})):
+            raise _mismatch(scores, task)
+        rows += own
+    if not rows:
+        return scores.unread.append(name)
+    table = pa.Table.from_pylist(rows, TASK_SCHEMA)
+    ordered = in_order(table, scores.source, "metric", "task", "index")
+    scores.tasks[name] = Task(results.shots(members[0]), ordered)
 
 
-def _totals(results: dict[str, Any], subjects: dict[str, str]) -> dict[str, tuple[int, int]]:
-    totals = {}
-    for task, subject in subjects.items():
-        n = int(results["n-samples"][task]["effective"])
-        right = float(results["results"][task]["acc,none"]) * n
-        if not 0 <= right <= n or n < 1 or abs(right - round(right)) > 0.1:
-            raise ValueError(f"the accuracy of {task} is not a count out of {n}")
-        totals[subject] = round(right), n
-    return totals
+def _mismatch(scores: Scores, task: str) -> UsageError:
+    return UsageError(
+        f"{scores.source}: the sample log of {task} is cut short or not that of the results "
+        "file. Copy all of lm-eval's output again."
+    )
 
 
 def read_run(source: str, results_file: Path | None, log_files: Sequence[Path]) -> Scores:
-    """Read one run of lm-eval from its results file, its sample logs or both."""
+    """Read one run of lm-eval from its results file, any of its sample logs, or both."""
     logs = {match["task"]: file for file in log_files if (match := _LOG.fullmatch(file.name))}
     with _expecting("a results file", results_file or source):
-        results: dict[str, Any] = {}
+        content: dict[str, Any] = {}
         if results_file:
             with _opened(results_file, MAX_RESULTS_BYTES) as stream:
-                results = json.load(stream)
-        tasks = list(logs or results["results"])
+                content = json.load(stream)
+        results = ResultsFile(content)
+        tasks = sorted({*logs, *(results.tasks() if results_file else ())})
         fallback = results_file.stem if results_file else log_files[0].parent.name
-        scores = Scores(source, one_line(results.get("model_name") or fallback))
-        style, subjects = _subjects(tasks)
+        scores = Scores(source, one_line(results.model_name() or fallback))
+        if format := results.missed_format():
+            scores.missed_format = one_line(format)
+        style, subjects = mmlu_tasks(tasks)
         if subjects:
             _read_mmlu(scores, style, subjects, logs, results)
         elif not logs:
             raise UsageError(
-                f"{source} has no results for `mmlu` or `mmlu_continuation`. To compare other "
-                "tasks, run lm-eval with --log_samples."
+                f"{source} has no results for `mmlu`, `mmlu_continuation` or `{OLD_STYLE}`. To "
+                "compare other tasks, run lm-eval with --log_samples."
             )
         groups: dict[str, list[str]] = defaultdict(list)
         for task in tasks:
-            if task not in subjects and not (results.get("group_subtasks") or {}).get(task):
-                groups[_outermost(task, results)].append(task)
+            if task not in subjects:
+                groups[results.outermost(task)].append(task)
         for name, members in groups.items():
-            logged = [task for task in members if task in logs]
-            rows = [row for task in logged for row in _task_rows(task, logs[task], results)]
-            if rows:
-                table = pa.Table.from_pylist(rows, TASK_SCHEMA)
-                shots = results.get("n-shot", {}).get(members[0])
-                scores.tasks[name] = Task(shots, in_order(table, source, "metric", "task", "index"))
-            else:
-                scores.unread.append(name)
+            _read_task(scores, name, members, logs, results)
     return scores
 
 
@@ -201,30 +187,37 @@ def _read_mmlu(
     style: str,
     subjects: dict[str, str],
     logs: dict[str, Path],
-    results: dict[str, Any],
+    results: ResultsFile,
 ) -> None:
+    """Read MMLU question by question if every subject has its log, and otherwise as totals."""
     shots: set[int | None] = set()
     prompts = None
-    if logs:
-        files = {subject: logs[task] for task, subject in subjects.items()}
+    files = {subject: logs[task] for task, subject in subjects.items() if task in logs}
+    if files:
         shots, prompts = _read_questions(scores, files)
-    if results:
-        _, listed = _subjects(list(results["results"]))
-        totals = _totals(results, listed)
-        shots = {int(results["n-shot"][task]) for task in listed}
-        for subject in sorted(totals.keys() | scores.totals.keys()) if logs else ():
+    if results.content:
+        _, listed = mmlu_tasks(results.tasks())
+        totals = {subject: results.total(task) for task, subject in listed.items()}
+        shots = {results.shots(task) for task in listed}
+        for subject in files:
             if totals.get(subject) != scores.totals.get(subject):
-                raise UsageError(
-                    f"{scores.source}: the sample log of {subject} is missing, cut short or not "
-                    "that of the results file. Copy all of lm-eval's output again."
-                )
+                raise _mismatch(scores, subject)
         scores.totals = totals
-    if len(shots) > 1:
-        raise UsageError(f"{scores.source} mixes numbers of shots. Run lm-eval again with one.")
-    if results.get("chat_template"):
-        style += ", in a chat template"
-    if results.get("system_instruction"):
-        style += ", after a system instruction"
-    limit = (results.get("config") or {}).get("limit")
-    limit = int(limit) if limit and float(limit) >= 1 else None
-    scores.asked = Asked("MMLU", style, shots.pop(), limit, prompts)
+    if files and (missing := sorted(scores.totals.keys() - files.keys())):
+        scores.questions = prompts = None
+        scores.notes.append(
+            f"MMLU is read from the results file alone, since {len(missing)} of its "
+            f"{len(scores.totals)} sample logs are missing: {', '.join(missing)}."
+        )
+    if style == OLD_STYLE:
+        mean = statistics.fmean(right / n for right, n in scores.totals.values())
+        scores.notes.append(
+            f"The mean over subjects, often quoted from lm-eval 0.3, is {mean:.2%}. The tables "
+            "give the mean over questions, as later releases do."
+        )
+    if len(shots) > 1 or None in shots:
+        raise UsageError(
+            f"{scores.source} does not state one number of shots. Run lm-eval again with one."
+        )
+    style = results.style(style, list(subjects))
+    scores.asked = Asked("MMLU", one_line(style), shots.pop(), results.limit(), prompts)

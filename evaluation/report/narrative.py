@@ -175,6 +175,8 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
             "the models as independent and are wider than paired ones, and nothing is split by "
             "numbers. Run lm-eval with --log_samples for the paired report."
         )
+    for model in study.models:
+        yield from (f"{model.name}: {note}" for run in model.runs for note in run.notes)
     yield from study.notes
     yield from _seed_notes(results)
     yield from _model_notes(results)
@@ -193,9 +195,29 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
         yield f"Left out, for want of a score for each question: {_listed(unread)}."
 
 
+def _caveats(results: Results, study: Study) -> Iterator[str]:
+    """Yield what a reader who takes in only the verdict must still be told."""
+    scored = [subject for subject in sorted(CATEGORY_OF) if subject in results.subjects]
+    missing = sorted(CATEGORY_OF.keys() - scored)
+    if missing and scored and results.questions and results.questions.label == "MMLU":
+        which = _listed(missing) if len(missing) < len(scored) else f"all but {_listed(scored)}"
+        yield (
+            f"This covers {len(scored)} of MMLU's {len(CATEGORY_OF)} subjects; "
+            f"{which.replace('_', ' ')} {'is' if len(missing) == 1 else 'are'} missing."
+        )
+    for model in study.models:
+        if format := model.runs[0].missed_format:
+            yield (
+                f"Do not trust the scores of {model.name}: it was trained in the {format} format, "
+                "and lm-eval gave it ordinary numbers. Score it with `numerologic evaluate` or "
+                "`python -m numerologic.lm_eval`."
+            )
+
+
 def describe(results: Results, study: Study) -> None:
     """Fill in the verdict, the other findings and the notes."""
-    results.verdict, *results.findings = _findings(results)
+    verdict, *results.findings = _findings(results)
+    results.verdict = " ".join([verdict, *_caveats(results, study)])
     results.notes = [" ".join(note.split()) for note in _notes(results, study)]
 
 

@@ -47,6 +47,8 @@ class Scores:
     heldout: pa.Table | None = None
     tasks: dict[str, Task] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)  # Tasks with no score for each question.
+    notes: list[str] = field(default_factory=list)  # What a reader must know about this input.
+    missed_format: str | None = None  # The model's number format, if lm-eval did not use it.
 
     @property
     def seed(self) -> int | None:

@@ -9,9 +9,11 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.stats
 import yaml
 
 from evaluation.report import lm_eval_logs
+from evaluation.report.slices import CATEGORY_OF
 from numerologic_core.errors import UsageError
 from tests.evaluation.report import made_up
 from tests.support import SHARED, needs_shared, save_model
@@ -125,6 +127,90 @@ def test_one_results_file_alone_makes_the_report_unpaired(findings, runs):
     assert results.slices["with_numbers"].n is None and not results.contrasts
 
 
+@pytest.mark.parametrize("lost", [["anatomy"], SUBJECTS])
+def test_a_results_file_stands_in_for_the_logs_that_are_not_beside_it(findings, runs, lost):
+    whole = findings(*runs)
+    for subject in lost:
+        one(runs[1], f"samples_mmlu_{subject}_2*").unlink()
+    results = findings(*runs)
+    assert not results.paired and results.slices["all"].scores == whole.slices["all"].scores
+    assert results.tasks == whole.tasks
+    note = "b: MMLU is read from the results file alone, since 1 of its 2 sample logs are missing"
+    assert (f"{note}: anatomy." in results.notes) == (len(lost) == 1)
+
+
+def test_part_of_a_task_or_a_group_never_passes_for_the_whole(findings, runs):
+    task, file = "mmlu_anatomy_continuation", one(runs[0], "results_*")
+    log = one(runs[0], f"samples_{task}*")
+    lines = log.read_text().splitlines(keepends=True)
+    log.write_text("".join(lines[:-1]))
+    with pytest.raises(UsageError, match=f"log of {task} is cut short"):
+        findings(runs[0])
+    log.write_text("".join(lines))
+    edit(file, lambda results: results["results"].update(piqa={}, both={}))
+    edit(file, lambda results: results["group_subtasks"].update(both=[task, "piqa"]))
+    results = findings(runs[0])
+    assert not results.tasks and "a: both lacks the sample logs of piqa." in results.notes
+    log.unlink()
+    assert "Left out, for want of a score for each question: both." in findings(runs[0]).notes
+
+
+def old_results(path, totals, limit=None):
+    """A results file as lm-eval 0.3 wrote it, with no count of questions."""
+    results = {"piqa": {"acc": 0.5}}
+    for subject, (right, n) in totals.items():
+        error = float(scipy.stats.sem([index < right for index in range(n)]))
+        results[f"hendrycksTest-{subject}"] = {"acc": right / n, "acc_stderr": error}
+    config = {"model_args": f"pretrained=old/{path.stem},dtype=x", "num_fewshot": 2, "limit": limit}
+    versions = dict.fromkeys(results, 1)
+    path.write_text(json.dumps({"results": results, "versions": versions, "config": config}))
+    return path
+
+
+def test_results_of_release_0_3_are_read_with_their_counts(findings, runs, tmp_path):
+    first = old_results(tmp_path / "a.json", {"anatomy": (27, 135), "virology": (83, 166)})
+    second = old_results(tmp_path / "b.json", {"anatomy": (1, 135), "virology": (165, 166)})
+    results = findings(first, second)
+    assert results.slices["all"].scores == pytest.approx({"old/a": 110 / 301, "old/b": 166 / 301})
+    assert (results.questions.n, results.questions.shots) == (301, 2)
+    assert any("old/a: The mean over subjects" in n and "35.00%" in n for n in results.notes)
+    assert "Left out, for want of a score for each question: piqa." in results.notes
+    with pytest.raises(UsageError, match="letters against hendrycksTest version 1"):
+        findings(first, runs[0])
+    # A standard error of 0 tells no count, but a small limit does.
+    assert findings(old_results(first, {"anatomy": (0, 5)}, limit=5)).questions.n == 5
+    with pytest.raises(UsageError, match="does not tell how many questions"):
+        findings(old_results(first, {"anatomy": (0, 135)}))
+
+
+def test_a_verdict_on_part_of_mmlu_names_what_is_missing(findings, tmp_path):
+    def verdict(subjects):
+        file = old_results(tmp_path / "a.json", dict.fromkeys(subjects, (1, 4)))
+        return findings(file).verdict
+
+    assert "missing" not in verdict(CATEGORY_OF)
+    assert verdict(CATEGORY_OF.keys() - {"virology", "formal_logic"}).endswith(
+        "This covers 55 of MMLU's 57 subjects; formal logic and virology are missing."
+    )
+    assert verdict(SUBJECTS).endswith("subjects; all but anatomy and philosophy are missing.")
+
+
+def test_a_verdict_warns_of_a_model_that_was_scored_outside_its_format(
+    findings, runs, arms, tmp_path, monkeypatch
+):
+    def warned(model, **config):
+        file = one(runs[0], "results_*")
+        edit(file, lambda results: results.update(model_name=str(model), config=config))
+        return "trained in the braces format, and lm-eval gave it" in findings(runs[0]).verdict
+
+    assert warned(arms["braces"]) and not warned(arms["braces"], number_format="braces")
+    assert not any(map(warned, [arms["plain"], tmp_path, "/no/such/folder", "me/uploaded"]))
+    cached = tmp_path / "hub" / "models--me--uploaded"
+    shutil.copytree(arms["braces"], cached / "snapshots" / "main")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent))
+    assert warned("me/uploaded")
+
+
 def test_runs_that_were_prompted_differently_are_refused(findings, runs):
     log = one(runs[1], "samples_mmlu_philosophy*")
     log.write_text(log.read_text().replace("The following are", "Here are"))
@@ -143,7 +229,7 @@ def test_damaged_output_is_named(findings, runs, monkeypatch):
     log, file = one(runs[0], "samples_mmlu_philosophy*"), one(runs[0], "results_*")
     lines = log.read_text().splitlines(keepends=True)
     for content, message in (
-        (lines[:5], "log of philosophy is missing, cut short"),
+        (lines[:5], "log of philosophy is cut short"),
         ([*lines[:2], lines[2][:50]], "line 3, is not a sample"),
         (['{"doc_id": 0}'], "line 1, is not an MMLU sample .* no 'doc'"),
         ([json.dumps(json.loads(lines[0]) | {"acc": float("nan")})], "`acc` is nan"),
@@ -182,3 +268,11 @@ def test_real_results_files_give_lm_evals_own_category_table(run_report):
     assert report.data["paired"] is False
     for text in (report.printed, (report.out / "report.md").read_text()):
         assert "(unpaired)" in text
+
+
+@needs_shared
+def test_a_real_file_of_release_0_3_has_all_of_mmlus_questions(findings):
+    results = findings(SHARED / "lm-eval-results" / "llama-7B-v0.3.json")
+    assert (results.questions.n, results.questions.shots) == (14042, 5)
+    scores = [score for row in results.subjects.values() for score in row.scores.values()]
+    assert sum(scores) / 57 == pytest.approx(0.382874, abs=1e-6)
