@@ -29,6 +29,7 @@ from numerologic_core.artifacts.run import (
 from numerologic_core.artifacts.storage import PARTIAL, Folder
 from numerologic_core.errors import first_line
 from numerologic_core.processes import ProcessGroup
+from pretrain.card import write_card
 
 # The last checkpoint may be damaged, or already hold the step that made the loss diverge.
 KEPT_CHECKPOINTS = 2
@@ -90,10 +91,10 @@ class Saver:
             if isinstance(self.model, PeftModel):
                 # peft would add the whole frozen embedding table once it has grown.
                 self.model.save_pretrained(str(staged), save_embedding_layers=False)
-                (staged / "README.md").unlink(missing_ok=True)  # peft's blank model card.
             else:
                 self.model.save_pretrained(staged)
             self.tokenizer.save_pretrained(staged)
+            write_card(staged, manifest)
             if state is not None:
                 with (staged / RESUME_STATE).open("wb") as stream:  # So a full disk is an OSError.
                     torch.save(state, stream)

@@ -60,3 +60,5 @@ def export(run: str, out: str, **given: Any) -> None:
 
     exported = api.export(run, out=out, **given)
     show([f"{out} holds a merged model for the {exported.format} format."])
+    if exported.format != "plain":
+        show(["Stock lm-eval would not use that format. Score it as its README.md shows."])
