@@ -95,6 +95,6 @@ def test_a_card_says_what_its_folder_is(folders, tiny_model):
 def test_a_card_gives_the_tokenizer_a_prompt_only_if_that_is_enough(quick_run, format):
     run = RunManifest.read(Folder.at(quick_run)).model_copy(update={"format": format})
     card = model_card(run, adapter=False)
-    assert ("tokenizer(" in card) == (format not in ("digits", "triples"))
+    assert ("tokenizer(" in card) == (format not in ("digits", "triples", "random-whitespace"))
     for snippet in re.findall(r"^```python\n(.*?)^```", card, re.M | re.S):
         compile(snippet, format, "exec")
