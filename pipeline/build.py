@@ -5,7 +5,6 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from numerologic_core import console
 from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.dataset import DatasetManifest
@@ -81,10 +80,5 @@ def _build(inputs: Inputs, execution: Execution) -> None:
             else:
                 clean_up(folder, settings, None)
             raise
-        if chunks := sum(record.fell_back for record in records):
-            console.note(
-                f"{inputs.backend} failed its check against `tokenizers` on {chunks:,} chunks, "
-                "which fell back to `tokenizers`."
-            )
         with ENCODERS.borrow(job) as encoder:
             finalize(output, settings, encoder, inputs.prepared, inputs.listing, records, held_out)

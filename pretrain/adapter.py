@@ -14,8 +14,9 @@ from transformers.pytorch_utils import Conv1D
 from numerologic_core.environment import without_hub_kernels
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.devices import Placement
-from numerologic_core.modeling.loading import grow_vocabulary, load_weights
+from numerologic_core.modeling.loading import load_weights
 from numerologic_core.modeling.models import ModelInfo, load_config
+from numerologic_core.modeling.vocabulary import grow_vocabulary
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
 from numerologic_core.tokenization.codec import Codec
@@ -31,7 +32,7 @@ def _load_base(info: ModelInfo, placement: Placement) -> PreTrainedModel:
     config = load_config(info.name, info.base_revision)
     text_config = config.get_text_config()
     for name, value in text_config.to_dict().items():
-        if isinstance(value, float) and name.endswith(("dropout", "pdrop", "layerdrop")):
+        if isinstance(value, float) and re.search("(dropout(_prob|_rate)?|pdrop|layerdrop)$", name):
             setattr(text_config, name, 0.0)
     return load_weights(info.name, info.base_revision, placement, config=config)
 
@@ -94,7 +95,7 @@ def add_adapter(
     revision: str | None = None,
 ) -> PeftModel:
     """Wrap `model` for training. All that is trained is float32, whatever the base is."""
-    grow_vocabulary(model, len(tokenizer))
+    grow_vocabulary(model, codec.rows_needed)
     initialise_markers(model, codec, tokenizer)
     names = {module: name for name, module in model.named_modules()}
     tables = [names[table] for table in _tables(model)]
@@ -152,6 +153,11 @@ def prepare_model(
     for layer in model.modules():
         if isinstance(layer, LoraLayer):
             layer.cast_input_dtype_enabled = False
+    if settings.embeddings == "full":
+        # The trained table is float32, and GPT-J's and Falcon's layers take only their own dtype.
+        base.get_input_embeddings().register_forward_hook(
+            lambda _table, _ids, embedded: embedded.to(placement.dtype)
+        )
     if fsdp:
         sharding.shard(base, placement.device, group)
     return model

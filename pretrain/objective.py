@@ -73,6 +73,23 @@ def _marker_rows(layer: nn.Module) -> _MarkerRows | None:
     return _MarkerRows(rows, ids, adapter.base_layer)
 
 
+class _MarkedEmbedding(nn.Module):
+    """Looks ids up as peft does, without its copy of the whole table and that copy's gradient."""
+
+    def __init__(self, marked: _MarkerRows):
+        super().__init__()
+        self.marked, self.weight = marked, marked.frozen.weight
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        rows, ids, frozen = self.marked
+        is_marker = input_ids[..., None] == input_ids.new_tensor(ids)
+        embedded = frozen(input_ids)
+        markers = (is_marker.float() @ rows).to(embedded.dtype)
+        if (scale := getattr(frozen, "embed_scale", None)) is not None:  # Gemma's table has one.
+            markers = markers * torch.as_tensor(scale).to(markers.dtype)
+        return torch.where(is_marker.any(-1, keepdim=True), markers, embedded)
+
+
 def needs_full_logits(model: PreTrainedModel) -> bool:
     """Say whether a model adds a bias to its logits, scales or caps them, and so keeps its head."""
     config = model.config.get_text_config()
@@ -112,17 +129,16 @@ class Objective(nn.Module):
         return table.detach().to(self.placement.dtype)
 
     def _hidden(self, input_ids: Tensor) -> Tensor:
-        layer = self._base.get_input_embeddings()
+        """Return the last states. The model is given ids, since some look them up twice."""
+        base = self._base
+        layer = base.get_input_embeddings()
         if marked := _marker_rows(layer):
-            is_marker = input_ids[..., None] == input_ids.new_tensor(marked.ids)
-            markers, frozen = is_marker.float() @ marked.rows, marked.frozen(input_ids)
-            embedded = torch.where(is_marker.any(-1, keepdim=True), markers, frozen)
-        else:
-            embedded = layer(input_ids)
-        dtype = self.placement.dtype
-        output = self._base.base_model(inputs_embeds=embedded.to(dtype), use_cache=False)
-        hidden: Tensor = output.last_hidden_state
-        return hidden.to(dtype)
+            base.set_input_embeddings(_MarkedEmbedding(marked))
+        try:
+            hidden: Tensor = base.base_model(input_ids=input_ids, use_cache=False).last_hidden_state
+        finally:
+            base.set_input_embeddings(layer)
+        return hidden.to(self.placement.dtype)
 
     @torch.no_grad()
     def _head_is_a_plain_product(self) -> bool:

@@ -6,7 +6,7 @@ from transformers.utils import logging
 
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.devices import Placement
-from numerologic_core.modeling.loading import grow_vocabulary
+from numerologic_core.modeling.vocabulary import grow_vocabulary
 from numerologic_core.options import option
 from numerologic_core.tokenization.codec import Codec
 from pretrain.adapter import BETAS, initialise_markers

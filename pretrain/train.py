@@ -4,8 +4,11 @@ import json
 import tempfile
 from contextlib import ExitStack
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.dataset import Dataset
@@ -61,6 +64,7 @@ def check_model(
 
 def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> "PreTrainedTokenizerFast":
     """Load the model's tokenizer, and refuse it unless the dataset was built with it."""
+    from numerologic_core.modeling.vocabulary import fit_tokenizer
     from numerologic_core.tokenization.tokenizer import fingerprint as tokenizer_fingerprint
     from numerologic_core.tokenization.tokenizer import load_tokenizer
 
@@ -71,12 +75,15 @@ def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> "PreTr
             f"{name} has another. Build the dataset with "
             f"{option('tokenizer', name, stage='build')}, or change {option('model')}."
         )
-    rows = load_config(name, revision).get_text_config().vocab_size
-    if len(tokenizer) > rows:
-        raise UsageError(
-            f"The tokenizer of {name} has {len(tokenizer):,} ids, and the model only {rows:,}. "
-            "Give a model whose embeddings cover its tokenizer."
-        )
+    if rowless := fit_tokenizer(tokenizer, load_config(name, revision)):
+        # Unlike special tokens, these are in the dataset wherever its text spells them.
+        for chunk in chain.from_iterable(map(dataset.chunks, dataset.manifest.arms)):
+            if len(held := chunk.input_ids[np.isin(chunk.input_ids, rowless)]):
+                raise UsageError(
+                    f"{dataset.folder} holds the token {tokenizer.decode(held[:1])}, for which "
+                    f"{name} has no embedding. Mark it as special in the tokenizer's files, and "
+                    "build the dataset again."
+                )
     return tokenizer
 
 

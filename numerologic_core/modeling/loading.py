@@ -26,7 +26,14 @@ from numerologic_core.environment import without_hub_kernels
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import FORMATS, get_format
 from numerologic_core.modeling.devices import Placement, choose_placement, gpus
-from numerologic_core.modeling.models import ADAPTER_CONFIG, ModelInfo, describe, weights_sha256
+from numerologic_core.modeling.models import (
+    ADAPTER_CONFIG,
+    ModelInfo,
+    describe,
+    load_config,
+    weights_sha256,
+)
+from numerologic_core.modeling.vocabulary import fit_tokenizer, grow_vocabulary
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import load_tokenizer, make_codec
 
@@ -86,12 +93,6 @@ def load_weights(
             # On such a CPU, bitsandbytes would repack the weights for inference in bfloat16 only.
             layer.support_avx512bf16_for_cpu = False
     return model
-
-
-def grow_vocabulary(model: PreTrainedModel, size: int) -> None:
-    """Make room for `size` ids. A padded table already has it, and must not shrink."""
-    if size > len(model.get_input_embeddings().get_parameter("weight")):
-        model.resize_token_embeddings(size, mean_resizing=False)
 
 
 def keep_lora_apart(adapted: PeftModel) -> None:
@@ -170,10 +171,11 @@ def load_model(
     tokenizer = load_tokenizer(info.name, revision=revision)
     if not info.trained:
         _refuse_stray_markers(info.name, tokenizer)
+        fit_tokenizer(tokenizer, load_config(info.name, revision))
     codec = make_codec(tokenizer, get_format(info.format))
     narrow = placement.precision != "float32" and not for_saving
     if Path(info.name, ADAPTER_CONFIG).exists():
-        model = _load_adapted(Path(info.name), len(tokenizer), placement, apart=narrow)
+        model = _load_adapted(Path(info.name), codec.rows_needed, placement, apart=narrow)
     else:
         model = load_weights(info.name, revision, placement)
     if narrow:

@@ -18,13 +18,23 @@ from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest, check_traine
 from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import stored_format
+from numerologic_core.processes import ProcessGroup
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
 AnyPath = str | os.PathLike[str]
 FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
-_ASSUMED_CONTEXT = 2048  # For the few architectures whose config states none.
+# What configs call the window. transformers itself maps `n_positions` and the like to the first.
+_CONTEXT_KEYS = (
+    "max_position_embeddings",
+    "max_seq_len",
+    "max_target_positions",
+    "seq_length",
+    "n_positions",
+    "n_ctx",
+)
+_ASSUMED_CONTEXT = 2048  # For a model that has none, such as BLOOM. lm-eval assumes the same.
 
 
 class Scored(BaseModel):
@@ -91,9 +101,21 @@ def load_config(name: str, revision: str | None = None) -> "PreTrainedConfig":
 
 
 def context_of(config: "PreTrainedConfig") -> int:
-    """Return the most tokens that a model reads at once."""
+    """Return the most tokens that a model reads at once, and say so if that is only assumed."""
     text = config.get_text_config()
-    return int(getattr(text, "max_position_embeddings", None) or _ASSUMED_CONTEXT)
+    for key in _CONTEXT_KEYS:
+        if (context := int(getattr(text, key, None) or 0)) > 0:
+            return context
+    return _assume_context(config.name_or_path)
+
+
+@cache  # So that it is said once for each model.
+def _assume_context(name: str) -> int:
+    ProcessGroup.launched().note(
+        f"{name} does not state how many tokens it reads at once, so {_ASSUMED_CONTEXT:,} is "
+        f"assumed. For another window, set {_CONTEXT_KEYS[0]} in its config.json."
+    )
+    return _ASSUMED_CONTEXT
 
 
 def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:

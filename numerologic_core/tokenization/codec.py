@@ -49,6 +49,11 @@ class Codec:
         """The ids that stand before a document or a prompt: BOS, where the tokenizer adds one."""
         return [] if self.bos_id is None else [self.bos_id]
 
+    @property
+    def rows_needed(self) -> int:
+        """The rows that a model's tables must have for the markers; 0 for a format with none."""
+        return max(self.marker_ids.values(), default=-1) + 1
+
     def encode(self, text: str) -> list[int]:
         """Return the ids of a source text, without BOS or EOS."""
         return self.encode_batch([text])[0]

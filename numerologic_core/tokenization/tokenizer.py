@@ -9,9 +9,10 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from numerologic_core import hub
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import Format
+from numerologic_core.formats import Format, Plain
 from numerologic_core.tokenization import CHARACTERS
 from numerologic_core.tokenization.codec import Codec
+from numerologic_core.tokenization.prefix import prefix_only_the_start
 
 _PROBE = "Pay 12.50 for 3,400 (7th) H2O\n8 x"
 
@@ -52,6 +53,8 @@ def add_markers(tokenizer: PreTrainedTokenizerFast, format: Format) -> None:
                 f"The tokenizer already has a token {marker.text}, so it cannot be a marker of the "
                 f"{format.name} format. Give the marker another text."
             )
+    if type(format) is not Plain:
+        prefix_only_the_start(tokenizer)
     tokenizer.add_tokens([AddedToken(marker.text, normalized=False) for marker in format.markers])
 
 

@@ -1,13 +1,15 @@
 """The fast tokenizers, behind one seam: rows of UTF-8 in, rows of ids out."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Protocol
 
 import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
 
+from numerologic_core.errors import first_line
 from pipeline.sources.ragged import Ragged
 from pipeline.tokenization import ascii_path
 
@@ -20,6 +22,22 @@ class Backend(Protocol):
     """Turns rows of UTF-8 into rows of ids."""
 
     def __call__(self, texts: Ragged, *, parallel: bool) -> Ragged: ...
+
+
+class Disagreement(Exception):
+    """A back end does not do what `tokenizers` does. The message follows the back end's name."""
+
+
+@contextmanager
+def refusal_as_disagreement(what: str) -> Iterator[None]:
+    """Turn a back end's refusal of `what` into a `Disagreement`. Any other error passes through."""
+    try:
+        yield
+    except BaseException as error:
+        # A panic in Rust code has a class of each library's own, which is no `Exception`.
+        if isinstance(error, ValueError | RuntimeError) or type(error).__name__ == "PanicException":
+            raise Disagreement(f"does not take {what} ({first_line(error)})") from error
+        raise
 
 
 def _gigatoken(spec: str, ascii_twin: str | None = None) -> Backend:

@@ -15,12 +15,22 @@ from numerologic_core.artifacts.storage import Folder
 from numerologic_core.formats import Cut, Format, Plain, stored_format
 from numerologic_core.tokenization.codec import Codec
 from pipeline.sources.ragged import Indices, Ragged
-from pipeline.tokenization import scan
-from pipeline.tokenization.backends import BACKENDS, PRIVATE, REFERENCE, Backend, private_token
+from pipeline.tokenization.backends import (
+    BACKENDS,
+    PRIVATE,
+    REFERENCE,
+    Backend,
+    Disagreement,
+    private_token,
+    refusal_as_disagreement,
+)
+from pipeline.tokenization.unicode import DoubtfulCharacters
+from pipeline.tokenization.words import Words
 
 SPEC = "encoder.json"
 BACKEND_FILE = "backend.json"
 _SAMPLE_DOCUMENTS, _SAMPLE_BYTES = 3, 1000
+_SHOWN_CHARACTERS = 60
 _CODEC_BATCH = 64
 _NUMBERS_KEPT = 2**19
 
@@ -37,6 +47,7 @@ class EncoderSpec(BaseModel):
     private: list[str] = []  # The text of each private token: the markers, and "" for a cut.
     first_private_id: int = 0
     suspect_ids: list[int] = []
+    doubtful_ranges: list[tuple[int, int]] = []  # Code points that are left to the codecs.
 
     @classmethod
     def read(cls, prepared: Folder) -> "EncoderSpec":
@@ -54,7 +65,7 @@ class Encoded:
     ids: dict[str, Ragged]  # Each document framed by BOS and EOS.
     number_document: Indices  # For each number, its document,
     number_digits: Indices  # and how many digits it has.
-    fell_back: bool
+    fallback_cause: str | None  # Why the codecs did the work of a faster back end.
 
 
 class Encoder:
@@ -69,6 +80,7 @@ class Encoder:
         self.dtype = np.uint16 if size <= 2**16 else np.int32
         self._suspect = np.zeros(spec.first_private_id + len(spec.private), bool)
         self._suspect[[*spec.suspect_ids]] = True
+        self._doubtful = DoubtfulCharacters(spec.doubtful_ranges)
         self._written: dict[str, dict[bytes, bytes]] = {name: {} for name in codecs}
         self._private = {text: private_token(index) for index, text in enumerate(spec.private)}
         self._backend: Backend | None = None
@@ -93,30 +105,34 @@ class Encoder:
         """Encode non-empty documents. A sample is checked against the codecs, which win."""
         count = len(documents)
         checked = Ragged.join(documents, sample := _sample(documents))
-        words = _Words(checked)
-        ids = None
+        words = Words(checked)
+        arms, cause = None, None
         if self.spec.backend != REFERENCE and count:
             try:
                 ids = self._splice(checked, words, parallel)
-            except BaseException as error:
-                # A panic in a back end's Rust code is no `Exception`.
-                if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-                    raise
-        agrees = ids is not None and all(
-            np.array_equal(ids[name].values[ids[name].offsets[count] :], expected.values)
-            for name, expected in self.by_codec(sample).items()
-        )
-        if ids and agrees:
-            arms = {name: ids[name].head(count) for name in ids}
-        else:
-            arms = self.by_codec(documents)
+                self.check(ids, sample)
+                arms = {name: ids[name].head(count) for name in ids}
+            except Disagreement as disagreement:
+                cause = str(disagreement)
+        arms = arms or self.by_codec(documents)
         real = words.number_document < count  # The others belong to the sample.
-        fell_back = self.spec.backend != REFERENCE and count > 0 and not agrees
-        return Encoded(arms, words.number_document[real], words.numbers.digits[real], fell_back)
+        return Encoded(arms, words.number_document[real], words.numbers.digits[real], cause)
+
+    def check(self, ids: dict[str, Ragged], texts: Ragged) -> None:
+        """Raise a `Disagreement` unless the last rows of `ids` are what the codecs give `texts`."""
+        for name, expected in self.by_codec(texts).items():
+            first = len(ids[name]) - len(texts)
+            for row in range(len(texts)):
+                if not np.array_equal(ids[name][first + row], expected[row]):
+                    opening = texts[row].tobytes().decode()[:_SHOWN_CHARACTERS]
+                    raise Disagreement(
+                        f"disagrees with `tokenizers` in the {name} format, on the text that "
+                        f"begins {opening!r}"
+                    )
 
     def by_backend(self, documents: Ragged) -> dict[str, Ragged]:
         """Encode by the fast path alone, with no check."""
-        return self._splice(documents, _Words(documents), parallel=False)
+        return self._splice(documents, Words(documents), parallel=False)
 
     def by_codec(self, documents: Ragged) -> dict[str, Ragged]:
         """Encode with the codecs, which are the reference."""
@@ -131,9 +147,9 @@ class Encoder:
         ]
         return Ragged.of(rows, self.dtype)
 
-    def _splice(self, documents: Ragged, words: "_Words", parallel: bool) -> dict[str, Ragged]:
+    def _splice(self, documents: Ragged, words: Words, parallel: bool) -> dict[str, Ragged]:
         shared = self._tokenise(words.spans, parallel)
-        suspects = [words.span_document[self._suspect_rows(shared)]]
+        suspects = [words.span_document[self._suspect_rows(shared)], self._doubtful.rows(documents)]
         suspects.append(documents.row_of(np.flatnonzero(documents.values == ord(PRIVATE))))
         shared = Ragged(shared.values.astype(self.dtype), shared.offsets)
         arms = {}
@@ -158,11 +174,17 @@ class Encoder:
 
     def _tokenise(self, texts: Ragged, parallel: bool) -> Ragged:
         if self._backend is None or self._backend_bytes > self.bytes_per_backend:
-            self._backend = BACKENDS[self.spec.backend](*self._backend_files)
+            with refusal_as_disagreement("this tokenizer"):
+                self._backend = BACKENDS[self.spec.backend](*self._backend_files)
             self._backend_bytes = 0
             self._written = {name: {} for name in self.codecs}
         self._backend_bytes += len(texts.values)
-        return self._backend(texts, parallel=parallel)
+        try:
+            with refusal_as_disagreement("some text"):
+                return self._backend(texts, parallel=parallel)
+        except BaseException:
+            self._backend = None  # It may have been left halfway through changing its cache.
+            raise
 
     def _suspect_rows(self, ids: Ragged) -> Indices:
         return ids.row_of(np.flatnonzero(self._suspect.take(ids.values)))
@@ -199,28 +221,6 @@ class Encoder:
         indices = np.column_stack([bounds[:-1], bounds[1:]]).ravel()
         order = np.insert(order, indices, np.tile([len(spans), len(spans) + 1], count))
         return Ragged.join(spans, frames).take(order).merge(bounds + 2 * np.arange(count + 1))
-
-
-class _Words:
-    """Documents cut into spans, of which those at `indices` are the words that hold numbers."""
-
-    def __init__(self, documents: Ragged):
-        cut = scan.isolate_words(documents, scan.digit_indices(documents.values))
-        self.spans, self.indices, self.bounds = cut.rows, cut.isolated, cut.bounds
-        self.span_document = documents.row_of(self.spans.offsets[:-1])
-        words = self.spans.take(self.indices)
-        self.numbers = scan.find_numbers(words)
-        self.number_document = self.span_document[self.indices[words.row_of(self.numbers.starts)]]
-        self._parts, self._part_bounds = words.split(self.numbers.starts, self.numbers.ends)
-        self._number_parts = self._parts.row_of(self.numbers.starts)
-        coded = self._parts.take(self._number_parts).to_arrow().dictionary_encode()
-        self._codes = coded.indices
-        self.distinct: list[bytes] = coded.dictionary.to_pylist()
-
-    def rewrite(self, written: list[bytes]) -> Ragged:
-        """Return the words, with `written[i]` in place of every `distinct[i]`."""
-        numbers = Ragged.of_bytes(written).take(self._codes)
-        return self._parts.replace(self._number_parts, numbers).merge(self._part_bounds)
 
 
 def _sample(documents: Ragged) -> Ragged:

@@ -9,19 +9,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from numerologic_core.artifacts.checksums import record_files
 from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.folders import MANIFEST, Manifest, versions
 from numerologic_core.artifacts.storage import Folder, explaining_full_disk
-from numerologic_core.errors import first_line
-from numerologic_core.formats import Cut, fingerprint, get_format
+from numerologic_core.formats import Cut, Plain, fingerprint, get_format
 from pipeline.sources.ragged import Ragged
-from pipeline.tokenization.backends import BACKENDS, REFERENCE, adapt
+from pipeline.tokenization.backends import BACKENDS, REFERENCE, Disagreement, adapt
 from pipeline.tokenization.encoder import BACKEND_FILE, SPEC, Encoder, EncoderSpec
+from pipeline.tokenization.unicode import doubtful_ranges
 
-_LAYOUT = 3  # Raise it when what is prepared changes, so that older entries are passed over.
+_LAYOUT = 4  # Raise it when what is prepared changes, so that older entries are passed over.
 _LIBRARIES = ("transformers", "tokenizers", *BACKENDS)
 _TOKENIZER_SUFFIXES = {".json", ".txt", ".model", ".tiktoken", ".jinja"}
 
@@ -96,7 +94,7 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
     base = loading.load_tokenizer(name)
     codecs = {}
     for format in map(get_format, formats):
-        tokenizer = loading.load_tokenizer(name) if format.markers else base
+        tokenizer = base if type(format) is Plain else loading.load_tokenizer(name)
         loading.add_markers(tokenizer, format)
         codecs[format.name] = loading.make_codec(tokenizer, format)
         for key in ("is_local", "local_files_only"):  # How it was loaded is not its content.
@@ -115,28 +113,19 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
         private=private,
         first_private_id=first_private_id,
         suspect_ids=sorted({*suspect, *first.prefix, first.eos_id}),
+        doubtful_ranges=doubtful_ranges(),
     )
+    probes = Ragged.of_texts(PROBES)
     for backend in BACKENDS:
         trial = Encoder(spec.model_copy(update={"backend": backend}), codecs, backend_files)
-        refusal = _refusal(trial)
-        if refusal is None:
+        try:
+            trial.check(trial.by_backend(probes), probes)
+        except Disagreement as disagreement:
+            spec.refusals.append(f"{backend} {disagreement}")
+        else:
             spec.backend = backend
             break
-        spec.refusals.append(f"{backend} {refusal}")
     folder.write(BACKEND_FILE, json.dumps(backend_files))
     folder.write(SPEC, spec.model_dump_json())
     files = record_files(folder, folder.sizes())
     Manifest(kind="tokenizers", versions=versions(*_LIBRARIES), files=files).write(folder)
-
-
-def _refusal(encoder: Encoder) -> str | None:
-    """Return why the encoder's back end cannot be used, or None if it can."""
-    probes = Ragged.of_texts(PROBES)
-    try:
-        ids = encoder.by_backend(probes)
-    except Exception as error:  # Each back end has its own types for "not supported".
-        return f"does not take this tokenizer ({first_line(error)})"
-    expected = encoder.by_codec(probes)
-    if all(np.array_equal(ids[name].values, expected[name].values) for name in expected):
-        return None
-    return "disagrees with `tokenizers` on a probe text"

@@ -77,7 +77,7 @@ def render(manifest: DatasetManifest, settings: BuildSettings) -> str:
         *(["---", f"license: {json.dumps(source.licence)}", "---", ""] if source.licence else []),
         f"# One text in these number formats: {', '.join(manifest.arms)}",
         "",
-        "Built by `numerologic`. `datasets.load_from_disk` opens an arm's folder, and",
+        "Built by `numerologic`. `load_from_disk` and `load_dataset` open an arm's folder, and",
         "`AutoTokenizer.from_pretrained` opens `tokenizers/<arm>`.",
         "",
         f"- Source: {_code(source.location)}"

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from numerologic_core import console
 from numerologic_core.artifacts import dataset
 from numerologic_core.artifacts.checksums import FileRecord
 from numerologic_core.artifacts.dataset import DatasetManifest, Source, shard_path
@@ -22,6 +23,7 @@ from pipeline.sources.ragged import Ragged
 from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import fingerprints
 from pipeline.writing import card, packing
+from pipeline.writing.datasets_files import VALIDATION_SHARD, datasets_files
 from pipeline.writing.shards import ShardRecord, add_arms, add_corpora, recorded
 
 KIND = "dataset"
@@ -57,6 +59,8 @@ def finalize(
     folder, used = output.folder, [record for record in records if record.tokens]
     files = {name: file for record in used for name, file in record.files.items()}
 
+    _note_fallbacks(records, encoder.spec.backend)
+
     def write(name: str, content: bytes | str) -> None:
         with recorded(folder, name, files) as sink:
             sink.write(content.encode() if isinstance(content, str) else content)
@@ -66,10 +70,10 @@ def finalize(
     for name, table in {dataset.VALIDATION_TEXT: held_out, **other_tables}.items():
         with recorded(folder, name, files) as sink:
             pq.write_table(table, sink)
-    _write_validation(folder, settings, encoder, held_out, files)
-    for arm in settings.formats:
-        for name, content in _datasets_files(arm, settings, encoder, files, used).items():
-            write(name, json.dumps(content, indent=1) + "\n")
+    validation_rows = _write_validation(folder, settings, encoder, held_out, files)
+    shards = [record.shard.name for record in used]
+    for name, content in datasets_files(settings, encoder.dtype, shards, validation_rows, files):
+        write(name, json.dumps(content, indent=1) + "\n")
 
     source = Source(
         location=listing.location,
@@ -102,58 +106,39 @@ def finalize(
     return manifest
 
 
+def _note_fallbacks(records: list[ShardRecord], backend: str) -> None:
+    if chunks := sum(record.fell_back for record in records):
+        causes = [record.fallback_cause for record in records if record.fallback_cause]
+        cause = causes[0] if causes else "failed its check"
+        console.note(f"Chunks that fell back to `tokenizers`: {chunks:,}. {backend} {cause}.")
+
+
 def _write_validation(
     folder: Folder,
     settings: BuildSettings,
     encoder: Encoder,
     held_out: pa.Table,
     files: dict[str, FileRecord],
-) -> None:
+) -> dict[str, int]:
+    """Write each arm's validation split, and return how many rows each has."""
+    counts = {}
     texts = Ragged.of_texts(held_out["text"].to_pylist())
     cuts = np.flatnonzero(np.diff(texts.offsets[:-1] // settings.unit_bytes)) + 1
     encoded = [encoder.encode(texts.take(rows)) for rows in np.split(np.arange(len(texts)), cuts)]
     for arm in settings.formats:
         ids = Ragged.join(*(chunk.ids[arm] for chunk in encoded))
-        rows = packing.end_to_end(ids, len(ids.values), settings.seq_len, encoder.spec.eos_id).rows
+        # `load_dataset` needs the columns of the training rows, which may have no loss mask.
+        padded = settings.match == "documents"
+        tokens = len(ids.values) - (0 if padded else len(ids.values) % settings.seq_len)
+        pad_id = encoder.spec.eos_id if padded else None
+        rows = packing.end_to_end(ids, tokens, settings.seq_len, pad_id).rows
+        counts[arm] = len(rows)
         with (
-            recorded(folder, shard_path(arm, "documents", "validation"), files) as sink,
+            recorded(folder, shard_path(arm, VALIDATION_SHARD, "validation"), files) as sink,
             pa.ipc.new_stream(sink, rows.schema) as writer,
         ):
             writer.write_batch(rows)
-
-
-def _datasets_files(
-    arm: str,
-    settings: BuildSettings,
-    encoder: Encoder,
-    files: dict[str, FileRecord],
-    used: list[ShardRecord],
-) -> dict[str, object]:
-    """Return the files that `load_from_disk` reads. `save_to_disk` would copy every shard."""
-    splits = {"train": [record.shard.name for record in used], "validation": ["documents"]}
-    written: dict[str, object] = {}
-    for split, shards in splits.items():
-        padded = split == "validation" or settings.match == "documents"
-        features = {
-            field.name: {
-                "feature": {"dtype": str(field.type.value_type), "_type": "Value"},
-                "length": settings.seq_len,
-                "_type": "List",
-            }
-            for field in packing.row_schema(encoder.dtype, settings.seq_len, padded=padded)
-        }
-        checksums = "".join(files[shard_path(arm, shard, split)].sha256 for shard in shards)
-        written[f"{arm}/{split}/dataset_info.json"] = {"features": features}
-        written[f"{arm}/{split}/state.json"] = {
-            "_data_files": [{"filename": f"{shard}.arrow"} for shard in shards],
-            "_fingerprint": hashlib.sha256(checksums.encode()).hexdigest()[:16],
-            "_format_columns": None,
-            "_format_kwargs": {},
-            "_format_type": None,
-            "_output_all_columns": False,
-            "_split": None,
-        }
-    return written | {f"{arm}/dataset_dict.json": {"splits": list(splits)}}
+    return counts
 
 
 def clean_up(folder: Folder, settings: BuildSettings, manifest: DatasetManifest | None) -> None:

@@ -37,7 +37,8 @@ class ShardRecord(BaseModel):
     text_sha256: str
     end: Position
     last: bool
-    fell_back: int  # Chunks on which the fast back end failed its check.
+    fell_back: int  # Chunks on which the fast back end failed its check,
+    fallback_cause: str | None = None  # and how it failed on the first. Version 1 did not say.
 
     @property
     def tokens(self) -> int:
@@ -113,7 +114,7 @@ class ChunkSummary:
     corpus: Corpus
     end: Position
     last: bool
-    fell_back: bool
+    fallback_cause: str | None
 
 
 def summarize(chunk: Chunk, encoded: Encoded) -> ChunkSummary:
@@ -130,7 +131,7 @@ def summarize(chunk: Chunk, encoded: Encoded) -> ChunkSummary:
     columns = [chunk.files, chunk.rows, chunk.texts.lengths, chunk.hashes]
     index = pa.table(columns, names=["file", "row", "bytes", "hash"])
     numbers = np.bincount(encoded.number_document, minlength=len(chunk.texts))
-    return ChunkSummary(index, numbers, corpus, chunk.end, chunk.last, encoded.fell_back)
+    return ChunkSummary(index, numbers, corpus, chunk.end, chunk.last, encoded.fallback_cause)
 
 
 PackedChunk = tuple[ChunkSummary, dict[str, Packed]]
@@ -143,7 +144,7 @@ def write_shard(
     files: dict[str, FileRecord] = {}
     writers: dict[str, pa.RecordBatchStreamWriter] = {}
     counts: dict[str, list[Arm]] = {}
-    corpora, index, text, fell_back = [], [], hashlib.sha256(), 0
+    corpora, index, text, causes = [], [], hashlib.sha256(), []
     with ExitStack() as stack:
         for summary, arms in chunks:
             entries = summary.index
@@ -164,7 +165,8 @@ def write_shard(
                 index.append(entries[:documents])
             corpora.append(summary.corpus)
             text.update(summary.index["hash"].to_numpy().tobytes())
-            fell_back += summary.fell_back
+            if summary.fallback_cause:
+                causes.append(summary.fallback_cause)
     if index:
         with recorded(folder, dataset.index_path(name), files) as sink:
             pq.write_table(pa.concat_tables(index), sink, use_dictionary=["file"])
@@ -178,7 +180,8 @@ def write_shard(
         text_sha256=text.hexdigest(),
         end=summary.end,
         last=summary.last,
-        fell_back=fell_back,
+        fell_back=len(causes),
+        fallback_cause=causes[0] if causes else None,
     )
 
 

@@ -9,8 +9,9 @@ from numerologic_core.formats import FORMATS, get_format
 from numerologic_core.modeling.constrained import WellFormedNumbers
 from numerologic_core.modeling.devices import choose_placement
 from numerologic_core.modeling.generation import Model
-from numerologic_core.modeling.loading import grow_vocabulary, load_model
+from numerologic_core.modeling.loading import load_model
 from numerologic_core.modeling.reading import ordinary_text, readable_pieces, written_pieces
+from numerologic_core.modeling.vocabulary import grow_vocabulary
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests import support
 

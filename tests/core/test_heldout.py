@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from numerologic_core.formats import NUMBER, get_format
 from numerologic_core.modeling.heldout import score_documents, summarise, token_bits, windows
-from numerologic_core.modeling.loading import grow_vocabulary, load_model
+from numerologic_core.modeling.loading import load_model
+from numerologic_core.modeling.vocabulary import grow_vocabulary
 from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 from tests import support
 

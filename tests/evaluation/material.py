@@ -85,7 +85,8 @@ def save_export(folder, base, format, *, context=None, learn=()):
 
     from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest
     from numerologic_core.formats import get_format
-    from numerologic_core.modeling.loading import grow_vocabulary, load_model
+    from numerologic_core.modeling.loading import load_model
+    from numerologic_core.modeling.vocabulary import grow_vocabulary
     from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 
     model, tokenizer, _, info = load_model(base)

@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,8 +9,9 @@ from tokenizers import normalizers
 from numerologic_core.formats import FORMATS, NUMBER
 from pipeline.sources.ragged import Ragged
 from pipeline.tokenization import backends, scan
-from pipeline.tokenization.encoder import Encoder
+from pipeline.tokenization.encoder import Encoder, EncoderSpec
 from pipeline.tokenization.prepared import prepare
+from pipeline.tokenization.unicode import DoubtfulCharacters
 from tests.pipeline.reading import checksums
 from tests.support import save_tokenizer
 from tests.texts import awkward_text, ordinary_text
@@ -75,19 +77,65 @@ def test_a_tokenizer_that_no_back_end_matches_falls_back_and_says_so(make, tmp_p
     assert (out / "manifest.json").exists()
 
 
-@pytest.mark.parametrize("fault", ["wrong ids", "an exception"])
-def test_a_back_end_that_fails_on_a_chunk_is_overruled(make, monkeypatch, capsys, fault):
-    expected = checksums(out := make())
-    shutil.rmtree(out)
-
+def break_back_ends(monkeypatch, fault):
     def broken(*files):
+        working = backends._fastokens(files[0])
+
         def encode(texts, parallel):
-            ids = backends._gigatoken_alone(files[0])(texts, parallel=parallel)
-            return Ragged(ids.values + 1, ids.offsets) if fault == "wrong ids" else 1 / 0
+            if fault:
+                raise fault
+            ids = working(texts, parallel=parallel)
+            return Ragged(np.roll(ids.values, 1), ids.offsets)
 
         return encode
 
-    monkeypatch.setitem(backends.BACKENDS, "gigatoken", broken)
-    monkeypatch.setitem(backends.BACKENDS, "fastokens", broken)
+    for name in backends.BACKENDS:
+        monkeypatch.setitem(backends.BACKENDS, name, broken)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (None, "disagrees with `tokenizers` in the plain format, on the text that begins '"),
+        (ValueError("word too long"), "does not take some text (word too long)"),
+    ],
+)
+def test_a_back_end_that_disagrees_on_a_chunk_is_overruled(make, monkeypatch, capsys, fault, cause):
+    expected = checksums(out := make())
+    shutil.rmtree(out)
+    break_back_ends(monkeypatch, fault)
     assert checksums(make()) == expected
-    assert "fell back to `tokenizers`" in capsys.readouterr().err
+    note = capsys.readouterr().err
+    assert "fell back to `tokenizers`" in note and cause in note
+
+
+@pytest.mark.parametrize("fault", [MemoryError, OSError, ZeroDivisionError])
+def test_any_other_error_is_neither_hidden_nor_cached(tiny_model, tmp_path, monkeypatch, fault):
+    encoder = Encoder(*Encoder.read(prepare(str(tiny_model), ("plain",))))
+    monkeypatch.setenv("NUMEROLOGIC_CACHE", str(tmp_path))
+    with monkeypatch.context() as patch:
+        break_back_ends(patch, fault)
+        with pytest.raises(fault):
+            encoder.encode(ragged(["It costs 42."]))
+        with pytest.raises(fault):
+            prepare(str(tiny_model), ("plain",))
+    assert EncoderSpec.read(prepare(str(tiny_model), ("plain",))).backend in backends.BACKENDS
+
+
+def test_an_error_outside_the_back_end_is_not_taken_for_a_disagreement(fastokens, monkeypatch):
+    def fail(*_):
+        raise ValueError("our own mistake")
+
+    monkeypatch.setattr(Encoder, "_frame", fail)
+    with pytest.raises(ValueError, match="our own mistake"):
+        fastokens.encode(ragged(["It costs 42."]))
+
+
+def test_a_letter_of_unicode_17_before_a_contraction(encoder):
+    assert_equals_codecs(encoder, ["old", "the \ua7d4's 12 \U00011de0's", "\ua7d4's"])
+
+
+def test_ordinary_text_in_any_script_stays_on_the_fast_path(fastokens):
+    texts = ["plain", "naïve “5 €” — ﬁ ½ ẞ", "東京 한국어 привет", "हिन्दी অর্থাৎ അവൻ ไทย", "🥰👍🏽❤️"]
+    doubtful = DoubtfulCharacters(fastokens.spec.doubtful_ranges)
+    assert doubtful.rows(ragged([*texts, "é\ua7d4", "é", "\U0010fffe"])).tolist() == [5, 7]

@@ -14,8 +14,9 @@ from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.run import milestones
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import get_format
-from numerologic_core.modeling.loading import grow_vocabulary, load_model
+from numerologic_core.modeling.loading import load_model
 from numerologic_core.modeling.models import describe
+from numerologic_core.modeling.vocabulary import grow_vocabulary
 from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 from pretrain.adapter import initialise_markers
 from pretrain.export import export

@@ -13,6 +13,8 @@ from pretrain.settings import TrainSettings
 CPU = Placement(torch.device("cpu"), torch.float32)
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 400}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": 0}
+GEMMA_4 = {"vocab_size_per_layer_input": 400, "hidden_size_per_layer_input": 8}
+GEMMA_4 |= {"global_head_dim": 8}
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,10 @@ SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "pa
         ("llama", {}, "new-rows", True),
         ("llama", {}, "full", True),
         ("mistral", {"sliding_window": 8}, "new-rows", True),
+        ("gemma3_text", {}, "new-rows", True),
+        ("gemma4_text", GEMMA_4, "new-rows", True),
+        ("gemma4_text", GEMMA_4, "full", True),
+        ("gemma4_text", GEMMA_4 | {"final_logit_softcapping": 30.0}, "new-rows", False),
         ("granite", {"logits_scaling": 4.0}, "new-rows", False),
         ("cohere", {}, "new-rows", False),
         ("gemma2", {}, "new-rows", False),

@@ -1,0 +1,71 @@
+"""Finding the characters on which a back end and `tokenizers` may disagree.
+
+Each library has Unicode tables of its own age. U+A7D4 is a letter since Unicode 17 and nothing
+before, so in `꟔'s` one library keeps `'s` together and another does not. Old characters are
+the same to all, so only a document with a new one needs `tokenizers`.
+"""
+
+import sys
+import unicodedata
+from functools import cache
+
+import numpy as np
+from tokenizers import Regex, normalizers, pre_tokenizers
+
+from pipeline.sources.ragged import Indices, Ragged
+
+_FIRST_LEAD = 0xC2  # A byte from here up begins a character of two, three or four bytes.
+# A pattern that ignores case takes the long s and the kelvin sign for s and k, in some libraries.
+_FOLDED_TO_ASCII = "\u017f\u212a"
+
+
+@cache
+def doubtful_ranges() -> list[tuple[int, int]]:
+    """Return the start and the end of each run of code points that a library may not know.
+
+    Python's tables stand for those of the back ends, which are newer still.
+    """
+    characters = map(chr, range(sys.maxunicode + 1))
+    known = [each for each in characters if unicodedata.category(each) not in ("Cn", "Cs")]
+    doubtful = np.ones(sys.maxunicode + 1, bool)
+    doubtful[list(map(ord, known))] = False
+    others = _unassigned_in_patterns(known) + _normalised_otherwise(known) + _FOLDED_TO_ASCII
+    doubtful[list(map(ord, others))] = True
+    edges = np.flatnonzero(np.diff(doubtful, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _unassigned_in_patterns(characters: list[str]) -> str:
+    """Return those of the characters that the regular expressions of `tokenizers` do not know."""
+    without_known = pre_tokenizers.Split(Regex(r"\P{Cn}+"), "removed")
+    return "".join(piece for piece, _ in without_known.pre_tokenize_str("".join(characters)))
+
+
+def _normalised_otherwise(characters: list[str]) -> str:
+    """Return the characters that the normalisers of `tokenizers`, which are older, do not know."""
+    normalizer, unknown = normalizers.NFKD(), ""
+    for character in characters:
+        if unicodedata.combining(character) or unicodedata.decomposition(character):
+            # Marks are sorted by class, and these two have the highest and the lowest.
+            text = f"a\u0345{character}\u0334"
+            if normalizer.normalize_str(text) != unicodedata.normalize("NFKD", text):
+                # A character may also be written as its parts, which only newer tables join.
+                unknown += character + unicodedata.normalize("NFD", character)
+    return unknown
+
+
+class DoubtfulCharacters:
+    """Finds the texts that hold a code point from some ranges, none of which is ASCII."""
+
+    def __init__(self, ranges: list[tuple[int, int]]):
+        self._doubtful = np.zeros(sys.maxunicode + 1, bool)
+        for start, end in ranges:
+            self._doubtful[start:end] = True
+
+    def rows(self, texts: Ragged) -> Indices:
+        """Return the row of each such character in some rows of UTF-8."""
+        beyond_ascii = texts.values[texts.values >= 0x80].tobytes().decode()
+        doubtful = self._doubtful.take(np.frombuffer(beyond_ascii.encode("utf-32-le"), "<u4"))
+        if not doubtful.any():
+            return np.empty(0, np.int64)
+        return texts.row_of(np.flatnonzero(texts.values >= _FIRST_LEAD)[doubtful])
