@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from numerologic_core.errors import UsageError
+from numerologic_core.mmlu import HUB_MMLU
 from numerologic_core.settings import Count, Help, ModelSettings, Positive, Settings
 
-HUB_MMLU = "cais/mmlu"
 _Text = Annotated[str, Field(min_length=1)]
 
 

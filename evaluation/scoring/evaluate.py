@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from evaluation import scores
 from evaluation.scoring import mmlu, tasks
-from evaluation.scoring.questions import Questions, all_subjects, load_questions
+from evaluation.scoring.questions import Questions, load_questions
 from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
 from evaluation.settings import EvaluateSettings
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
+from numerologic_core.mmlu.files import all_subjects
 from numerologic_core.modeling import heldout
 from numerologic_core.modeling.models import AnyPath, ModelInfo, describe
 from numerologic_core.options import option

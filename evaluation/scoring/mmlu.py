@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from evaluation.scores import QUESTIONS_SCHEMA, UNEVEN_NUMBERS, has_uneven_numbers
 from evaluation.scoring import harness
-from evaluation.scoring.questions import Questions, task_folder
+from evaluation.scoring.questions import Questions
+from numerologic_core.mmlu.files import task_folder
 
 _GROUPS = {"letters": "mmlu", "cloze": "mmlu_continuation"}
 

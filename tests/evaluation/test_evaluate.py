@@ -6,7 +6,7 @@ import pytest
 
 from evaluation.scores import QUESTIONS_SCHEMA
 from evaluation.scoring import lm
-from evaluation.scoring.questions import task_folder
+from numerologic_core.mmlu.files import task_folder
 from numerologic_core.modeling.loading import load_model
 from tests import support
 from tests.evaluation import material

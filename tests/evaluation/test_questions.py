@@ -7,10 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from evaluation.scoring import questions
-from evaluation.scoring.question_csv import Question, read_csv
-from evaluation.scoring.questions import all_subjects, load_questions
+from evaluation.scoring.questions import load_questions
 from evaluation.settings import EvaluateSettings
 from numerologic_core.errors import UsageError
+from numerologic_core.mmlu.files import all_subjects
+from numerologic_core.mmlu.question_csv import Question, read_csv
 from tests import support
 from tests.evaluation import material
 

@@ -1,0 +1,3 @@
+"""MMLU's files, which `evaluate` scores and `build` keeps out of a dataset."""
+
+HUB_MMLU = "cais/mmlu"
