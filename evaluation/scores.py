@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from numerologic_core.artifacts.folders import Manifest
 from numerologic_core.formats import NUMBER
@@ -39,6 +39,8 @@ HELDOUT_SCHEMA = pa.schema(
         "marker_bits": pa.float64(),  # The markers' part of `number_bits`.
     }
 )
+# A further column where the dataset has several sources: the index in `HeldOut.sources`.
+SOURCE = pa.field("source", pa.int32())
 
 # tasks/<name>.parquet: a row for each question, metric and filter of an lm-eval task.
 TASKS = "tasks"
@@ -117,6 +119,7 @@ class HeldOut(BaseModel):
     documents: int
     window_bytes: int
     sha256: str  # Of their source text.
+    sources: Annotated[list[str], Field(exclude_if=lambda names: not names)] = []
 
 
 class Task(BaseModel):

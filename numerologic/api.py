@@ -51,9 +51,11 @@ def _takes(*classes: type[Settings]) -> Callable[[_Function], _Function]:
 
 
 def _text(value: Any) -> Any:
-    """Return a path or a result as text, also inside a list, and anything else as it is."""
+    """Return a path or a result as text, also in a list or a dict, and anything else as it is."""
     if isinstance(value, list | tuple):
         return [_text(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _text(item) for key, item in value.items()}
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -79,7 +81,8 @@ def build_settings(options: Mapping[str, Any]) -> tuple[BuildSettings, Execution
 def build(*, tokenizer: Location, tokens: int | str, out: Location, **options: Any) -> Dataset:
     """Build token-matched datasets in `out`, one for each number format.
 
-    `formats` may hold instances of `Format`. `beam_options` is a list of Beam's own flags.
+    `formats` may hold instances of `Format`. `sources` is a list of dicts, each with a `path` and
+    settings of its own, in place of `source`. `beam_options` is a list of Beam's own flags.
     """
     settings, execution = build_settings({"tokenizer": tokenizer, "tokens": tokens, **options})
     from pipeline.build import build

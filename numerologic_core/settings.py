@@ -114,8 +114,11 @@ class Settings(BaseModel):
             message = f"{problem['msg']}, not {problem['input']!r}."
         if where and not (path and path[-1] in current_naming().beside_recipe):
             names = [where, ".".join(path)]
-        else:
-            names = [option(path[-1] if where else path[0])] if path else []
+        elif where:
+            names = [option(path[-1])]
+        else:  # A key inside one of several items, such as a source's weight, follows its option.
+            inner = [name for name in path[1:] if name in cls._keys_at(path[:1])]
+            names = [*map(option, path[:1]), *inner]
         raise UsageError(": ".join(filter(None, [*names, message]))) from cause
 
     def changed(self, **values: object) -> Self:

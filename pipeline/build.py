@@ -1,7 +1,5 @@
 """`build`: sources in, token-matched Arrow datasets out. This is the launcher's side."""
 
-import hashlib
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +7,10 @@ from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.dataset import DatasetManifest
 from numerologic_core.artifacts.storage import Folder
-from numerologic_core.options import current_naming
-from pipeline.curation.validation import hold_out
 from pipeline.job.inputs import Inputs, check_unchanged, finished_manifest, resolve
-from pipeline.job.plan import Schedule
+from pipeline.job.preparation import prepare_job
 from pipeline.job.runners import make_runner
-from pipeline.job.worker import ENCODERS, Job
+from pipeline.job.worker import STAGED
 from pipeline.settings import BuildSettings, Execution
 from pipeline.tokenization.encoder import SPEC
 from pipeline.writing.finalize import KIND, clean_up, finalize
@@ -35,39 +31,28 @@ def build(
             try:
                 _build(inputs, execution)
             finally:
-                ENCODERS.release()
+                STAGED.release()
         manifest = DatasetManifest.read(folder)
-        check_unchanged(inputs.listing, manifest, folder)  # Another build may have finished it.
+        check_unchanged(inputs.listings, manifest, folder)  # Another build may have finished it.
     clean_up(folder, settings, manifest)
     return manifest
 
 
 def _build(inputs: Inputs, execution: Execution) -> None:
     settings, output, folder = inputs.settings, inputs.output, inputs.output.folder
-    runner = make_runner(execution, folder, settings.source)
+    runner = make_runner(execution, folder, [source.path for source in settings.all_sources])
     from pipeline.job.rounds import Shortfall, fill_budget, trim  # This needs Beam too.
 
-    schedule = Schedule(inputs.listing.files, settings)
-    held_out = hold_out(schedule.parts, settings, skip_bad=execution.skip_bad)
-    job = Job(
-        folder=folder.location,
-        settings=settings,
-        prepared=inputs.prepared.path.name,
-        held_out=held_out["hash"].to_pylist(),
-        chunks_per_shard=schedule.chunks_per_shard,
-        skip_bad=execution.skip_bad,
-        naming=current_naming(),
-    )
-    plan_without_budget = {**output.plan, "tokens": None}
-    shared = json.dumps([plan_without_budget, job.held_out])
-    schedule.set_keys(hashlib.sha256(shared.encode()).hexdigest())
-
+    prepared = prepare_job(inputs, skip_bad=execution.skip_bad)
+    job, schedule, decontaminator = prepared.job, prepared.schedule, prepared.decontaminator
     with output.claim() as finished:
         if finished:
             return
         # Staged beside the output, so that workers need neither the Hub nor its token for them.
         for name in sorted(inputs.prepared.sizes(), key=lambda name: name == SPEC):
             job.staged.write(name, inputs.prepared.read(name))
+        if decontaminator:
+            decontaminator.write(job.staged_questions)
         # A bucket has no locks. Of two builds that began at once, the plan says which goes on.
         folders.check(folder, KIND, output.plan)
         survey = fill_budget(job, schedule, runner)
@@ -76,9 +61,18 @@ def _build(inputs: Inputs, execution: Execution) -> None:
             records = trim(job, survey)
         except Shortfall:
             if any(partition.records[number].tokens for partition, number in survey.built):
-                folders.write_plan(folder, KIND, plan_without_budget)
+                folders.write_plan(folder, KIND, {**output.plan, "tokens": None})
             else:
                 clean_up(folder, settings, None)
             raise
-        with ENCODERS.borrow(job) as encoder:
-            finalize(output, settings, encoder, inputs.prepared, inputs.listing, records, held_out)
+        with STAGED.encoder(job.prepared, job.staged) as encoder:
+            finalize(
+                output,
+                settings,
+                encoder,
+                inputs.prepared,
+                inputs.listings,
+                records,
+                prepared.held_out,
+                benchmarks=decontaminator.benchmarks if decontaminator else (),
+            )

@@ -1,21 +1,31 @@
-"""`build --dry-run`: the plan and its cost, from the listing and one chunk built in memory."""
+"""`build --dry-run`: the plan and its cost, from a sample of each source."""
 
+import math
 import time
+from collections import Counter
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 from rich.filesize import decimal
 
+from numerologic_core.artifacts.dataset import SourceCounts
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import TextTable
-from pipeline.curation.validation import hold_out, opening_chunks
-from pipeline.job.inputs import finished_manifest, resolve
-from pipeline.job.plan import Schedule, Survey
+from pipeline.curation.curator import CONTAMINATED, FILTERED, Curator
+from pipeline.curation.mixing import MOST_THREADS, Mixer
+from pipeline.curation.sample import Sample
+from pipeline.job.inputs import Inputs, finished_manifest, resolve
+from pipeline.job.partitions import available_tokens, bytes_to_read
+from pipeline.job.preparation import Preparation, prepare_job
 from pipeline.job.runners import make_runner, usable_cores
+from pipeline.job.worker import STAGED, Task
 from pipeline.settings import BuildSettings, Execution
 from pipeline.sources import listing as sources
-from pipeline.tokenization.encoder import Encoder
+from pipeline.sources.entries import START
+from pipeline.sources.names import short_names
+from pipeline.sources.readers import Part
+from pipeline.writing import card
 
 
 def estimate(
@@ -26,60 +36,106 @@ def estimate(
     if finished_manifest(settings, folder):
         return ["That dataset is already finished."]
     inputs = resolve(settings, folder, execution)
-    settings, listing = inputs.settings, inputs.listing
     inputs.output.is_finished()  # Refuses a folder that holds other work.
-    make_runner(execution, folder, settings.source)
-    schedule = Schedule(listing.files, settings)
-    hold_out(schedule.parts, settings, skip_bad=execution.skip_bad)
+    make_runner(execution, folder, [source.path for source in inputs.settings.all_sources])
+    try:
+        return _report(inputs, prepare_job(inputs, skip_bad=execution.skip_bad), execution)
+    finally:
+        STAGED.release()
 
-    encoder = Encoder(*Encoder.read(inputs.prepared))
-    began = time.perf_counter()
-    chunks = opening_chunks(schedule.parts, settings, skip_bad=execution.skip_bad)
-    texts = next(chunk.texts for chunk in chunks if len(chunk.texts))
-    seconds = time.perf_counter() - began
-    encoder.encode(texts.head(1))  # Loads the back end, which is paid once.
-    began = time.perf_counter()
-    arms = encoder.encode(texts).ids
-    rate = len(texts.values) / (seconds + time.perf_counter() - began)
 
-    yields = [len(ids.values) / len(texts.values) for ids in arms.values()]
-    if settings.match == "tokens":
-        yields = [min(yields)] * len(yields)
-    survey = schedule.survey(yields[0])
-    files = {part.file for task in survey.tasks for part in task.parts}
-    to_read = survey.missing_text * sum(f.size for f in files) / sum(f.expected_text for f in files)
-    available = int(sum(file.expected_text for file in listing.files) * yields[0])
+def _time_one_chunk(inputs: Inputs, prepared: Preparation, execution: Execution) -> float:
+    """Return the bytes of the sources that one core gets through in a second."""
+    settings, strata = inputs.settings, prepared.schedule.partitions[0].strata
+    curator = Curator(settings.all_sources, execution.skip_bad, prepared.decontaminator)
+    # A filter may have to read far to fill a whole chunk.
+    kept_share = min(sample.kept_share for sample in prepared.samples)
+    small = settings.model_copy(update={"unit_bytes": 1 + int(settings.unit_bytes * kept_share)})
+    with STAGED.encoder(prepared.job.prepared, inputs.prepared) as encoder:
+        began = time.perf_counter()
+        [chunk] = Mixer(small, curator, encoder.encode, encoder.dtype).chunks(strata, START, 1)
+        seconds = time.perf_counter() - began
+    return max(1, int(chunk.entries["bytes"].to_numpy().sum())) / seconds
+
+
+def _expected_counts(sample: Sample, read_bytes: float) -> SourceCounts:
+    """Scale what became of a source's sample up to so many bytes."""
+    entries = sample.entries
+    scale = read_bytes / max(1, int(entries["bytes"].to_numpy().sum()))
+    problems = Counter(entries["problem"].to_pylist())
+    return SourceCounts(
+        read=round(scale * len(entries)),
+        read_bytes=round(read_bytes),
+        filtered=round(scale * problems[FILTERED]),
+        contaminated=round(scale * problems[CONTAMINATED]),
+        kept=round(scale * problems[None]),
+        tokens=round(read_bytes * sample.kept_share * sample.first_arm_rate),
+    )
+
+
+def _report(inputs: Inputs, prepared: Preparation, execution: Execution) -> list[TextTable | str]:
+    settings, listings, samples = inputs.settings, inputs.listings, prepared.samples
+    schedule = prepared.schedule
+    survey = schedule.survey()
+    available = int(available_tokens(samples, settings))
     tokens = min(settings.budget or available, available)
-    disk = tokens / yields[0] * sum(yields) * np.dtype(encoder.dtype).itemsize
-    cores = min(execution.workers or usable_cores(), len(survey.tasks))
-    work = survey.missing_text / rate
-    pinned = f" at {listing.revision}" if listing.revision else ""
+    read = bytes_to_read(samples, settings, tokens)
+    counts = list(map(_expected_counts, samples, read))
+    stored = [sum(file.size for file in listing.files) for listing in listings]
+    to_read = sum(r * size / s.size for r, size, s in zip(read, stored, samples, strict=True))
+    all_arms = sum(
+        count.tokens * sum(sample.tokens_per_byte.values()) / sample.first_arm_rate
+        for count, sample in zip(counts, samples, strict=True)
+    )
+    if settings.match == "tokens":
+        all_arms = tokens * len(settings.formats)
+    with STAGED.encoder(prepared.job.prepared, inputs.prepared) as encoder:
+        disk = all_arms * np.dtype(encoder.dtype).itemsize
+    rate = _time_one_chunk(inputs, prepared, execution)
+    work = sum(read) / rate
+    tasks = len(survey.tasks) * (MOST_THREADS if execution.runner == "local" else 1)
+    cores = min(execution.workers or usable_cores(), tasks, survey.missing_shards)
+    opened = [part.file.url for task in survey.tasks for part in _opened(task, read, samples)]
+    locations = [
+        f"{listing.location} at {listing.revision}" if listing.revision else listing.location
+        for listing in listings
+    ]
     lines = {
-        "Source": f"{listing.location}{pinned}",
-        "Files": f"{len(listing.files):,}, of {decimal(sum(f.size for f in listing.files))} in all",
+        "Source": ", ".join(locations),
+        "Files": f"{sum(len(each.files) for each in listings):,}, of {decimal(sum(stored))} in all",
         "Arms": f"{', '.join(settings.formats)}; matched on {settings.match}",
         "Tokenizer": f"{settings.tokenizer}, through {inputs.backend}",
         "Tokens": f"{settings.budget or available:,} an arm, in rows of {settings.seq_len:,}; "
         f"the source has about {available:,}",
         "Work": f"{len(survey.tasks):,} tasks, about {survey.missing_shards:,} shards an arm",
-        "To read": f"about {decimal(int(to_read))} from {len(files):,} files",
-        "Disk": f"about {decimal(int(disk))} in {folder}",
+        "To read": f"about {decimal(int(to_read))} from {len(set(opened)):,} files",
+        "Disk": f"about {decimal(int(disk))} in {inputs.output.folder}",
         "Time": f"about {timedelta(seconds=round(work / cores) or 1)} "
         f"on {cores} {'core' if cores == 1 else 'cores'} "
         f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one chunk here)",
     }
-    if sources.on_hub(listing.location):
-        lines["Requests"] = f"about {_hub_requests(schedule, survey):,} that the Hub rate-limits"
-    parts = [f"{name:<10} {value}" for name, value in lines.items()]
+    if on_hub := sum(map(sources.on_hub, opened)):
+        # Each opening is one request: for the sample, the job, and the last shard's trimming.
+        first = _opened(survey.tasks[0], read, samples)
+        again = sum(sources.on_hub(part.file.url) for part in first)
+        requests = on_hub + again * (2 if settings.budget else 1)
+        lines["Requests"] = f"about {requests:,} that the Hub rate-limits"
+    names = short_names(listing.location for listing in listings)
+    table = card.sources_table(
+        "Expected, from a sample of each source", names, counts, settings.shares
+    )
+    parts: list[TextTable | str] = [f"{name:<10} {value}" for name, value in lines.items()]
+    parts += ["", table]
     if settings.budget and settings.budget > available:
         parts.append("The budget is probably more than the source holds.")
     return [*parts, "Nothing was written."]
 
 
-def _hub_requests(schedule: Schedule, survey: Survey) -> int:
-    """Count the times that a file is opened, each of which is one rate-limited request."""
-    opened = sum(len(task.parts) for task in survey.tasks)
-    opened += len(schedule.partitions[0].parts)  # For the held-out documents.
-    if schedule.budget is not None:
-        opened += len(survey.tasks[-1].parts)  # The last shard is rebuilt to end on the budget.
+def _opened(task: Task, read: list[float], samples: list[Sample]) -> list[Part]:
+    """Return the parts that a task opens, if so many bytes of each source are read."""
+    opened = []
+    for stratum in task.strata:
+        sample = samples[stratum.source]
+        epochs = read[stratum.source] / sample.size / sample.source.max_epochs
+        opened += stratum.parts[: math.ceil(epochs * len(stratum.parts))]
     return opened

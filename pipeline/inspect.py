@@ -7,16 +7,24 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from numerologic_core.artifacts.dataset import Corpus, Dataset, Shard, index_path, shard_path
+from numerologic_core.artifacts.dataset import (
+    Corpus,
+    Dataset,
+    DatasetManifest,
+    Shard,
+    index_path,
+    shard_path,
+)
 from numerologic_core.console import TextTable, printable
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import NUMBER
 from numerologic_core.options import option
 from pipeline.verify import codecs_of
 from pipeline.writing import card
-from pipeline.writing.shards import MANY_DIGITS
+from pipeline.writing.counts import MANY_DIGITS
 
 _SHOWN_CHARACTERS = 4000
+_HITS_SHOWN = 20
 _SEARCHED = 100  # Documents, for a short one with a number.
 
 
@@ -27,8 +35,51 @@ def inspect(location: str | Path, document: int | None = None) -> list[TextTable
     """
     dataset = Dataset(location)
     heading, arms = _side_by_side(dataset, document)
-    lengths = _numbers_by_length(dataset.manifest.corpus)
-    return [heading, arms, "", *card.summary(dataset.manifest), "", lengths]
+    manifest = dataset.manifest
+    parts = [heading, arms, "", *card.summary(manifest), "", _numbers_by_length(manifest.corpus)]
+    if manifest.corpus.by_density:
+        parts += ["", _by_density(manifest.corpus)]
+    return [*parts, *_hits(manifest)]
+
+
+def _by_density(corpus: Corpus) -> TextTable:
+    """Return the distribution of the number density, and what each threshold would keep."""
+    all_documents, all_bytes, _ = corpus.by_density[0]
+    denser = [documents for documents, _, _ in list(corpus.by_density.values())[1:]]
+    rows = []
+    for (threshold, counts), beyond in zip(corpus.by_density.items(), [*denser, 0], strict=True):
+        documents, size, numbers = counts
+        shares = f"{documents / all_documents:.1%}", f"{size / all_bytes:.1%}"
+        mean = f"{1000 * numbers / size:.1f}" if size else "-"
+        rows.append([str(threshold), f"{documents - beyond:,}", f"{documents:,}", *shares, mean])
+    title = f"Numbers per 1,000 bytes, and what {option('min_numbers_per_kb')} would keep"
+    header = [
+        "Density",
+        "Up to the next",
+        "Would keep",
+        "Of documents",
+        "Of bytes",
+        "Their density",
+    ]
+    return TextTable(title, header, rows)
+
+
+def _hits(manifest: DatasetManifest) -> list[str]:
+    """Return the first documents that were dropped for a benchmark, each with its question."""
+    lines = []
+    for hit in manifest.hits[:_HITS_SHOWN]:
+        place = f"{hit.file}, row {hit.row}"
+        if len(manifest.sources) > 1:
+            place = f"{manifest.sources[hit.source].name}: {place}"
+        lines += [
+            "",
+            f"Dropped {place}, for {hit.benchmark}: {hit.label}",
+            f"  Question: {' '.join(hit.question.split())}",
+            f"  Shared:   {hit.words}",
+        ]
+    if len(manifest.hits) > _HITS_SHOWN:
+        lines += ["", f"manifest.json lists {len(manifest.hits):,} hits."]
+    return lines
 
 
 def _numbers_by_length(corpus: Corpus) -> TextTable:
@@ -85,4 +136,8 @@ def _side_by_side(dataset: Dataset, document: int | None) -> tuple[str, Table]:
             text = f"{text[:_SHOWN_CHARACTERS]} …"
         cells.append(printable(text))
     table.add_row(*cells)
-    return f"Document {document}: {entry['file']}, row {entry['row']}, in {shard.name}", table
+    source = f"{dataset.manifest.sources[entry['source']].name}: " if "source" in entry else ""
+    return (
+        f"Document {document}: {source}{entry['file']}, row {entry['row']}, in {shard.name}",
+        table,
+    )

@@ -1,16 +1,34 @@
 """What decides a dataset's bytes, and what only decides where and how fast it is built."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import Format, format_name
 from numerologic_core.options import option
-from numerologic_core.settings import Count, Help, Settings, comma_separated, parse_count
+from numerologic_core.settings import Count, Help, Settings, as_list, comma_separated, parse_count
+from pipeline.source_settings import (
+    SHARED,
+    Config,
+    Density,
+    MaxEpochs,
+    Quoting,
+    SourceSettings,
+    Split,
+    TextColumn,
+    WholeFiles,
+    gather_sources,
+)
 
 REFINEDWEB = "hf://datasets/tiiuae/falcon-refinedweb"
-TRAIN = "train"  # The split that is read where none is named.
+MMLU = "mmlu"  # Stands for MMLU on the Hub, among the benchmarks to decontaminate.
 
 
 def _budget(value: object) -> int | str:
@@ -33,61 +51,6 @@ Formats = Annotated[
     Help("The arms' number formats, each by its name or as file.py:Class.", "A,B"),
 ]
 SkipBad = Annotated[bool, Help("Count and list the source's damaged files and lines, and go on.")]
-_Name = Annotated[str, Field(min_length=1)]
-
-
-def _column_names(names: object) -> object:
-    """Return one name as text, which is how plans store it, and several as a tuple."""
-    if names is None or isinstance(names, str):
-        return names
-    if not isinstance(names, list | tuple) or not names:
-        raise UsageError("Give the name of a column, or a list of such names.")
-    if not all(isinstance(name, str) and name.strip() for name in names):
-        raise UsageError("Give each column by its name.")
-    if len(set(names)) < len(names):
-        raise UsageError("Name each column only once.")
-    return names[0] if len(names) == 1 else tuple(names)
-
-
-TextColumn = Annotated[
-    str | tuple[str, ...] | None,
-    BeforeValidator(_column_names),
-    Help(
-        "The column that holds the text, such as doc.text. Several are joined by line breaks.",
-        "NAME",
-        "content, else text",
-        repeatable=True,
-    ),
-]
-# A plan names these two only where they are used, so a folder begun without them still resumes.
-WholeFiles = Annotated[
-    bool,
-    Field(exclude_if=lambda whole: not whole),
-    Help("Read each text file as one document, and not each of its lines."),
-]
-Quoting = Annotated[
-    Literal["auto", "standard", "none"],
-    Field(exclude_if=lambda quoting: quoting == "auto"),
-    Help(
-        "Quotation marks in CSV and TSV files enclose cells (standard) or are text (none). "
-        "auto is standard, but stops at a TSV row that could be either."
-    ),
-]
-
-
-class Reading(Settings):
-    """How the files of one source are turned into documents."""
-
-    text_column: TextColumn = None
-    whole_files: WholeFiles = False
-    quoting: Quoting = "auto"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The names of the text columns, which are none where the default one is meant."""
-        if not self.text_column:
-            return ()
-        return (self.text_column,) if isinstance(self.text_column, str) else self.text_column
 
 
 class BuildSettings(Settings):
@@ -100,14 +63,35 @@ class BuildSettings(Settings):
         Help("The budget of each arm, such as 22M.", "N|all"),
     ]
     source: Annotated[
-        str, Help("The text: local, or at an hf://, gs:// or s3:// URL.", "PATH|GLOB|URL")
+        str,
+        Help(
+            "The text: local, at an hf://, gs:// or s3:// URL, or with settings of its own, as in "
+            "'{path: a.jsonl, text_column: body}'.",
+            "PATH|GLOB|URL",
+            repeatable=True,
+        ),
     ] = REFINEDWEB
-    config: Annotated[
-        _Name | None, Help("The config of a data set on the Hub.", "NAME", "its default one")
-    ] = None
-    split: Annotated[_Name | None, Help("The split of a data set on the Hub.", "NAME", TRAIN)] = (
-        None
-    )
+    # Validation turns several sources and their weights into `sources`.
+    weight: Annotated[
+        tuple[float, ...],
+        Field(exclude=True),
+        Help("A source's share of the tokens.", "W", "by size", repeatable=True),
+    ] = ()
+    sources: Annotated[tuple[SourceSettings, ...], Field(exclude_if=lambda given: not given)] = ()
+    max_epochs: MaxEpochs = 1
+    min_numbers_per_kb: Density = None
+    decontaminate: Annotated[
+        tuple[str, ...],
+        BeforeValidator(as_list),
+        Field(exclude_if=lambda benchmarks: not benchmarks),
+        Help(
+            "Drop documents that share 13 words in a row with one of these questions.",
+            "mmlu|PATH",
+            repeatable=True,
+        ),
+    ] = ()
+    config: Config = None
+    split: Split = None
     text_column: TextColumn = None
     whole_files: WholeFiles = False
     quoting: Quoting = "auto"
@@ -120,6 +104,30 @@ class BuildSettings(Settings):
     ] = 0
     unit_bytes: Annotated[Count, Field(ge=256, le=2**26)] = 4 * 2**20  # The size of a chunk.
 
+    @model_validator(mode="before")
+    @classmethod
+    def _gathered(cls, values: Any) -> Any:
+        return gather_sources(values) if isinstance(values, dict) else values
+
+    @model_serializer(mode="wrap")
+    def _without_unused_source(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = ("source", *SHARED) if self.sources else ()
+        return {name: value for name, value in dump(self).items() if name not in unused}
+
+    @model_validator(mode="after")
+    def _weights_agree(self) -> Self:
+        unweighted = [source for source in self.all_sources if source.weight is None]
+        if 0 < len(unweighted) < len(self.all_sources):
+            raise UsageError(
+                f"The source {unweighted[0].path} has no weight. Give every source one, or none."
+            )
+        if any(source.max_epochs > 1 for source in unweighted):
+            raise UsageError(
+                f"{option('max_epochs')} lets a small source fill its weight, and no source has "
+                f"one. To read a whole dataset twice, use {option('epochs', 2, stage='train')}."
+            )
+        return self
+
     @model_validator(mode="after")
     def _fills_a_row(self) -> Self:
         if self.tokens != "all" and self.tokens < self.seq_len:
@@ -131,9 +139,16 @@ class BuildSettings(Settings):
         return self
 
     @property
-    def reading(self) -> Reading:
-        """How the source's files are turned into documents."""
-        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
+    def all_sources(self) -> tuple[SourceSettings, ...]:
+        """The sources, however they were given."""
+        shared = {name: getattr(self, name) for name in SHARED}
+        return self.sources or (SourceSettings(path=self.source, **shared),)
+
+    @property
+    def shares(self) -> list[float] | None:
+        """Each source's share of the tokens, or None where the sources are drawn by size."""
+        weights = [source.weight for source in self.sources if source.weight]
+        return [weight / sum(weights) for weight in weights] or None
 
     @property
     def budget(self) -> int | None:

@@ -10,6 +10,7 @@ from numerologic_core.artifacts.dataset import Dataset, Rows, shard_path
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import Format, format_name, is_name
 from numerologic_core.options import option
+from pretrain import mixing
 from pretrain.settings import TrainSettings
 
 _DEFAULT_STEPS = 100
@@ -68,15 +69,27 @@ class Schedule:
         first_epoch, offset = divmod(skip, int(starts[-1]))
         first = int(np.searchsorted(starts, offset, side="right")) - 1
         for epoch in range(first_epoch, math.ceil(self.rows / starts[-1])):
+            kinds = self._row_kinds(first)
             for index, chunk in enumerate(self.dataset.chunks(self.arm, first), first):
                 start = int(epoch * starts[-1] + starts[index])
                 # A chunk that the budget cuts gives its first rows, so the arms share their text.
                 size = min(len(chunk.input_ids), self.rows - start)
-                order = np.random.default_rng([self.seed, epoch, index]).permutation(size)
+                rng = np.random.default_rng([self.seed, epoch, index])
+                mixed = mixing.is_mixed(self.dataset)
+                order = mixing.spread(next(kinds)[:size], rng) if mixed else rng.permutation(size)
                 yield chunk, order[max(0, skip - start) :]
                 if start + size >= self.rows:
                     return
             first = 0
+
+    def _row_kinds(self, start: int) -> Iterator[np.ndarray]:
+        """Yield the kinds of the rows of each chunk, from chunk `start` on."""
+        for shard in self.dataset.manifest.shards:
+            rows = shard.unit_rows[self.arm]
+            if start < len(rows):
+                kinds = mixing.row_kinds(self.dataset, shard, self.arm)
+                yield from np.split(kinds, np.cumsum(rows)[:-1])[start:]
+            start = max(0, start - len(rows))
 
 
 def _joined(parts: list[Rows]) -> Rows:

@@ -67,21 +67,45 @@ def _accuracy(study: Study, runs: Runs, results: Results) -> None:
         results.seeds[str(seed)] = single.row(Slice(f"Seed {seed}", "seed", everything))
 
 
+def _bits_per_byte(runs: Runs, pairs: Sequence[Pair], kinds: Sequence[str]) -> Measure:
+    """Measure the held-out documents' bits against their bytes, in these kinds of text."""
+
+    def total(table: Any, unit: str) -> Any:
+        return None if table is None else sum(table[f"{kind}_{unit}"].to_numpy() for kind in kinds)
+
+    measure = Measure.of(runs, pairs, lambda run: total(run.heldout, "bits"))
+    measure.sizes = total(_with_heldout(runs)[0].heldout, "bytes").astype(float)
+    return measure
+
+
+def _with_heldout(runs: Runs) -> list[Scores]:
+    return [run for group in runs.values() for run in group if run.heldout is not None]
+
+
 def _heldout(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
-    tables = [run.heldout for group in runs.values() for run in group if run.heldout is not None]
+    if not _with_heldout(runs):
+        return {}
     rows = {}
-    for key, (label, kinds) in slices.HELDOUT_PARTS.items() if tables else ():
-
-        def total(table: Any, unit: str = "bits", kinds: Sequence[str] = kinds) -> Any:
-            if table is None:
-                return None
-            return sum(table[f"{kind}_{unit}"].to_numpy() for kind in kinds)
-
-        measure = Measure.of(runs, pairs, lambda run: total(run.heldout))
-        measure.sizes = total(tables[0], "bytes").astype(float)
+    for key, (label, kinds) in slices.HELDOUT_PARTS.items():
+        measure = _bits_per_byte(runs, pairs, kinds)
         assert measure.sizes is not None
         rows[key] = measure.row(Slice(label, "heldout", measure.sizes > 0))
     return adjusted(rows, pairs)
+
+
+def _heldout_by_source(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
+    first = next(iter(_with_heldout(runs)), None)
+    if first is None or not first.source_names:
+        return {}
+    assert first.heldout is not None
+    source = first.heldout["source"].to_numpy()
+    _, kinds = slices.HELDOUT_PARTS["all"]
+    return _bits_per_byte(runs, pairs, kinds).rows(
+        {
+            name: Slice(one_line(name), "source", source == index)
+            for index, name in enumerate(first.source_names)
+        }
+    )
 
 
 def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
@@ -199,6 +223,7 @@ def analyse(study: Study, categories: str) -> Results:
         if comparable and results.questions and results.questions.label == "MMLU":
             results.paper = paper.RECORD
     results.heldout = _heldout(runs, pairs)
+    results.heldout_by_source = _heldout_by_source(runs, pairs)
     results.tasks = _tasks(runs, pairs)
     results.milestones = _milestones(study, results)
     return results

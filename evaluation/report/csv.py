@@ -26,7 +26,15 @@ def _lines(rows: Iterable[tuple[str, Row]]) -> Iterator[dict[str, object]]:
 
 def files(results: Results, flips: Sequence[tuple[Pair, list[Flip]]]) -> Iterator[CsvFile]:
     """Yield a file for each kind of result that the report has."""
-    for name in ("slices", "contrasts", "subjects", "seeds", "heldout", "tasks"):
+    for name in (
+        "slices",
+        "contrasts",
+        "subjects",
+        "seeds",
+        "heldout",
+        "heldout_by_source",
+        "tasks",
+    ):
         if rows := getattr(results, name):
             yield CsvFile(name, ["key", "label", "group", *_COLUMNS], [*_lines(rows.items())])
     if results.milestones:

@@ -23,7 +23,8 @@ def _sections(results: Results) -> Iterator[Section]:
     yield Section("paper", "Beside the paper", [*tables.beside_paper(results)])
     topic = Topic(results, "seeds", "Each seed alone", "Seed", results.seeds.values())
     yield Section("seeds", "Seeds", topic.tables(tests=["p"]))
-    yield Section("heldout", "Held-out text", _heldout(results, "Bits per source byte").tables())
+    heldout = _heldout(results, "Bits per source byte").tables()
+    yield Section("heldout", "Held-out text", [*heldout, *_by_source(results).tables()])
     milestones = [replace(table, folded=True) for table in _milestones(results)]
     yield Section("milestones", "During training", [*plots.curves(results), *milestones])
     yield Section("tasks", "Other tasks", _tasks(results).tables())
@@ -34,6 +35,11 @@ def _sections(results: Results) -> Iterator[Section]:
 
 def _heldout(results: Results, title: str) -> Topic:
     return Topic(results, "heldout", title, "Text", results.heldout.values(), bits=True)
+
+
+def _by_source(results: Results) -> Topic:
+    rows = results.heldout_by_source.values()
+    return Topic(results, "heldout-by-source", "Bits per byte by source", "Source", rows, bits=True)
 
 
 def _tasks(results: Results) -> Topic:
@@ -62,6 +68,7 @@ def _summary(results: Results) -> Iterator[str | Table]:
     yield from _tasks(results).tables(pairs, tests=())
     for table in _heldout(results, "Held-out bits per byte").tables(pairs, tests=()):
         yield replace(table, note="")
+    yield from _by_source(results).tables(pairs, tests=())
     if results.heldout:
         yield narrative.heldout_note(results)
     if not results.questions:

@@ -106,6 +106,7 @@ class Results(BaseModel):
     subjects: dict[str, Row] = {}
     seeds: dict[str, Row] = {}
     heldout: dict[str, Row] = {}
+    heldout_by_source: dict[str, Row] = {}
     tasks: dict[str, Row] = {}
     milestones: dict[str, list[Row]] = {}
     paper: dict[str, Any] | None = None

@@ -67,6 +67,11 @@ class Scores:
     def final(self) -> bool:
         return self.manifest.model.final if self.manifest else True
 
+    @property
+    def source_names(self) -> list[str]:
+        """The sources of the held-out documents, where there are several."""
+        return self.manifest.heldout.sources if self.manifest and self.manifest.heldout else []
+
     def set_questions(self, table: pa.Table) -> None:
         """Keep the questions in order, and count each subject's right answers."""
         self.questions = in_order(table, self.source, "subject", "index")
@@ -161,7 +166,10 @@ def read_folder(folder: Folder) -> Scores:
         scores.asked = Asked(one_line(asked.label), asked.style, asked.shots, asked.limit)
         scores.set_questions(read(layout.QUESTIONS, layout.QUESTIONS_SCHEMA, asked.n))
     if manifest.heldout and manifest.heldout.documents:
-        table = read(layout.HELDOUT, layout.HELDOUT_SCHEMA, manifest.heldout.documents)
+        schema = layout.HELDOUT_SCHEMA
+        if manifest.heldout.sources:
+            schema = schema.append(layout.SOURCE)
+        table = read(layout.HELDOUT, schema, manifest.heldout.documents)
         scores.heldout = in_order(table, scores.source, "document")
     for name, task in manifest.tasks.items():
         table = read(f"{layout.TASKS}/{name}.parquet", layout.TASK_SCHEMA)

@@ -36,6 +36,7 @@ class _Inputs:
     questions: Questions | None
     tasks: list[tasks.LoadedTask]
     texts: list[str]
+    sources: list[str]  # Of each text, where the dataset has several.
     heldout: scores.HeldOut | None
     limit: int | None
 
@@ -81,14 +82,21 @@ def evaluate(
             f"{data.folder} holds out no documents. Drop {option('dataset')}, or build with "
             f"{option('validation_docs', stage='build')}."
         )
+    sources = data.validation_sources() if data else []
     held = scores.HeldOut(
         documents=len(texts),
         window_bytes=heldout.WINDOW_BYTES,
         sha256=digest(json.dumps(texts).encode()),
+        sources=[each.name for each in data.manifest.sources] if data and sources else [],
     )
     info = describe(model)
     inputs = _Inputs(
-        questions, tasks.load_tasks(settings), texts, held if data else None, settings.limit
+        questions,
+        tasks.load_tasks(settings),
+        texts,
+        sources,
+        held if data else None,
+        settings.limit,
     )
     tasks.check_window(inputs.tasks, info.context)
     note, subjects = ProcessGroup.launched().note, len(all_subjects())
@@ -125,7 +133,11 @@ def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: J
         files[f"{scores.TASKS}/{task.name}.jsonl"] = "".join(_json(row) + "\n" for row in log)
         results.append(result)
     if inputs.heldout:
-        files[scores.HELDOUT] = parquet_bytes(_score_heldout(loaded, inputs.texts, journal))
+        table = _score_heldout(loaded, inputs.texts, journal)
+        if inputs.sources:
+            indices = list(map(inputs.heldout.sources.index, inputs.sources))
+            table = table.append_column(scores.SOURCE, pa.array(indices, scores.SOURCE.type))
+        files[scores.HELDOUT] = parquet_bytes(table)
 
     manifest = partial(
         scores.ScoresManifest,

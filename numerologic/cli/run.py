@@ -41,7 +41,13 @@ def takes_a_recipe(function: Callable[..., None]) -> Callable[..., None]:
 
 @options.command()
 @takes_a_recipe
-@click.option("--source", metavar="PATH|GLOB|URL", help="Text in place of the recipe's.")
+@click.option(
+    "--source",
+    metavar="PATH|GLOB|URL",
+    multiple=True,
+    callback=lambda context, parameter, sources: sources or None,
+    help="Text in place of the recipe's sources. Repeat it for more.",
+)
 @click.option("--mmlu", metavar="PATH", help="MMLU's files or Hub name, in place of the recipe's.")
 @click.option("--skip-bad", is_flag=True, help="As in `build`: go on past damaged files and lines.")
 def run(recipe: str, **given: Any) -> None:

@@ -13,6 +13,7 @@ from numerologic.experiments.recipe import Recipe
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option, recipe_section
 from numerologic_core.settings import comma_separated
+from pipeline.settings import MMLU
 
 KINDS: dict[str, type[Recipe]] = {
     "pretraining": PretrainingRecipe,
@@ -36,7 +37,9 @@ def _located(key: str, value: Any, folder: Path) -> Any:
     """Make a path, or each one in a list, absolute. A relative one counts from `folder`."""
     if isinstance(value, list | tuple):
         return [_located(key, item, folder) for item in value]
-    if not isinstance(value, str):
+    if isinstance(value, dict) and "path" in value:  # One of several sources.
+        return value | {"path": _located(key, value["path"], folder)}
+    if not isinstance(value, str) or (key, value) == ("decontaminate", MMLU):
         return value
     if key == "formats":
         file, colon, class_name = value.rpartition(":")

@@ -14,7 +14,7 @@ from numerologic_core.artifacts.run import milestones
 from numerologic_core.errors import UsageError
 from numerologic_core.options import recipe_section
 from numerologic_core.settings import ModelSettings
-from pipeline.settings import BuildSettings, Execution
+from pipeline.settings import MMLU, BuildSettings, Execution
 from pretrain.settings import TrainSettings
 
 
@@ -24,7 +24,14 @@ class PretrainingRecipe(Recipe):
     COMMAND = "run"
     SECTIONS = ("build", "train", "evaluate")
     LISTS = ("build.formats", "evaluate.tasks")
-    PATHS = ("model", "build.source", "evaluate.mmlu", *LISTS)
+    PATHS = (
+        "model",
+        "build.source",
+        "build.sources",
+        "build.decontaminate",
+        "evaluate.mmlu",
+        *LISTS,
+    )
     REPLACEABLE = {
         "model": "model",
         "seeds": "seeds",
@@ -51,6 +58,9 @@ class PretrainingRecipe(Recipe):
             raise UsageError("train.seed: List the seeds at the top, as `seeds: [0, 1, 2]`.")
         if "mmlu" in replaced:
             values["evaluate"].pop("label", None)  # It named the recipe's own questions.
+        if "source" in replaced:
+            values["build"].pop("sources", None)
+            values["build"].pop("weight", None)
         values["build"]["tokenizer"] = str(values.get("model"))
 
     @model_validator(mode="after")
@@ -63,6 +73,12 @@ class PretrainingRecipe(Recipe):
         derived = {"build": {"tokenizer"}, "train": {"seed"}}
         return self.model_dump(mode="json", exclude_none=True, exclude=derived)
 
+    def _building(self) -> BuildSettings:
+        """Return the settings of `build`, in which `mmlu` is the copy that will be scored."""
+        names = self.build.decontaminate
+        copies = tuple((self.evaluate.mmlu or name) if name == MMLU else name for name in names)
+        return self.build.model_copy(update={"decontaminate": copies})
+
     def _check(self, training: TrainSettings, scoring: EvaluateSettings) -> None:
         """Refuse a wrong source, model, device or question set before any long work."""
         from evaluation.scoring.evaluate import check_inputs
@@ -71,9 +87,10 @@ class PretrainingRecipe(Recipe):
         from pretrain.train import check_model
 
         with recipe_section("build"):
-            source = listing.locate(self.build.source)
-            if not source.startswith("hf://"):  # `build` comes first and lists the Hub, once.
-                listing.list_source(source, reading=self.build.reading)
+            for source in self.build.all_sources:
+                path = listing.locate(source.path)
+                if not listing.on_hub(path):  # `build` comes first and lists the Hub, once.
+                    listing.list_source(path, reading=source)
         with recipe_section("train"):
             check_model(self.model, training, self.build.seq_len)
             choose_placement(training.device)
@@ -101,7 +118,7 @@ class PretrainingRecipe(Recipe):
         check_space()
 
         def build_dataset() -> None:
-            build(self.build, dataset, Execution(skip_bad=skip_bad))
+            build(self._building(), dataset, Execution(skip_bad=skip_bad))
             with recipe_section("train"):
                 # Refuse to train on more than the dataset holds now, and not after an hour.
                 for arm in self.build.formats:

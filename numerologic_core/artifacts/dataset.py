@@ -48,6 +48,8 @@ class Corpus(BaseModel):
     left_out: dict[str, int] = {}
     damaged_count: int = 0
     damaged: list[str] = []  # The first thousand.
+    # For some number densities: the documents that are at least as dense, their bytes and numbers.
+    by_density: dict[int, tuple[int, int, int]] = {}
 
 
 class Source(BaseModel):
@@ -59,6 +61,52 @@ class Source(BaseModel):
     files: int
     listing_sha256: str
     text_sha256: str  # Of the checksums of the text that each shard was built from.
+
+
+class SourceCounts(BaseModel):
+    """What became of the documents that were read from one source for the training split."""
+
+    read: int = 0
+    read_bytes: int = 0
+    filtered: int = 0
+    contaminated: int = 0
+    kept: int = 0  # Those that the first arm holds,
+    tokens: int = 0  # and its tokens of them.
+
+
+class MixedSource(BaseModel):
+    """One of a dataset's sources, and what it gave."""
+
+    name: str
+    location: str
+    revision: str | None
+    licence: str | None
+    files: int
+    listing_sha256: str
+    asked_share: float | None  # None where the sources are drawn by size.
+    counts: SourceCounts
+
+
+class Benchmark(BaseModel):
+    """A set of questions that was kept out of a dataset."""
+
+    name: str
+    questions: int
+    unsearched: int  # Those that are too short, or made only of stock phrases.
+    sha256: str
+    hits: int = 0  # The documents that were dropped for it.
+
+
+class Hit(BaseModel):
+    """A document that was dropped, and a question with which it shares some words."""
+
+    source: int
+    file: str
+    row: int
+    benchmark: str
+    label: str  # Says where the question is in its benchmark.
+    question: str
+    words: str
 
 
 class DatasetManifest(Manifest):
@@ -77,7 +125,16 @@ class DatasetManifest(Manifest):
     arms: dict[str, Arm]
     format_fingerprints: dict[str, str] = {}  # Of each arm. Version 1 did not record them.
     corpus: Corpus
+    # Generated problems and datasets that version 1 began have none of the next three.
+    sources: list[MixedSource] = []
+    benchmarks: list[Benchmark] = []
+    hits: list[Hit] = []  # The first thousand.
     shards: list[Shard]
+
+    @property
+    def each_source(self) -> list[MixedSource] | list[Source]:
+        """The record of each source, also in a dataset that has no `sources`."""
+        return self.sources if self.sources else [self.source]
 
     @property
     def identity(self) -> str:
@@ -166,6 +223,11 @@ class Dataset:
     def read_table(self, name: str) -> pa.Table:
         """Read and check one of the dataset's Parquet files."""
         return self.manifest.read_table(self.folder, name)
+
+    def validation_sources(self) -> list[str]:
+        """Return the name of each held-out document's source, or none if there is one source."""
+        table = self.read_table(VALIDATION_TEXT)
+        return list(table["source"].to_pylist()) if "source" in table.schema.names else []
 
     def validation_texts(self) -> list[str]:
         """Return the held-out documents, as source text."""

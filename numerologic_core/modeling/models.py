@@ -6,6 +6,7 @@ format, so no caller ever chooses one.
 
 import hashlib
 import os
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 

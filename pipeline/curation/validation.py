@@ -1,81 +1,109 @@
 """Choosing the held-out documents, before any training text is built."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import chain, islice
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
+from pipeline.curation.curator import usable
+from pipeline.curation.sample import Sample
 from pipeline.settings import BuildSettings
-from pipeline.sources import readers
-from pipeline.sources.chunks import Chunk, damage_error, read_chunks
+from pipeline.sources.entries import DAMAGED
 
 SCHEMA = pa.schema(
     {"text": pa.large_string(), "file": pa.string(), "row": pa.int64(), "hash": pa.uint64()}
 )
 _CANDIDATES = 4  # For each document that is wanted.
 _ENOUGH_BYTES, _MOST_BYTES = 2**26, 2**28  # The candidates are held in memory.
-_HEADERS_CHECKED = 64
-Partitions = Sequence[Sequence[readers.Part]]
+_MOST_READ = 2**31  # The launcher reads no more of a source in search of them.
+Document = dict[str, Any]
 
 
-def _check_headers(partitions: Partitions, settings: BuildSettings, skip_bad: bool) -> None:
-    """Open the first local files, so that a missing column is reported before the long work."""
-    local = (part for part in chain.from_iterable(partitions) if "://" not in part.file.url)
-    for part in islice(local, _HEADERS_CHECKED):
-        with closing(readers.read(part, settings.reading)) as items:
-            first = next(items)
-        if isinstance(first, readers.Unusable) and first.message and not skip_bad:
-            raise damage_error(first.message)
-
-
-def opening_chunks(
-    partitions: Partitions, settings: BuildSettings, *, skip_bad: bool
-) -> Iterator[Chunk]:
-    """Yield the source's chunks from the first partition on, with nothing held out."""
-    for parts in partitions:
-        yield from read_chunks(parts, settings, skip_bad=skip_bad)
-
-
-def hold_out(partitions: Partitions, settings: BuildSettings, *, skip_bad: bool) -> pa.Table:
-    """Return a seeded draw of distinct documents from the opening of the shuffled source."""
-    _check_headers(partitions, settings, skip_bad)
-    count = settings.validation_docs
-    candidates: dict[int, tuple[Chunk, int]] = {}  # By hash: a chunk, and an index in it.
+def _candidates(sample: Sample, count: int, known: set[int]) -> list[Document]:
+    """Return more than `count` documents that are not `known` from a source, if it has them."""
+    candidates: list[Document] = []
     left_out: set[str] = set()
     size = 0
-    for chunk in opening_chunks(partitions, settings, skip_bad=skip_bad):
-        left_out |= chunk.left_out.keys() | ({"damaged"} if chunk.damaged else set())
-        known = len(candidates)
-        for index, digest in enumerate(chunk.hashes.tolist()):
-            candidates.setdefault(digest, (chunk, index))
-        if len(candidates) > known:
-            size += len(chunk.texts.values)
-        if len(candidates) > (_CANDIDATES if size < _ENOUGH_BYTES else 1) * count:
+    for entries in sample.read_on():
+        problems = entries["problem"].drop_null().unique().to_pylist()
+        left_out |= {"damaged" if text.startswith(DAMAGED) else text for text in problems}
+        documents = usable(entries).select([*SCHEMA.names, "source", "stratum", "bytes"])
+        for document in documents.to_pylist():
+            if document["hash"] not in known:
+                known.add(document["hash"])
+                candidates.append(document)
+                size += document["bytes"]
+        plenty = size < _ENOUGH_BYTES and sample.read_bytes - sample.kept_bytes < _ENOUGH_BYTES
+        if len(candidates) > (_CANDIDATES if plenty else 1) * count:
             break
         if size > _MOST_BYTES:
             raise UsageError(
                 f"The held-out documents are limited to {_MOST_BYTES >> 20} MiB, which "
                 f"{len(candidates):,} of this source's fill. Lower {option('validation_docs')}."
             )
-    if not candidates:
+        hopeless = sample.most_documents * _MOST_READ < (count + 1) * sample.read_bytes
+        if hopeless and sample.size > _MOST_READ:
+            raise UsageError(
+                f"{sample.describe()}. That is too few to hold out {count:,} documents from the "
+                f"first {_MOST_READ >> 30} GiB. Keep more, or lower {option('validation_docs')}."
+            )
+    if not sample.kept_documents:
         reasons = f": all are {' or '.join(sorted(left_out))}" if left_out else ""
-        raise UsageError(f"The source has no usable document{reasons}.")
-    if len(candidates) <= count:
+        raise UsageError(f"The source {sample.source.path} has no usable document{reasons}.")
+    return candidates
+
+
+def _by_turn(candidates: list[Document], size: float, seed: int) -> list[tuple[float, Document]]:
+    """Shuffle a source's candidates, and give each a turn so that its strata keep their shares.
+
+    The turn is the source's bytes before the document, as a multiple of `size`.
+    """
+
+    def draw(document: Document) -> bytes:
+        return hashlib.sha256(f"{seed}:{document['hash']}".encode()).digest()
+
+    totals: dict[int, int] = defaultdict(int)
+    for document in candidates:
+        totals[document["stratum"]] += document["bytes"]
+    whole, taken, turns = sum(totals.values()), Counter[int](), []
+    for document in sorted(candidates, key=draw):
+        stratum = document["stratum"]
+        middle = taken[stratum] + document["bytes"] / 2
+        taken[stratum] += document["bytes"]
+        turns.append((middle / totals[stratum] * whole / size, document))
+    return sorted(turns, key=lambda turn: turn[0])
+
+
+def hold_out(samples: Sequence[Sample], settings: BuildSettings, names: Sequence[str]) -> pa.Table:
+    """Return a seeded draw of distinct documents, with each source's share of their tokens.
+
+    Every source gives at least one, and in a mixture at most half of what it has.
+    """
+    count, shares = settings.validation_docs, settings.shares
+    known: set[int] = set()
+    turns: list[tuple[float, Document]] = []
+    for number, sample in enumerate(samples):
+        size = shares[number] / sample.first_arm_rate if shares else sample.size * sample.kept_share
+        own = _by_turn(_candidates(sample, count, known), size, settings.seed)
+        if len(samples) > 1:
+            own = [(-math.inf, document) for _, document in own[:1]] + own[1:]
+            own = own[: len(own) // 2]
+        turns += own
+    if len(known) <= count or len(turns) < count:
+        have = "sources have" if len(samples) > 1 else "source has"
         raise UsageError(
-            f"The source has {len(candidates):,} distinct documents, and holding out {count:,} "
-            f"leaves none to train on. Lower {option('validation_docs')}."
+            f"The {have} {len(known):,} distinct documents, and holding out {count:,} leaves "
+            f"{'too few' if len(known) > count else 'none'} to train on. "
+            f"Lower {option('validation_docs')}."
         )
-
-    def draw(digest: int) -> bytes:
-        return hashlib.sha256(f"{settings.seed}:{digest}".encode()).digest()
-
-    rows = []
-    for digest in sorted(candidates, key=draw)[:count]:
-        chunk, index = candidates[digest]
-        text, file = chunk.texts[index].tobytes().decode(), chunk.files[index].as_py()
-        rows.append({"text": text, "file": file, "row": chunk.rows[index], "hash": digest})
-    return pa.Table.from_pylist(rows, SCHEMA)
+    documents = [document for _, document in sorted(turns, key=lambda turn: turn[0])[:count]]
+    table = pa.Table.from_pylist(documents, SCHEMA)
+    if len(samples) == 1:
+        return table
+    sources = pa.array([names[document["source"]] for document in documents], pa.string())
+    return table.append_column("source", sources)

@@ -5,6 +5,7 @@ can give wrong results and only the last branch runs.
 """
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from numerologic_core.errors import UsageError
 from numerologic_core.options import current_naming, naming, option
+from pipeline.curation.mixing import MOST_THREADS
 from pipeline.job.worker import FAILURES, Job, run_task
 from pipeline.settings import Execution
 
@@ -52,9 +54,8 @@ class Local(Runner):
 
     def run(self, job: Job, task_ids: Sequence[str]) -> None:
         FAILURES.clear()
-        job = job.model_copy(
-            update={"spare_cores": len(task_ids) < self._threads, "in_launcher": True}
-        )
+        threads = min(math.ceil(self._threads / len(task_ids)), MOST_THREADS)
+        job = job.model_copy(update={"threads": threads, "in_launcher": True})
         submit(job, task_ids, FnApiRunner(), self._options).wait_until_finish()
         if FAILURES:
             raise FAILURES[0]

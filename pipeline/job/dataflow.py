@@ -32,7 +32,7 @@ _ENDED = {
 class Dataflow(Runner):
     """Runs the job on Google Cloud, where it outlives the launcher."""
 
-    def __init__(self, execution: Execution, folder: Folder, source: str):
+    def __init__(self, execution: Execution, folder: Folder, sources: Sequence[str]):
         defaults = [
             # Dataflow refuses a second active job of one name: the lock that a bucket lacks.
             f"--job_name=numerologic-{hashlib.sha256(folder.location.encode()).hexdigest()[:12]}",
@@ -49,7 +49,8 @@ class Dataflow(Runner):
 
         dataflow_checks.check_options(options)
         dataflow_checks.check_locations(self._cloud, folder)
-        dataflow_checks.check_source(source)
+        for source in sources:
+            dataflow_checks.check_source(source)
         credentials = google_credentials(self._cloud)
         worker_image.check_image(options.get_all_options()["sdk_container_image"], credentials)
 

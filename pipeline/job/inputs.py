@@ -1,6 +1,8 @@
 """Everything that a build checks and settles before it writes a byte."""
 
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +14,20 @@ from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import is_unpackaged
+from numerologic_core.mmlu import HUB_MMLU
 from numerologic_core.options import option
-from pipeline.settings import TRAIN, BuildSettings, Execution
+from pipeline.curation import benchmarks
+from pipeline.settings import MMLU, BuildSettings, Execution
+from pipeline.source_settings import TRAIN, SourceSettings
 from pipeline.sources import listing as sources
+from pipeline.sources.listing import Listing
 from pipeline.tokenization.backends import REFERENCE
 from pipeline.tokenization.encoder import EncoderSpec
 from pipeline.tokenization.prepared import prepare
-from pipeline.writing.finalize import KIND, planned_formats
+from pipeline.writing.finalize import KIND, SAMPLING, planned_formats
+
+# What may change once the sources have fallen short of the budget, as the error advises.
+_AFTER_SHORTFALL = ("tokens", "sources", "min_numbers_per_kb")
 
 
 @dataclass(frozen=True)
@@ -26,40 +35,65 @@ class Inputs:
     """What a build reads, and the folder that it writes."""
 
     settings: BuildSettings  # With local paths made absolute, and a repository's split named.
-    listing: sources.Listing
+    listings: list[Listing]  # Of each source.
     prepared: Folder
     backend: str
     output: Output
 
+    @property
+    def stratified(self) -> bool:
+        """Whether the files are read side by side, and not in the order of version 1."""
+        return SAMPLING in self.output.plan
+
 
 def _plan(
-    settings: BuildSettings, tokenizer_sha256: str, revision: str | None, folder: Folder
+    settings: BuildSettings, tokenizer_sha256: str, revisions: list[str | None], folder: Folder
 ) -> dict[str, Any]:
     """Return what decides the dataset. A tokenizer is known by its content, wherever it lies."""
-    # Shard records hold a checksum of the plan, so one without a config or split must not gain one.
+    # Shard records hold a checksum of the plan, so one that lacks a key must not gain it.
     unset = {key for key in ("config", "split") if getattr(settings, key) is None}
+    begun = folders.read_record(folder, folders.PLAN)
+    stratified = begun is None or SAMPLING in begun.get("settings", {})
     return settings.model_dump(exclude={"tokenizer", *unset}) | {
         "tokenizer_sha256": tokenizer_sha256,
-        "source_revision": revision,
+        "source_revision": revisions if settings.sources else revisions[0],
         **planned_formats(settings.formats, folder),
+        **({SAMPLING: "stratified"} if stratified else {}),
     }
+
+
+def _pinned(settings: BuildSettings, begun: dict[str, Any]) -> list[str | None]:
+    """Return the Hub revision of each source with which a folder was begun, if it was."""
+    paths = [source.get("path") for source in begun.get("sources", [])] or [begun.get("source")]
+    revisions = begun["source_revision"] if "sources" in begun else [begun.get("source_revision")]
+    by_path = dict(zip(paths, revisions, strict=True))
+    return [by_path.get(source.path) for source in settings.all_sources]
+
+
+def _absolute(name: str) -> str:
+    """Return a local path as an absolute one, and a name on the Hub as it is."""
+    path = os.path.expanduser(name)
+    return os.path.abspath(path) if os.path.exists(path) else path
 
 
 def _normalize(settings: BuildSettings, begun: dict[str, Any]) -> BuildSettings:
     """Spell the settings in one way, so that they compare with `begun`, those of the folder."""
-    tokenizer = os.path.expanduser(settings.tokenizer)
-    source, split = sources.locate(settings.source), settings.split
-    # Version 0.1.0 read every file of a repository, and its plans have no split.
-    begun_whole = begun.get("source") == source and "split" not in begun
-    if sources.is_repository(source) and not begun_whole:
-        split = split or TRAIN
-    return settings.model_copy(
-        update={
-            "source": source,
-            "split": split,
-            "tokenizer": os.path.abspath(tokenizer) if os.path.exists(tokenizer) else tokenizer,
-        }
+    located = []
+    for source in settings.all_sources:
+        path, split = sources.locate(source.path), source.split
+        # Version 0.1.0 read every file of a repository, and its plans have no split.
+        begun_whole = begun.get("source") == path and "split" not in begun
+        if sources.is_repository(path) and not begun_whole:
+            split = split or TRAIN
+        located.append(source.model_copy(update={"path": path, "split": split}))
+    update: dict[str, Any] = {"sources": tuple(located)}
+    if not settings.sources:
+        update = {"source": located[0].path, "split": located[0].split}
+    update["tokenizer"] = _absolute(settings.tokenizer)
+    update["decontaminate"] = tuple(
+        name if name == MMLU else _absolute(name) for name in settings.decontaminate
     )
+    return settings.model_copy(update=update)
 
 
 def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifest | None:
@@ -82,41 +116,80 @@ def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifes
     else:
         prepared = prepare(settings.tokenizer, settings.formats)
         tokenizer_sha256 = EncoderSpec.read(prepared).fingerprint
-    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, manifest.source.revision, folder))
-    if not sources.on_hub(settings.source):
-        listing = sources.list_source(settings.source, reading=settings.reading)
-        check_unchanged(listing, manifest, folder)
+    revisions = [source.revision for source in manifest.each_source]
+    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, revisions, folder))
+    listings = [
+        None if sources.on_hub(source.path) else sources.list_source(source.path, reading=source)
+        for source in settings.all_sources
+    ]
+    check_unchanged(listings, manifest, folder)
+    _check_questions_unchanged(settings, manifest, folder)
     return manifest
 
 
-def check_unchanged(listing: sources.Listing, manifest: DatasetManifest, folder: Folder) -> None:
-    """Refuse a finished dataset that was built from other files than those of `listing`."""
-    if manifest.source.listing_sha256 != listing.sha256:
-        raise UsageError(
-            f"The files of {listing.location} have changed since {folder} was built from "
-            f"them. Give {option('out')} a new folder."
-        )
+def _check_questions_unchanged(
+    settings: BuildSettings, manifest: DatasetManifest, folder: Folder
+) -> None:
+    """Refuse a finished dataset that kept out other questions than local files hold now."""
+    local = tuple(name for name in settings.decontaminate if os.path.isabs(name))
+    recorded = {benchmark.sha256 for benchmark in manifest.benchmarks}
+    for name, questions in benchmarks.read_benchmarks(local).items():
+        if name == MMLU and {MMLU, HUB_MMLU} & set(settings.decontaminate):
+            continue  # The record covers the Hub's copy too.
+        if benchmarks.checksum(questions) not in recorded:
+            raise UsageError(
+                f"The questions of {name} have changed since {folder} was built without them. "
+                f"Give {option('out')} a new folder."
+            )
 
 
-def _list(settings: BuildSettings, revision: str | None, folder: Folder) -> sources.Listing:
-    """List the source, and say which files of a repository that gives."""
-    source = settings.source
-    if sources.is_repository(source) and not (settings.config or settings.split):
+def check_unchanged(
+    listings: Sequence[Listing | None], manifest: DatasetManifest, folder: Folder
+) -> None:
+    """Refuse a finished dataset that was built from other files than those of its sources now."""
+    checksums = [source.listing_sha256 for source in manifest.each_source]
+    for listing, checksum in zip(listings, checksums, strict=True):
+        if listing and listing.sha256 != checksum:
+            raise UsageError(
+                f"The files of {listing.location} have changed since {folder} was built from "
+                f"them. Give {option('out')} a new folder."
+            )
+
+
+def _list(source: SourceSettings, revision: str | None, folder: Folder) -> Listing:
+    """List a source, and say which files of a repository that gives."""
+    path = source.path
+    if sources.is_repository(path) and not (source.config or source.split):
         console.note(
-            f"{folder} was begun on every data file of {source}, and goes on with them all. "
+            f"{folder} was begun on every data file of {path}, and goes on with them all. "
             "A new folder would get only the default config's train split."
         )
-        listing = sources.list_source(f"{source}/**", revision, reading=settings.reading)
-        return replace(listing, location=source)
+        return replace(sources.list_source(f"{path}/**", revision, reading=source), location=path)
     listing = sources.list_source(
-        source, revision, config=settings.config, split=settings.split, reading=settings.reading
+        path, revision, config=source.config, split=source.split, reading=source
     )
     if listing.config:
         console.note(
-            f"Reading the split {settings.split!r} of the config {listing.config!r} of {source}. "
+            f"Reading the split {source.split!r} of the config {listing.config!r} of {path}. "
             f"Files: {len(listing.files):,}, such as {listing.files[0].name}."
         )
     return listing
+
+
+def _check_files(listings: Sequence[Listing], folder: Folder) -> None:
+    """Refuse an output that holds source files, and pass on what the user should know of them."""
+    urls = Counter(file.url for listing in listings for file in listing.files)
+    if any(url.startswith(f"{folder}/") for url in urls):
+        raise UsageError(
+            f"{folder} holds files of the source. Give {option('out')} a new or empty folder."
+        )
+    for note in (note for listing in listings for note in listing.notes):
+        console.note(note)
+    if shared := [url for url, count in urls.items() if count > 1]:
+        console.note(
+            f"Files that are in several sources, and are read for each: {len(shared):,}, such as "
+            f"{shared[0]}."
+        )
 
 
 def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> Inputs:
@@ -130,20 +203,17 @@ def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> In
         )
     begun = (folders.read_record(folder, folders.PLAN) or {}).get("settings", {})
     settings = _normalize(settings, begun)
-    pinned = begun.get("source_revision") if begun.get("source") == settings.source else None
-    listing = _list(settings, pinned, folder)
-    if any(file.url.startswith(f"{folder}/") for file in listing.files):
-        raise UsageError(
-            f"{folder} holds files of the source. Give {option('out')} a new or empty folder."
-        )
-    for note in listing.notes:
-        console.note(note)
+    pairs = zip(settings.all_sources, _pinned(settings, begun), strict=True)
+    listings = [_list(source, revision, folder) for source, revision in pairs]
+    _check_files(listings, folder)
 
     prepared = prepare(settings.tokenizer, settings.formats)
     spec = EncoderSpec.read(prepared)
     if spec.backend == REFERENCE:
         console.note(f"Falling back to the slower `tokenizers`: {'; '.join(spec.refusals)}.")
-    plan = _plan(settings, spec.fingerprint, listing.revision, folder)
+    plan = _plan(settings, spec.fingerprint, [listing.revision for listing in listings], folder)
     # A plan loses its budget when the source cannot meet it, and another may then be given.
-    changeable = ("tokens",) if begun.get("tokens", 0) is None else ()
-    return Inputs(settings, listing, prepared, spec.backend, Output(folder, KIND, plan, changeable))
+    changeable = _AFTER_SHORTFALL if begun.get("tokens", 0) is None else ()
+    return Inputs(
+        settings, listings, prepared, spec.backend, Output(folder, KIND, plan, changeable)
+    )

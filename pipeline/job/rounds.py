@@ -1,7 +1,9 @@
 """Running the job in rounds until the budget is met, since a shard's yield is not known early."""
 
 import logging
+import math
 import threading
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
@@ -15,9 +17,11 @@ from numerologic_core.errors import RunError, UsageError
 from numerologic_core.options import option
 from pipeline.job import worker
 from pipeline.job.beam import Runner, failure_cause
-from pipeline.job.plan import Partition, Schedule, Survey
+from pipeline.job.partitions import Partition
+from pipeline.job.plan import Schedule, Survey
 from pipeline.job.worker import RECORDS, STOP, Job
-from pipeline.sources.chunks import damage_error
+from pipeline.settings import BuildSettings
+from pipeline.sources.entries import damage_error
 from pipeline.writing.shards import ShardRecord
 
 LOCAL_PROGRESS_SECONDS, BUCKET_PROGRESS_SECONDS = 1.0, 20.0
@@ -50,6 +54,24 @@ class Shortfall(UsageError):
     """The source cannot meet this budget."""
 
 
+def _refuse_small_source(settings: BuildSettings, records: list[ShardRecord]) -> None:
+    """Name the source whose end has kept a weighted mixture from its budget, if there is one."""
+    ran_out = Counter(record.end.ran_out for record in records if record.end.ran_out is not None)
+    if not (ran_out and settings.shares and settings.budget):
+        return
+    [(number, _)] = ran_out.most_common(1)
+    source, share = settings.sources[number], settings.shares[number]
+    given = sum(record.sources[number].tokens for record in records)
+    epochs = f" in {source.max_epochs} epochs" if source.max_epochs > 1 else ""
+    enough = math.ceil(1.05 * source.max_epochs * share * settings.budget / max(given, 1))
+    raise Shortfall(
+        f"{source.path} gives only {given:,} tokens{epochs}, without the held-out documents, and "
+        f"{share:.1%} of {settings.budget:,} is {share * settings.budget:,.0f}. Lower its weight, "
+        f"or lower {option('tokens')} to {sum(record.tokens for record in records):,}, or allow "
+        f"repeats with {option('max_epochs', enough)}."
+    )
+
+
 def trim(job: Job, survey: Survey) -> list[ShardRecord]:
     """Rebuild the last shard to end on the budget, and return the dataset's shard records."""
     settings, budget = job.settings, job.settings.budget
@@ -59,6 +81,7 @@ def trim(job: Job, survey: Survey) -> list[ShardRecord]:
         raise damage_error(damaged[0])
     tokens = sum(record.tokens for record in records)
     if tokens < (budget or 1):
+        _refuse_small_source(job.settings, records)
         read = min(sum(r.arms[arm].read_tokens for r in records) for arm in settings.formats)
         asked = f", and {budget:,} were asked for" if budget else ""
         lower_budget = f"{option('tokens')}, or use {option('tokens', 'all')}"

@@ -1,6 +1,7 @@
 """Choosing where the job runs: this process's threads, a Dask cluster or Dataflow."""
 
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import joblib
@@ -24,7 +25,7 @@ def _is_wanted(record: logging.LogRecord) -> bool:
     return console.is_verbose() or "apache_beam" not in record.pathname
 
 
-def make_runner(execution: Execution, folder: Folder, source: str) -> "Runner":
+def make_runner(execution: Execution, folder: Folder, sources: Sequence[str]) -> "Runner":
     """Return the runner that `execution` names, once it has passed its checks.
 
     Only now is Beam imported. That takes seconds, which a wrong path need not wait for.
@@ -41,7 +42,7 @@ def make_runner(execution: Execution, folder: Folder, source: str) -> "Runner":
             from pipeline.job.dataflow import Dataflow
         except ImportError as error:
             raise missing_extra(option("runner", "dataflow"), "the `gcp` extra", "gcp") from error
-        return Dataflow(execution, folder, source)
+        return Dataflow(execution, folder, sources)
     workers = execution.workers or usable_cores()
     if execution.runner == "dask":
         try:

@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import accumulate, count, islice, pairwise
 
 from pydantic import BaseModel
@@ -14,13 +13,18 @@ from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.options import Naming, option
+from pipeline.curation.curator import Curator
+from pipeline.curation.mixing import Chunk, Mixer
+from pipeline.job.staged import Staged
 from pipeline.settings import BuildSettings
-from pipeline.sources.chunks import Chunk, Position, read_chunks
-from pipeline.sources.readers import Part
-from pipeline.tokenization.encoder import SPEC, Encoder
+from pipeline.sources.entries import Position
+from pipeline.sources.ragged import Ragged
+from pipeline.sources.strata import Stratum
+from pipeline.tokenization.encoder import SPEC, Encoded
 from pipeline.writing import packing
+from pipeline.writing.counts import summarize
 from pipeline.writing.finalize import WORK
-from pipeline.writing.shards import PackedChunk, ShardRecord, summarize, write_shard
+from pipeline.writing.shards import PackedChunk, ShardRecord, write_shard
 
 RECORDS = f"{WORK}/receipts"
 STOP = f"{WORK}/stop.json"  # Written by a worker that meets bad input. It stops the others.
@@ -32,11 +36,12 @@ class Job(BaseModel):
     folder: str
     settings: BuildSettings
     prepared: str  # Names the prepared tokenizers, so a process loads them once.
+    questions: str | None = None  # Names the index of the questions that are kept out.
     held_out: list[int]
     chunks_per_shard: int
     skip_bad: bool
     naming: Naming  # The launcher's, so that a worker names options as the user did.
-    spare_cores: bool = False  # Fewer tasks than cores: the tokenizer's threads may use the rest.
+    threads: int = 1  # Of each task, which has more where there are fewer tasks than cores.
     in_launcher: bool = False  # The workers are the launcher's own threads.
 
     @property
@@ -44,12 +49,17 @@ class Job(BaseModel):
         """Return the folder in which the workers find the prepared tokenizers."""
         return Folder(self.folder) / WORK / f"prepared-{self.prepared}"
 
+    @property
+    def staged_questions(self) -> Folder:
+        """Return the folder in which the workers find the index of the questions."""
+        return Folder(self.folder) / WORK / f"questions-{self.questions}"
+
 
 class Task(BaseModel):
     """Shards `first` to `stop` (or the end) of one partition, which go on from `after`."""
 
     partition: int
-    parts: list[Part]
+    strata: list[Stratum]
     key: str
     first: int
     stop: int | None
@@ -98,46 +108,18 @@ def read_stop(folder: Folder) -> UsageError:
     return error
 
 
-class _Encoders:
-    """This process's encoders. A task borrows one, and finds its word cache warm."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._prepared = ""
-        self._idle: list[Encoder] = []
-
-    @contextmanager
-    def borrow(self, job: Job) -> Iterator[Encoder]:
-        with self._lock:
-            if self._prepared != job.prepared:
-                self._shared = Encoder.read(job.staged)
-                self._prepared, self._idle = job.prepared, []
-            idle = self._idle
-            encoder = idle.pop() if idle else Encoder(*self._shared)
-        try:
-            yield encoder
-        finally:
-            with self._lock:
-                idle.append(encoder)
-
-    def release(self) -> None:
-        with self._lock:
-            self._prepared, self._idle = "", []
-
-
-ENCODERS = _Encoders()
+STAGED = Staged()
 # Why the launcher's own threads must stop. Beam would report one's failure only once all had ended.
 FAILURES: list[BaseException] = []
 
 
 def _pack(
-    chunks: Iterable[Chunk], job: Job, encoder: Encoder, limit: int | None
+    chunks: Iterable[Chunk], job: Job, eos_id: int, limit: int | None
 ) -> Iterator[PackedChunk]:
-    """Encode and match the chunks, until the first arm has no room left under `limit` tokens."""
+    """Match the chunks' arms, until the first arm has no room left under `limit` tokens."""
     for chunk in chunks:
-        encoded = encoder.encode(chunk.texts, parallel=job.spare_cores)
-        arms = packing.match(encoded.ids, job.settings, encoder.spec.eos_id, limit)
-        yield summarize(chunk, encoded), arms
+        arms = packing.match(chunk.encoded.ids, job.settings, eos_id, limit)
+        yield summarize(chunk, len(job.settings.all_sources)), arms
         if limit is not None:
             first = arms[job.settings.formats[0]]
             limit -= int(first.kept.sum())
@@ -147,13 +129,23 @@ def _pack(
 
 def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[ShardRecord]:
     """Build a task's shards one by one. With a `limit` they are trimmed, under another name."""
-    chunks = read_chunks(
-        task.parts, job.settings, skip_bad=job.skip_bad, held_out=job.held_out, after=task.after
-    )
-    with ENCODERS.borrow(job) as encoder, closing(chunks):
+
+    def encode(texts: Ragged) -> Encoded:
+        with STAGED.encoder(job.prepared, job.staged) as encoder:
+            return encoder.encode(texts, parallel=job.threads > 1)
+
+    with STAGED.encoder(job.prepared, job.staged) as encoder:
+        dtype, eos_id = encoder.dtype, encoder.spec.eos_id
+    decontaminator = None
+    if job.questions:
+        decontaminator = STAGED.decontaminator(job.questions, job.staged_questions)
+    curator = Curator(job.settings.all_sources, job.skip_bad, decontaminator, job.held_out)
+    wanted = task.stop and (task.stop - task.first) * job.chunks_per_shard
+    mixer = Mixer(job.settings, curator, encode, dtype, job.threads)
+    with closing(mixer.chunks(task.strata, task.after, wanted)) as chunks:
         for number in count(task.first):
             name = shard_name(task.partition, number) + ("" if limit is None else "-trimmed")
-            packed = _pack(islice(chunks, job.chunks_per_shard), job, encoder, limit)
+            packed = _pack(islice(chunks, job.chunks_per_shard), job, eos_id, limit)
             record = write_shard(Folder(job.folder), name, packed, job.settings.seq_len, task.key)
             yield record
             if record.last or number + 1 == task.stop:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources.columns import Path, join_cells, text_paths
 from pipeline.sources.rows import BATCH_BYTES, READ_BYTES, Texts, Unusable, damaged
 
@@ -55,6 +55,19 @@ def _texts(batch: pa.RecordBatch, paths: list[Path], first_row: int) -> Texts:
         rows = zip(*(array.to_pylist() for array in arrays), strict=True)
         texts = pa.array(map(join_cells, rows), pa.large_binary())
     return Texts(texts, np.arange(first_row, first_row + len(batch)))
+
+
+def parquet_text_bytes(stream: IO[bytes], url: str, reading: Reading) -> int:
+    """Return the uncompressed size of a Parquet file's text columns, or 0 if it is damaged."""
+    try:
+        file = pq.ParquetFile(stream)
+    except _DAMAGE as error:
+        damaged(error, 0, url)
+        return 0
+    names = {".".join(path) for path in _text_paths(file.schema_arrow, reading, url)}
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    columns = (group.column(index) for group in groups for index in range(group.num_columns))
+    return sum(each.total_uncompressed_size for each in columns if each.path_in_schema in names)
 
 
 def read_parquet(

@@ -5,10 +5,14 @@ from typing import Any, AnyStr
 
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 
 Path = tuple[str, ...]  # A column's name, and then those of the fields inside it.
 _DEFAULT_NAMES = ("content", "text")
+
+
+class MissingColumn(UsageError):
+    """A file lacks the column that should hold its text."""
 
 
 def _fields_of_object(value: Any) -> Mapping[str, Any]:
@@ -57,7 +61,7 @@ def text_paths(
             shown = []
             for name, value in columns:
                 shown += [f"{name}.{field}" for field in fields_of(value)] or [name]
-            raise UsageError(
+            raise MissingColumn(
                 f"{url} has no column {sought}. Its header has: {', '.join(shown)[:300]}. "
                 f"Name the one with the text in {option('text_column')}."
             )

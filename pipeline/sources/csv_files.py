@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from numerologic_core.options import option
 from numerologic_core.text_files import DELIMITERS, csv_layout
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources.columns import join_cells, text_paths
 from pipeline.sources.plain_text import lines
 from pipeline.sources.rows import MAX_RECORD, Malformed, Record, Unusable

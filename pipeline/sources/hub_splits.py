@@ -16,7 +16,7 @@ from huggingface_hub import DatasetCardData
 
 from numerologic_core.errors import UsageError, first_line, unknown
 from numerologic_core.options import option
-from pipeline.settings import TRAIN
+from pipeline.source_settings import TRAIN
 
 _DEFAULT_CONFIG = "default"
 

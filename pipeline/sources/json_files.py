@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from numerologic_core.errors import UsageError, first_line
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources.columns import Path, find_path, join_cells, text_paths
 from pipeline.sources.plain_text import lines
 from pipeline.sources.rows import BATCH_BYTES, MAX_RECORD, Malformed, Record, Unusable, is_damage

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from numerologic_core.options import option
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 
 # A "document" is prose whose lines mean nothing apart, so it is only ever read whole.
 _KINDS = {

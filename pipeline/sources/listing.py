@@ -14,7 +14,8 @@ from pydantic import BaseModel
 from numerologic_core.artifacts.storage import filesystem, is_url
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.options import option
-from pipeline.settings import REFINEDWEB, TRAIN, Reading
+from pipeline.settings import REFINEDWEB
+from pipeline.source_settings import TRAIN, Reading
 from pipeline.sources import finding, folder_records, kinds, local_files
 from pipeline.sources.kinds import file_kind
 from pipeline.sources.ranged_file import RangedFile

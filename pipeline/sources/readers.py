@@ -11,7 +11,7 @@ from typing import IO
 
 from pydantic import BaseModel
 
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources.arrow_files import read_arrow, read_parquet
 from pipeline.sources.csv_files import read_csv
 from pipeline.sources.json_files import read_json

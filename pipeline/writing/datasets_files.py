@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from numpy.typing import DTypeLike
 
-from numerologic_core.artifacts.dataset import FileRecord, shard_path
+from numerologic_core.artifacts.checksums import FileRecord
+from numerologic_core.artifacts.dataset import shard_path
 from pipeline.settings import BuildSettings
 from pipeline.writing import packing
 

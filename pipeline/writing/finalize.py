@@ -1,6 +1,5 @@
 """Turning shards into a finished dataset: the held-out split, the card and the manifest."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,21 +11,23 @@ import pyarrow.parquet as pq
 from numerologic_core import console
 from numerologic_core.artifacts import dataset
 from numerologic_core.artifacts.checksums import FileRecord
-from numerologic_core.artifacts.dataset import DatasetManifest, Source, shard_path
+from numerologic_core.artifacts.dataset import Arm, Benchmark, DatasetManifest, shard_path
 from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record, versions
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder, partial_of
 from numerologic_core.formats import stored_format
-from pipeline.settings import REFINEDWEB, BuildSettings
+from pipeline.settings import BuildSettings
 from pipeline.sources.listing import Listing
 from pipeline.sources.ragged import Ragged
 from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import fingerprints
-from pipeline.writing import card, packing
+from pipeline.writing import card, packing, provenance
+from pipeline.writing.counts import LISTED, add, add_corpora
 from pipeline.writing.datasets_files import VALIDATION_SHARD, datasets_files
-from pipeline.writing.shards import ShardRecord, add_arms, add_corpora, recorded
+from pipeline.writing.shards import ShardRecord, recorded
 
 KIND = "dataset"
+SAMPLING = "sampling"  # A plan without this key is built in the order of version 1.
 WORK = "work"  # The subfolder for what only an unfinished dataset needs.
 
 
@@ -50,10 +51,11 @@ def finalize(
     settings: BuildSettings,
     encoder: Encoder,
     prepared: Folder,
-    listing: Listing,
+    listings: Sequence[Listing],
     records: list[ShardRecord],
     held_out: pa.Table,
     other_tables: Mapping[str, pa.Table] = {},
+    benchmarks: Sequence[Benchmark] = (),
 ) -> DatasetManifest:
     """Write everything but the training shards, and the manifest last."""
     folder, used = output.folder, [record for record in records if record.tokens]
@@ -75,19 +77,11 @@ def finalize(
     for name, content in datasets_files(settings, encoder.dtype, shards, validation_rows, files):
         write(name, json.dumps(content, indent=1) + "\n")
 
-    source = Source(
-        location=listing.location,
-        revision=listing.revision,
-        licence=listing.licence or ("odc-by" if listing.location.startswith(REFINEDWEB) else None),
-        files=len(listing.files),
-        listing_sha256=listing.sha256,
-        text_sha256=hashlib.sha256("".join(r.text_sha256 for r in records).encode()).hexdigest(),
-    )
     manifest = DatasetManifest(
         versions=versions(
             "apache-beam", "pyarrow", "tokenizers", "transformers", encoder.spec.backend
         ),
-        source=source,
+        source=provenance.whole_source(listings, records),
         tokenizer=settings.tokenizer,
         tokenizer_sha256=encoder.spec.fingerprint,
         bos_id=encoder.spec.bos_id,
@@ -96,9 +90,12 @@ def finalize(
         match=settings.match,
         seed=settings.seed,
         validation_documents=len(held_out),
-        arms={arm: add_arms(record.arms[arm] for record in records) for arm in settings.formats},
+        arms={arm: add(Arm, (record.arms[arm] for record in records)) for arm in settings.formats},
         format_fingerprints=encoder.spec.formats,
         corpus=add_corpora(record.corpus for record in records),
+        sources=provenance.sources(settings, listings, records) if SAMPLING in output.plan else [],
+        benchmarks=provenance.benchmarks(benchmarks, records),
+        hits=[hit for record in records for hit in record.hits][:LISTED],
         shards=[record.shard for record in used],
         files=dict(sorted(files.items())),
     )

@@ -19,15 +19,17 @@ from numerologic_core.errors import UsageError
 from numerologic_core.problems.problem import TESTS, Draw, Problem
 from numerologic_core.tokenization.codec import Codec
 from pipeline.curation import validation
+from pipeline.curation.curator import content_hashes
+from pipeline.curation.mixing import Chunk
 from pipeline.settings import BuildSettings
-from pipeline.sources.chunks import Chunk, content_hashes
 from pipeline.sources.listing import Listing
 from pipeline.sources.ragged import Indices, Ragged
 from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import prepare
 from pipeline.writing import card, packing
+from pipeline.writing.counts import ChunkSummary, summarize
 from pipeline.writing.finalize import KIND, finalize, planned_formats
-from pipeline.writing.shards import ChunkSummary, summarize, write_shard
+from pipeline.writing.shards import write_shard
 
 _CHUNK_PROBLEMS = 20_000
 _VALIDATION_PROBLEMS = 256
@@ -83,8 +85,8 @@ def _encode(
             f"{layout.context:,}. Use fewer digits or a longer context."
         )
     tasks = pa.array([problem.task for problem in problems])
-    chunk = Chunk(texts, tasks, first_row + np.arange(len(problems)), content_hashes(texts))
-    return _EncodedProblems(summarize(chunk, whole), ids, loss_from)
+    chunk = Chunk.of_texts(texts, tasks, first_row + np.arange(len(problems)), whole)
+    return _EncodedProblems(summarize(chunk), ids, loss_from)
 
 
 def _held_out(tests: Sequence[Problem]) -> pa.Table:
@@ -152,7 +154,9 @@ def build_problems(
             name = f"shard-{number:06}"
             records.append(write_shard(output.folder, name, [(chunk.summary, arms)], seq_len))
         tables = {TESTS: pa.Table.from_pylist([test._asdict() for test in tests])}
-        manifest = finalize(output, described, encoder, prepared, source, records, held_out, tables)
+        manifest = finalize(
+            output, described, encoder, prepared, [source], records, held_out, tables
+        )
     for remark in card.twin_arms(manifest):
         console.note(remark)
     return manifest

@@ -18,7 +18,6 @@ from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.options import Naming
 from pipeline.job import dataflow, dataflow_service, rounds
-from pipeline.job.plan import Schedule
 from pipeline.job.runners import make_runner
 from pipeline.job.worker import Job, read_task, stage_tasks
 from pipeline.job.worker_image import BEAM_LABEL, PYTHON_LABEL, check_image
@@ -26,6 +25,7 @@ from pipeline.settings import BuildSettings, Execution
 from pipeline.sources.listing import SourceFile
 from tests.fake_hub import Quiet, serving
 from tests.pipeline.fake_dataflow import PYTHON, fake_dataflow, fake_registry, graph_of, run_graph
+from tests.pipeline.planning import schedule_of
 from tests.pipeline.reading import checksums
 from tests.support import ROOT
 
@@ -295,8 +295,7 @@ def test_the_graph_for_27_000_files_of_2_gb_is_far_under_dataflows_10_mb(service
         version = hashlib.sha256(name.encode()).hexdigest()
         files.append(SourceFile(name=name, url=url, size=2**31, version=version))
     settings = BuildSettings(tokenizer="any", tokens="all")
-    schedule = Schedule(files, settings)
-    schedule.set_keys("shared")
+    schedule = schedule_of(files, settings)
     tasks = schedule.survey().tasks
     job = Job(
         folder=out.location,

@@ -15,7 +15,7 @@ import pytest
 
 from numerologic_core.errors import UsageError
 from numerologic_core.text_files import SAMPLE_BYTES
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources import json_files, readers
 from pipeline.sources.listing import list_source
 

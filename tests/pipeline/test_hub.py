@@ -20,7 +20,7 @@ from numerologic.experiments.loader import load_recipe
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.hub import loading
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources import hub_files, readers
 from pipeline.sources.listing import list_source
 from tests.fake_hub import SIGNATURE, RateLimit, fake_hub, once, write_c4_layout

@@ -6,7 +6,7 @@ import fsspec
 import pytest
 
 from numerologic_core.errors import UsageError
-from pipeline.settings import Reading
+from pipeline.source_settings import Reading
 from pipeline.sources import finding
 from pipeline.sources.listing import list_source
 

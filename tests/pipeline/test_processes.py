@@ -92,7 +92,7 @@ def test_invariant_6_deterministic_after_a_failure_at_any_write(make, monkeypatc
 def test_invariant_11_a_resumed_build_redoes_a_damaged_shard(make, monkeypatch, tmp_path, pattern):
     expected = checksums(make("whole", tokens=9000))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("pipeline.build.finalize", lambda *_: 1 / 0)
+        patch.setattr("pipeline.build.finalize", lambda *_, **__: 1 / 0)
         make(tokens=9000)
     file = min((tmp_path / "out").glob(pattern))
     content = bytearray(file.read_bytes())

@@ -9,12 +9,13 @@ import pytest
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
-from pipeline.job.plan import STRIPE, Schedule
 from pipeline.settings import REFINEDWEB, BuildSettings
 from pipeline.sources import hub_files
 from pipeline.sources.listing import SourceFile
+from pipeline.sources.strata import MOST_STRATA
 from pipeline.verify import verify
 from tests.fake_hub import fake_hub
+from tests.pipeline.planning import schedule_of
 from tests.pipeline.reading import checksums, entries, texts
 from tests.support import documents
 
@@ -56,7 +57,7 @@ def test_a_budget_lists_once_and_fetches_little_from_few_files(make, hub, shard)
     assert all("a" * 40 in path for path in hub.requests[1:])
     drawn = {entry["file"] for entry in entries(out, "plain")}
     assert sum("/resolve/" in path for path in hub.requests) < 3 * len(hub.served)
-    assert 4 < len(drawn) <= len(hub.served) <= STRIPE
+    assert 4 < len(drawn) <= len(hub.served) <= MOST_STRATA
     assert max(hub.served.values()) < shard.stat().st_size / 4
     assert sum(hub.served.values()) / len(hub.served) < pq.read_table(shard)["content"].nbytes / 2
 
@@ -105,14 +106,15 @@ def test_a_pattern_chooses_files_in_a_repository(make, hub):
 
 
 @pytest.mark.parametrize(
-    ("tokens", "most_tasks", "most_shards"), [("22M", STRIPE, 30), ("all", FILES, 12_000)]
+    ("tokens", "most_opened", "most_shards"), [("22M", 32, 30), ("all", FILES, 12_000)]
 )
-def test_the_plan_for_the_real_refinedweb_stays_small(tokens, most_tasks, most_shards):
+def test_the_plan_for_the_real_refinedweb_stays_small(tokens, most_opened, most_shards):
     files = [
         SourceFile(name=f"{n}.parquet", url="", size=305_000_000, version="") for n in range(FILES)
     ]
-    survey = Schedule(files, BuildSettings(tokenizer="any", tokens=tokens)).survey()
-    assert len(survey.tasks) == most_tasks and survey.missing_shards <= most_shards
+    survey = schedule_of(files, BuildSettings(tokenizer="any", tokens=tokens)).survey()
+    opened = sum(len(task.strata) for task in survey.tasks)  # Each begins by opening one file.
+    assert 16 <= opened <= most_opened and survey.missing_shards <= most_shards
 
 
 @pytest.mark.parametrize("store", ["gcs", "s3"])

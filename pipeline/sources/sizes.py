@@ -1,0 +1,49 @@
+"""Estimating how much text files hold, since compression and other columns make sizes mislead."""
+
+import io
+from collections.abc import Sequence
+from typing import IO
+
+import pyarrow.compute as pc
+
+from pipeline.source_settings import Reading
+from pipeline.sources import readers
+from pipeline.sources.arrow_files import parquet_text_bytes
+from pipeline.sources.kinds import file_kind
+from pipeline.sources.listing import SourceFile
+from pipeline.sources.strata import MOST_STRATA
+
+_OPENING_BYTES = 2**20
+
+
+class _Opening(SourceFile, frozen=True):
+    """The first bytes of a file, as if there were no more."""
+
+    def open(self) -> IO[bytes]:
+        with super().open() as stream:
+            return io.BytesIO(stream.read(_OPENING_BYTES))
+
+
+def _text_per_byte(file: SourceFile, reading: Reading) -> float:
+    """Measure a file by its Parquet footer or by its opening. Damage is left for the build."""
+    if file_kind(file.name)[0] == "parquet":
+        with file.open() as stream:
+            text = parquet_text_bytes(stream, file.url, reading)
+        measured = file.size
+    else:
+        items = readers.read(readers.Part(file=_Opening(**dict(file))), reading)
+        batches = (item.texts for item in items if isinstance(item, readers.Texts))
+        text = sum(pc.sum(pc.binary_length(texts)).as_py() or 0 for texts in batches)
+        measured = min(file.size, _OPENING_BYTES)
+    return text / measured if text else file.expected_text / max(file.size, 1)
+
+
+def text_sizes(files: Sequence[SourceFile], reading: Reading) -> list[float]:
+    """Return about how many bytes of text each file holds, and at least 1.
+
+    Of a few files, each is measured. Of many, the largest of each kind stands for the others.
+    """
+    groups = [file.url if len(files) <= MOST_STRATA else file_kind(file.name) for file in files]
+    largest = dict(sorted(zip(groups, files, strict=True), key=lambda pair: pair[1].size))
+    rates = {group: _text_per_byte(file, reading) for group, file in largest.items()}
+    return [max(1.0, file.size * rates[group]) for group, file in zip(groups, files, strict=True)]
