@@ -1,6 +1,6 @@
 """`numerologic build` beside datatrove, as whole processes on the same cores, and its peak memory.
 
-python benchmarks/build.py FOLDER_OF_PARQUET TOKENIZER [--times 1 10] [--memory]
+python benchmarks/build.py FOLDER_OF_PARQUET TOKENIZER [--times 1 10] [--memory] [--mmlu FOLDER]
 """
 
 import argparse
@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 HERE = Path(__file__).parent
-PEER = ["datatrove==0.10.1", "tokenizers<1", "pyarrow", "orjson", "regex"]
+PEER = ["datatrove==0.10.1", "tokenizers<1", "pyarrow", "orjson", "regex", "spacy", "xxhash"]
 CORES = len(os.sched_getaffinity(0))
 # A child's peak memory starts at its parent's, so a small launcher stands between.
 LAUNCHER = (
@@ -53,7 +53,7 @@ class Bench:
         command += ["--tokenizer", self.tokenizer, "--tokens", "all", "--out", self.out, *options]
         return measure(command, NUMEROLOGIC_CACHE=str(self.scratch / "cache"))
 
-    def theirs(self, source: Path, workers: int, batch: int) -> float:
+    def theirs(self, source: Path, workers: int, batch: int, *options: object) -> float:
         """With the tokenizer files that our last build saved."""
         tokenizers, out = self.out / "tokenizers", self.scratch / "theirs"
         eos = json.loads((tokenizers / "plain/tokenizer_config.json").read_text())["eos_token"]
@@ -61,7 +61,7 @@ class Bench:
         command = [self.peer / "bin/python", HERE / "build_datatrove.py", source, tokenizers, eos]
         threads = CORES // workers
         return measure(
-            [*command, out, workers, batch],
+            [*command, out, workers, batch, *options],
             RAYON_NUM_THREADS=str(threads),
             TOKENIZERS_PARALLELISM=str(threads > 1).lower(),
         )[0]
@@ -104,6 +104,27 @@ def one_row_group(files: list[Path], scratch: Path) -> Path:
     return path
 
 
+def curation(bench: Bench, source: Path, mmlu: Path, settings: tuple[int, int]) -> None:
+    """Time decontamination, alone and after the density filter. The peer's index is not timed."""
+    index = ["--index", bench.scratch / "index"]
+    bench.theirs(source, *settings, *index, "--write-index", mmlu)
+    for density in (0, 15):
+        options = ["--decontaminate", str(mmlu)]
+        if density:
+            options += ["--min-numbers-per-kb", str(density)]
+        peak = bench.ours(source, *options, "--workers", "1")[1]
+        turns = [(bench.ours(source)[0], bench.ours(source, *options)[0]) for _ in range(3)]
+        plain, ours = map(statistics.median, zip(*turns, strict=True))
+        theirs = bench.theirs(source, *settings, *index, "--density", density)
+        _, our_tokens, their_tokens = bench.counts()
+        print(
+            f"MMLU and density {density}: ours {ours:.2f} s ({ours / plain:.2f}× the plain "
+            f"{plain:.2f} s; one worker's peak {peak:.0f} MB), datatrove {theirs:.1f} s, "
+            f"ratio {theirs / ours:.1f}; tokens {our_tokens:,} and {their_tokens:,}",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path)
@@ -112,6 +133,7 @@ def main() -> None:
         "--times", type=int, nargs="*", default=[1, 10], help="copies of the source"
     )
     parser.add_argument("--memory", action="store_true", help="also one worker's peak memory")
+    parser.add_argument("--mmlu", type=Path, help="also keep out MMLU, given as CSV files")
     parser.add_argument("--peer", type=Path, default=HERE.parent / ".venv-datatrove")
     args = parser.parse_args()
     if not args.peer.exists():
@@ -139,6 +161,8 @@ def main() -> None:
                 f"tokens {our_tokens:,} and {their_tokens:,}",
                 flush=True,
             )
+        if args.mmlu:
+            curation(bench, args.source, args.mmlu, settings)
         if args.memory:
             inputs = {"1×": args.source, "10×": repeated(files, 10, scratch)}
             for label, source in (
