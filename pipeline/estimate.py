@@ -25,6 +25,7 @@ from pipeline.sources import listing as sources
 from pipeline.sources.entries import START
 from pipeline.sources.names import short_names
 from pipeline.sources.readers import Part
+from pipeline.sources.sizes import stand_ins
 from pipeline.writing import card
 
 
@@ -114,11 +115,8 @@ def _report(inputs: Inputs, prepared: Preparation, execution: Execution) -> list
         f"on {cores} {'core' if cores == 1 else 'cores'} "
         f"({work / 3600:,.2f} core-hours at the {rate / 1e6:.1f} MB/s measured on one chunk here)",
     }
-    if on_hub := sum(map(sources.on_hub, opened)):
-        # Each opening is one request: for the sample, the job, and the last shard's trimming.
-        first = _opened(survey.tasks[0], read, samples)
-        again = sum(sources.on_hub(part.file.url) for part in first)
-        requests = on_hub + again * (2 if settings.budget else 1)
+    if any(map(sources.on_hub, opened)):
+        requests = _hub_requests(inputs, samples, opened, execution)
         lines["Requests"] = f"about {requests:,} that the Hub rate-limits"
     names = short_names(listing.location for listing in listings)
     table = card.sources_table(
@@ -129,6 +127,18 @@ def _report(inputs: Inputs, prepared: Preparation, execution: Execution) -> list
     if settings.budget and settings.budget > available:
         parts.append("The budget is probably more than the source holds.")
     return [*parts, "Nothing was written."]
+
+
+def _hub_requests(
+    inputs: Inputs, samples: list[Sample], opened: list[str], execution: Execution
+) -> int:
+    """Count the requests to the Hub, which gets one from each process that opens a file."""
+    sampled = [file for sample in samples for file in sample.first_files]
+    if inputs.stratified:
+        sampled += [file for listing in inputs.listings for file in stand_ins(listing.files)]
+    by_launcher = {file.url for file in sampled}
+    urls = {*by_launcher, *opened} if execution.runner == "local" else [*by_launcher, *opened]
+    return sum(map(sources.on_hub, urls))
 
 
 def _opened(task: Task, read: list[float], samples: list[Sample]) -> list[Part]:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from numerologic_core.artifacts.folders import CARD
 from numerologic_core.artifacts.run import RunManifest
 from numerologic_core.formats import Cut, get_format, is_unpackaged
 from numerologic_core.modeling.models import ADAPTER_CONFIG, FROM_SCRATCH
 
-CARD = "README.md"
 _EXAMPLE = "It costs 3.14 for 42."
 _OWN_FORMAT = "file.py:Class"
 _TEMPLATE = """\

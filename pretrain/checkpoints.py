@@ -16,7 +16,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from numerologic_core.artifacts import checksums
 from numerologic_core.artifacts.checksums import DamageError
 from numerologic_core.artifacts.damage import check_files
-from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.artifacts.folders import CARD, MANIFEST
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.run import (
     CHECKPOINTS,
@@ -101,7 +101,7 @@ class Saver:
                 shutil.copyfile(staged.parent / METRICS, staged / METRICS)
             _settle(staged)
             folder = Folder.at(staged)
-            files = checksums.record_files(folder, folder.sizes())
+            files = checksums.record_files(folder, sorted(folder.sizes().keys() - {CARD}))
             sums = {"files": files, "weights_sha256": checksums.weights_sha256(staged)}
             yield staged, manifest.model_copy(update={**sums, "parts": []})
         finally:

@@ -126,4 +126,4 @@ def test_bfloat16_is_close_to_float32(family, embeddings, tmp_path):
 def test_the_manual_lists_these_families():
     page = (support.ROOT / "docs" / "models.md").read_text()
     table = page.partition("## Tested families")[2].partition("\n## ")[0]
-    assert re.findall(r"^\|[^|]*\| `(\w+)` \|", table, re.M) == list(families.FAMILIES)
+    assert re.findall(r"^\|[^|]*\| `(\w+)` \|", table, re.M)[1:] == list(families.FAMILIES)

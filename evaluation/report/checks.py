@@ -89,7 +89,8 @@ def _check_heldout(first: Scores, second: Scores) -> None:
         what = f"held-out windows ({ours.window_bytes:,} against {theirs.window_bytes:,} bytes)"
         raise _refusal(first, second, what, "release")
     columns = ("document", "number_bytes", "other_bytes")
-    if ours.sha256 != theirs.sha256 or _first_change(first.heldout, second.heldout, columns)[1]:
+    same_text = (ours.documents, ours.sha256) == (theirs.documents, theirs.sha256)
+    if not same_text or _first_change(first.heldout, second.heldout, columns)[1]:
         raise _refusal(first, second, "held-out documents", _same("dataset"))
 
 

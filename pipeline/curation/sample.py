@@ -33,6 +33,7 @@ class Sample:
     ):
         self.size = sum(stratum.size for strata in partitions for stratum in strata)
         self.source = curator.sources[partitions[0][0].source]
+        self.first_files = [stratum.parts[0].file for stratum in partitions[0]]
         self._unread: Iterator[Entries] = (
             curator.screen(entries)
             for strata in partitions

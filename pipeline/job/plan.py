@@ -71,10 +71,10 @@ class Schedule:
 
     def survey(self) -> Survey:
         """Walk the order until the budget is met, guessing the yield of what is not built."""
-        records = [record for partition in self.partitions for record in partition.records]
+        whole = [r.tokens for partition in self.partitions for r in partition.records if not r.last]
         tokens_per_byte = self._tokens_per_byte
-        if yielded := sum(record.tokens for record in records):
-            tokens_per_byte = yielded / sum(record.corpus.source_bytes for record in records)
+        if sum(whole):  # This also counts the text that the shards have had to leave out.
+            tokens_per_byte = sum(whole) / (len(whole) * self.shard_bytes)
         built: list[tuple[Partition, int]] = []
         stops: dict[int, int] = {}
         tokens = 0.0

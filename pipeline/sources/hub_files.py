@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import httpx2
@@ -114,6 +114,7 @@ class Repository:
 
 def list_repository(name: str, revision: str | None) -> Repository:
     """Fetch the card and the list of files at the commit that `revision` names."""
+    shared_file.cache_clear()  # A new build begins, and the signed URLs may be old.
     api = HfApi()
     with hub.loading("data set", name):
         fetch_info = partial(api.dataset_info, name, revision=revision or "main", timeout=_TIMEOUT)
@@ -205,3 +206,9 @@ class HubFile:
         if len(content) != end - start:
             raise httpx2.ReadError(f"got {len(content)} of {end - start} bytes")
         return content
+
+
+@lru_cache(maxsize=1024)
+def shared_file(repository: str, revision: str, path: str, size: int) -> HubFile:
+    """Return this process's `HubFile`, so that opening a file again does not ask the Hub again."""
+    return HubFile(repository, revision, path, size)

@@ -42,9 +42,9 @@ class SourceFile(BaseModel, frozen=True):
         if not is_url(self.url):
             return open(self.url, "rb")
         if match := _HUB.fullmatch(self.url):
-            from pipeline.sources.hub_files import HubFile
+            from pipeline.sources.hub_files import shared_file
 
-            fetch = HubFile(match[1], match[2], match[3], self.size).fetch
+            fetch = shared_file(match[1], match[2], match[3], self.size).fetch
         else:
             fs, path = filesystem(self.url)
             fetch = partial(fs.cat_file, path)

@@ -38,12 +38,16 @@ def _text_per_byte(file: SourceFile, reading: Reading) -> float:
     return text / measured if text else file.expected_text / max(file.size, 1)
 
 
-def text_sizes(files: Sequence[SourceFile], reading: Reading) -> list[float]:
-    """Return about how many bytes of text each file holds, and at least 1.
+def stand_ins(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """Return the file that is measured for each: itself, or among many the largest of its kind."""
+    if len(files) <= MOST_STRATA:
+        return list(files)
+    largest = {file_kind(file.name): file for file in sorted(files, key=lambda file: file.size)}
+    return [largest[file_kind(file.name)] for file in files]
 
-    Of a few files, each is measured. Of many, the largest of each kind stands for the others.
-    """
-    groups = [file.url if len(files) <= MOST_STRATA else file_kind(file.name) for file in files]
-    largest = dict(sorted(zip(groups, files, strict=True), key=lambda pair: pair[1].size))
-    rates = {group: _text_per_byte(file, reading) for group, file in largest.items()}
-    return [max(1.0, file.size * rates[group]) for group, file in zip(groups, files, strict=True)]
+
+def text_sizes(files: Sequence[SourceFile], reading: Reading) -> list[float]:
+    """Return about how many bytes of text each file holds, and at least 1."""
+    measured = stand_ins(files)
+    rates = {file: _text_per_byte(file, reading) for file in dict.fromkeys(measured)}
+    return [max(1.0, file.size * rates[each]) for file, each in zip(files, measured, strict=True)]

@@ -114,7 +114,10 @@ def test_code_is_not_run_because_a_folder_names_it(name, stored, cli, monkeypatc
     monkeypatch.syspath_prepend(Path.cwd())
     for kind in ("dataset", "run", "export"):
         for file in shutil.copytree(stored / kind, Path(kind)).glob("*.json"):
-            file.write_text(file.read_text().replace("magnitude", name))
+            record = json.loads(file.read_text().replace("magnitude", name))
+            if record.pop("record_sha256", None):  # Whoever edits a folder can drop its checksums.
+                record["files"] = {}
+            file.write_text(json.dumps(record))
     for parent in (Path("dataset"), Path("dataset", "tokenizers")):
         (parent / "magnitude").rename(parent / name)
     commands = ["export run --out out", "generate run 1", "generate export 1"]

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evaluation.scoring import questions
 from evaluation.scoring.questions import load_questions
 from evaluation.settings import EvaluateSettings
 from numerologic_core.errors import UsageError
@@ -163,7 +162,7 @@ def test_bad_folders_are_refused(tmp_path, mmlu, monkeypatch):
     refused(file.parent, "row 0: `choices` must be a list of four")
     file.write_text("version of a large file")
     refused(file.parent, "not a whole Parquet file")
-    monkeypatch.setattr(questions, "LARGEST_FILE", 10)
+    monkeypatch.setattr("numerologic_core.mmlu.files.LARGEST_FILE", 10)
     refused(mmlu, "a file of questions may hold")
 
 

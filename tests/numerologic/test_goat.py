@@ -85,7 +85,7 @@ def test_pretrained_models_before_and_after_tuning_in_two_formats(cli, tmp_path,
     found = results(out := tmp_path / "out")
     assert [row["task"] for row in found["tasks"]] == ["=sums", "div-3x2"]
     assert found["arms"][:2] == ["tiny 0-shot", "tiny 3-shot"] and len(found["arms"]) == 8
-    assert "\n'=sums," in (out / "report" / "tasks.csv").read_text()
+    assert '\n"\'=sums",' in (out / "report" / "tasks.csv").read_text()
     asked = pq.read_table(out / "mix" / "merged-3-shot" / "answers.parquet")["prompt"].to_pylist()
     assert [prompt.count("Answer:") for prompt in asked] == [4] * 3 and "Therefore" in asked[1]
     assert asked[0].startswith("\n8914 + 64\n") and "\n\n\n" not in asked[0]

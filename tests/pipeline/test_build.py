@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import NUMBER
-from pipeline.job import plan as schedule
+from pipeline.job import partitions
 from pipeline.verify import codecs_of, verify
 from tests.pipeline.reading import checksums, entries, texts
 from tests.support import SHARED, documents, needs_shared, write_parquet
@@ -21,7 +21,7 @@ ARMS = ["plain", "numerologic", "braces"]
 @pytest.mark.parametrize("shards", [8192, 2], ids=["a chunk a shard", "several chunks a shard"])
 @pytest.mark.parametrize("tokens", [64, 5000, 20_000])
 def test_invariant_4_matched_on_tokens(make, tiny_source, monkeypatch, tokens, shards):
-    monkeypatch.setattr(schedule, "_SHARDS", shards)
+    monkeypatch.setattr(partitions, "_SHARDS", shards)
     out = make(tokens=tokens, formats=ARMS)
     dataset = Dataset(out)
     source = {f.name: pq.read_table(f)["content"].to_pylist() for f in tiny_source.iterdir()}
@@ -97,13 +97,14 @@ def test_invariant_5_held_out_even_from_a_copied_shard(make, tiny_source, tmp_pa
 def test_invariant_6_deterministic_whatever_the_workers_and_rounds(make, monkeypatch):
     expected = checksums(make("one", {"workers": 1}, tokens=30_000))
     assert checksums(make("five", {"workers": 5}, tokens=30_000)) == expected
-    monkeypatch.setattr(schedule, "_OVERSHOOT", 0.1)  # Every round falls short.
+    monkeypatch.setattr("pipeline.job.plan._OVERSHOOT", 0.1)  # Every round falls short.
     assert checksums(make("rounds", tokens=30_000)) == expected
     assert texts(make("seed", tokens=30_000, seed=1)) != texts(make("one", tokens=30_000))
 
 
 def test_a_very_large_parquet_file_is_shared_out(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(schedule, "PART_BYTES", 10_000)
+    monkeypatch.setattr("pipeline.sources.strata.PART_BYTES", 10_000)
+    monkeypatch.setattr(partitions, "_PARTITION_CHUNKS", 4)
     source = write_parquet(tmp_path / "large.parquet", documents(400), row_group_size=30)
     out = make(source=source, match="documents", validation_docs=0)
     assert sorted(texts(out)) == sorted(documents(400))

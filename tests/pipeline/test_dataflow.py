@@ -281,10 +281,10 @@ def test_a_source_that_needs_the_launchers_hub_token_is_refused(service, out, mo
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
     with serving(HubWithSecrets) as hub:
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", f"http://127.0.0.1:{hub.port}")
-        make_runner(execution, out, "hf://datasets/lab/public@main/data")
+        make_runner(execution, out, ["hf://datasets/lab/public@main/data"])
         for name in ("gated", "private"):
             with pytest.raises(UsageError, match="gated or private, and they have no Hub token"):
-                make_runner(execution, out, f"hf://datasets/lab/{name}@main/data")
+                make_runner(execution, out, [f"hf://datasets/lab/{name}@main/data"])
 
 
 def test_the_graph_for_27_000_files_of_2_gb_is_far_under_dataflows_10_mb(service, source, out):
@@ -308,7 +308,7 @@ def test_the_graph_for_27_000_files_of_2_gb_is_far_under_dataflows_10_mb(service
     )
     task_ids = stage_tasks(out, tasks)
     service.on_poll = lambda job: job.update(currentState="JOB_STATE_DONE")
-    make_runner(Execution(**service.execution()), out, source).run(job, task_ids)
+    make_runner(Execution(**service.execution()), out, [source]).run(job, task_ids)
     (submitted,) = service.jobs
     assert len(graph_of(submitted)) + len(json.dumps(submitted)) < 5_000_000
     assert len(task_ids) > 27_000

@@ -205,6 +205,7 @@ def test_a_dry_run_counts_the_rate_limited_requests(cli, hub, tiny_model, tmp_pa
 def test_a_hub_that_serves_a_file_itself_gets_the_token_and_a_cdn_never(hub, file, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
     for hub.redirects in (True, False):
+        hub_files.shared_file.cache_clear()
         hub.tokens.clear()
         assert read_whole(file) == TEXTS
         assert (hub.tokens, hub.cdn.tokens) == ({"Bearer hf_made_up"}, {None})
@@ -249,9 +250,10 @@ def test_waiting_for_the_rate_limit_spends_no_try(hub, file, header):
     assert read_whole(file) == TEXTS
 
 
-def test_64_readers_outlast_a_rate_limit_and_say_so(hub, capsys):
+def test_64_readers_outlast_a_rate_limit_and_say_so(hub, capsys, monkeypatch):
     file = list_source(SOURCE, config="en").files[0]
     expected = pq.read_table(hub.files[file.name])["text"].to_pylist()
+    monkeypatch.setattr(hub_files, "shared_file", hub_files.HubFile)  # As in 64 processes.
     hub.rate_limit = RateLimit(16)
     with ThreadPoolExecutor(64) as pool:
         assert list(pool.map(read_whole, [file] * 64)) == [expected] * 64
@@ -308,17 +310,19 @@ def test_a_finished_dataset_needs_no_hub(cli, hub, tmp_path, monkeypatch):
     assert not hub.requests
 
 
-def test_a_folder_begun_without_a_split_keeps_every_file_and_its_shards(make, hub, capsys):
-    whole = make("whole", source=f"{SOURCE}/**")
+def test_a_folder_begun_without_a_split_keeps_every_file_and_its_shards(
+    make, hub, tmp_path, capsys
+):
+    plan = json.loads((make("new", source=f"{SOURCE}/**") / "plan.json").read_text())
+    assert not {"config", "split"} & plan["settings"].keys()
+    del plan["record_sha256"], plan["settings"]["sampling"]  # As version 0.1.0 wrote it.
+    whole, out = tmp_path / "whole", tmp_path / "out"
+    for folder, plan["settings"]["source"] in ((whole, f"{SOURCE}/**"), (out, SOURCE)):
+        folder.mkdir()
+        (folder / "plan.json").write_text(json.dumps(plan))
+    make("whole", source=f"{SOURCE}/**")
     calls = itertools.count()
     hub.fault = lambda path: 500 if "/resolve/" in path and next(calls) > 5 else None
-    out = whole.with_name("out")
-    out.mkdir()
-    plan = json.loads((whole / "plan.json").read_text())
-    assert not {"config", "split"} & plan["settings"].keys()
-    plan["settings"]["source"] = SOURCE  # Now it is the plan that version 0.1.0 wrote.
-    del plan["record_sha256"]
-    (out / "plan.json").write_text(json.dumps(plan))
     with pytest.raises(RunError):
         make(source=SOURCE, execution={"workers": 1})
     hub.fault, hub.requests = lambda path: None, []

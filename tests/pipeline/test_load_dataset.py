@@ -32,7 +32,8 @@ def assert_loads(load, out, columns, splits=("train", "validation")):
 @pytest.mark.parametrize(
     ("match", "columns"), [("tokens", ["input_ids"]), ("documents", ["input_ids", "loss_mask"])]
 )
-def test_an_arm_of_text_in_training_order(make, load, match, columns):
+def test_an_arm_of_text_in_training_order(make, load, match, columns, monkeypatch):
+    monkeypatch.setattr("pipeline.job.partitions._PARTITION_CHUNKS", 2)  # Their shards take turns.
     out = make(match=match, tokens=20_000)
     names = [shard.name for shard in Dataset(out).manifest.shards]
     assert names != sorted(names)

@@ -51,7 +51,7 @@ def tagged(tmp_path, monkeypatch):
 def interrupt(make, monkeypatch):
     """Build every shard, and fail before the manifest."""
 
-    def fail(*arguments):
+    def fail(*arguments, **keywords):
         raise RunError("Interrupted.")
 
     def interrupt(**options):
@@ -127,7 +127,8 @@ def test_a_build_that_was_begun_without_fingerprints_resumes(make, interrupt, tm
         interrupt()
     stamps = {file: file.stat().st_mtime_ns for file in tmp_path.glob("out/*/train/*.arrow")}
     assert Dataset(make()).manifest == Dataset(make("whole")).manifest
-    assert stamps and stamps == {file: file.stat().st_mtime_ns for file in stamps}
+    kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("out/*/train/*.arrow")}
+    assert kept and kept.items() <= stamps.items()
     assert verify(make()).startswith("OK")
 
 

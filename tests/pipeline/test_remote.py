@@ -12,7 +12,7 @@ from numerologic_core.errors import RunError, UsageError
 from pipeline.settings import REFINEDWEB, BuildSettings
 from pipeline.sources import hub_files
 from pipeline.sources.listing import SourceFile
-from pipeline.sources.strata import MOST_STRATA
+from pipeline.sources.strata import FEWEST_STRATA, MOST_STRATA
 from pipeline.verify import verify
 from tests.fake_hub import fake_hub
 from tests.pipeline.planning import schedule_of
@@ -49,17 +49,20 @@ def hub(shard, monkeypatch):
 
 
 def test_a_budget_lists_once_and_fetches_little_from_few_files(make, hub, shard):
-    out = make(source=REFINEDWEB, tokens=60_000)
+    out = make(source=REFINEDWEB, tokens=60_000, validation_docs=0)  # The files are all alike.
     manifest = Dataset(out).manifest
     assert (manifest.source.revision, manifest.source.files) == ("a" * 40, FILES)
     assert "odc-by" in (out / "README.md").read_text()
     assert sum("/tree/" in path for path in hub.requests) == 6
     assert all("a" * 40 in path for path in hub.requests[1:])
     drawn = {entry["file"] for entry in entries(out, "plain")}
-    assert sum("/resolve/" in path for path in hub.requests) < 3 * len(hub.served)
-    assert 4 < len(drawn) <= len(hub.served) <= MOST_STRATA
+    assert sum("/resolve/" in path for path in hub.requests) == len(hub.served)
+    # Besides the job's, the launcher samples a few strata and measures one file.
+    assert 4 < len(drawn) <= len(hub.served) <= MOST_STRATA + FEWEST_STRATA + 1
     assert max(hub.served.values()) < shard.stat().st_size / 4
-    assert sum(hub.served.values()) / len(hub.served) < pq.read_table(shard)["content"].nbytes / 2
+    # The job and the trimming of its last shard each fetch a footer and one of 20 row groups.
+    footer, text = min(hub.served.values()), pq.read_table(shard)["content"].nbytes
+    assert max(hub.served.values()) < 2 * (footer + text / 20)
 
 
 def test_rate_limits_and_dropped_connections_change_nothing(make, hub):
@@ -69,9 +72,9 @@ def test_rate_limits_and_dropped_connections_change_nothing(make, hub):
     assert checksums(make("stormy", source=REFINEDWEB, tokens=9000)) == expected
 
 
-def test_an_outage_is_never_skipped_as_damage_and_the_revision_stays_pinned(make, hub):
-    calls = itertools.count()
-    hub.cdn.fault = lambda path: 500 if next(calls) > 12 else None
+def test_an_outage_is_never_skipped_as_damage_and_the_revision_stays_pinned(make, hub, tmp_path):
+    calls, plan = itertools.count(), tmp_path / "out" / "plan.json"
+    hub.cdn.fault = lambda path: 500 if plan.exists() and next(calls) > 12 else None
     with pytest.raises(RunError, match="Cannot read"):
         make("out", {"skip_bad": True}, source=REFINEDWEB, tokens=30_000)
     hub.cdn.fault, hub.requests = lambda path: None, []

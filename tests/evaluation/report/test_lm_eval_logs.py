@@ -245,7 +245,7 @@ def test_damaged_output_is_named(findings, runs, monkeypatch):
     for content, message in (
         (b"[1, 2]", "not a results file"),
         (b'{"results": {"piqa": {}}}', "no results for `mmlu`"),
-        (b'{"results": "\xe9\xe9"}', "not UTF-8"),
+        (b'{"results": "\xc3\xa9\xc3\xa9 \xe9"}', "not UTF-8"),
     ):
         other.write_bytes(content)
         with pytest.raises(UsageError, match=message):
