@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The lock only fixes versions, so each target installs no more than it needs. Python compiles the
-# modules that are used on their first import; pip would spend minutes on all of them.
+# The lock only fixes versions, so each target installs no more than it needs.
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable
+# pip would spend minutes compiling every module. Importing the stages compiles those that are used.
+COMPILE := $(BIN)/python -c 'import numerologic.cli.main, pipeline.build, pipeline.job.rounds, \
+	pretrain.session, evaluation.scoring.lm, evaluation.report.plots'
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install install-dev demo test lint lock
 
@@ -15,10 +18,12 @@ $(BIN)/pip:
 
 .venv/.installed: requirements.lock pyproject.toml | $(BIN)/pip
 	$(INSTALL) .
+	$(COMPILE)
 	touch $@
 
 .venv/.installed-dev: requirements.lock pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[dev]'
+	$(COMPILE)
 	touch $@ .venv/.installed
 
 demo: install
