@@ -112,13 +112,12 @@ class NgramIndex:
         group = np.cumsum(_is_new(keys[order])) - 1
         order = order[np.bincount(group)[group] <= MOST_QUESTIONS]
 
-        by_head = order[np.argsort(heads[order], kind="stable")]
+        by_head = order[np.argsort(heads[order])]
+        is_first = _is_new(heads[by_head])
+        repeated = np.flatnonzero(~(is_first & np.roll(is_first, -1)))  # Few heads are shared.
+        sharing = by_head[repeated]
+        by_head[repeated] = sharing[np.lexsort((ends[sharing] - starts[sharing], heads[sharing]))]
         lengths = (ends - starts)[by_head]
-        repeated = np.flatnonzero(~_is_new(heads[by_head]))
-        repeated = np.union1d(repeated, repeated - 1)
-        lengths[repeated] = lengths[repeated][
-            np.lexsort((lengths[repeated], heads[by_head[repeated]]))
-        ]
         distinct = _is_new(heads[by_head], lengths)
         ngrams = keys[order], starts[order], ends[order], question[order]
         return cls(letters, words.starts, *ngrams, heads[by_head[distinct]], lengths[distinct])

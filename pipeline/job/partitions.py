@@ -63,9 +63,14 @@ def chunks_per_shard(text: float, settings: BuildSettings) -> int:
     return min(1 + int(text / _SHARDS / settings.unit_bytes), _MOST_CHUNKS)
 
 
-def strata_count(parts: Sequence[Sized], chunks: float = 0, partitions: int = 1) -> int:
-    """Return into how many strata a source is cut, of which so many chunks will be read."""
-    count = MOST_STRATA // partitions
+def strata_count(
+    parts: Sequence[Sized], sources: int, chunks: float = 0, partitions: int = 1
+) -> int:
+    """Return into how many strata one of the sources is cut, given the chunks that it fills."""
+    most = max(MOST_STRATA // sources, FEWEST_STRATA)
+    if len(parts) <= most:
+        return len(parts)
+    count = most // partitions
     if is_url(parts[0][0].file.url):  # Opening a remote file fetches megabytes.
         count = min(count, int(chunks))
     return max(count, FEWEST_STRATA)
@@ -108,12 +113,10 @@ def stratified(
     chunks = [size / settings.unit_bytes for size in bytes_to_read(samples, settings, tokens)]
     most = [_MOST_REREAD * len(s) * sum(chunks) / c for s, c in zip(sources, chunks, strict=True)]
     count = math.ceil(min(sum(chunks) / _PARTITION_CHUNKS, max(map(len, sources)), *most))
-    dealt = [
-        deal(
-            n, parts, settings.seed, strata=strata_count(parts, chunks[n], count), partitions=count
-        )
-        for n, parts in enumerate(sources)
-    ]
+    dealt = []
+    for number, parts in enumerate(sources):
+        cuts = strata_count(parts, len(sources), chunks[number], count)
+        dealt.append(deal(number, parts, settings.seed, strata=cuts, partitions=count))
     partitions = []
     for number, by_source in enumerate(zip(*dealt, strict=True)):
         sizes = [sum(stratum.size for stratum in strata) for strata in by_source]

@@ -15,6 +15,7 @@ from pipeline.settings import BuildSettings
 
 _STRIPE = 16  # Version 1 took so many partitions at a time, and a shard from each in turn.
 _OVERSHOOT = 1.03
+_SAMPLE_ERROR = 1.05  # Another round costs more than a few spare shards.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Schedule:
     def survey(self) -> Survey:
         """Walk the order until the budget is met, guessing the yield of what is not built."""
         whole = [r.tokens for partition in self.partitions for r in partition.records if not r.last]
-        tokens_per_byte = self._tokens_per_byte
+        tokens_per_byte = self._tokens_per_byte / _SAMPLE_ERROR
         if sum(whole):  # This also counts the text that the shards have had to leave out.
             tokens_per_byte = sum(whole) / (len(whole) * self.shard_bytes)
         built: list[tuple[Partition, int]] = []

@@ -66,7 +66,7 @@ def prepare_job(inputs: Inputs, *, skip_bad: bool) -> Preparation:
 
     if inputs.stratified:
         openings = [
-            deal(number, each, settings.seed, strata=partitions.strata_count(each))
+            deal(number, each, settings.seed, strata=partitions.strata_count(each, len(parts)))
             for number, each in enumerate(parts)
         ]
     else:

@@ -15,7 +15,7 @@ from pipeline.sources.listing import SourceFile
 from pipeline.sources.readers import Part
 
 PART_BYTES = 2**29  # A larger Parquet file is read in several parts.
-MOST_STRATA, FEWEST_STRATA = 32, 8  # Of one source in one partition. Each holds a file open.
+MOST_STRATA, FEWEST_STRATA = 32, 8  # In one partition. Each holds a file open, and some 10 MB.
 Sized = tuple[Part, float]  # A part, and the bytes of text that it is expected to hold.
 
 
@@ -50,7 +50,7 @@ def shuffled(parts: Sequence[Sized], seed: int) -> list[Sized]:
 
 def _neighbours(parts: Sequence[Sized], count: int) -> list[list[Sized]]:
     """Cut the parts, which are in the order of their names, into `count` runs of like size."""
-    if len(parts) <= MOST_STRATA:
+    if len(parts) <= count:
         return [[part] for part in parts]
     ends = list(accumulate(size for _, size in parts))
 
