@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 HERE = Path(__file__).parent
-PEER = ["datatrove==0.10.1", "tokenizers<1", "pyarrow", "orjson", "regex", "spacy", "xxhash"]
+PEER = ["datatrove==0.10.1", "tokenizers<1", "pyarrow", "orjson", "regex", "spacy", "xxhash<4"]
 CORES = len(os.sched_getaffinity(0))
 # A child's peak memory starts at its parent's, so a small launcher stands between.
 LAUNCHER = (
