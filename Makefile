@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint requirements.lock --editable
 # pip would spend minutes compiling every module. Importing the stages compiles those that are used.
 COMPILE := $(BIN)/python -c 'import numerologic.cli.main, pipeline.build, pipeline.job.rounds, \
-	pretrain.session, evaluation.scoring.lm, evaluation.report.plots'
+	pretrain.session, evaluation.scoring.lm, evaluation.report.presenting.plots'
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install install-dev demo test lint lock

@@ -21,10 +21,10 @@ from pipeline.job.preparation import Preparation, prepare_job
 from pipeline.job.runners import make_runner, usable_cores
 from pipeline.job.worker import STAGED, Task
 from pipeline.settings import BuildSettings, Execution
-from pipeline.sources import listing as sources
 from pipeline.sources.entries import START
+from pipeline.sources.files import listing as sources
 from pipeline.sources.names import short_names
-from pipeline.sources.readers import Part
+from pipeline.sources.reading.readers import Part
 from pipeline.sources.sizes import stand_ins
 from pipeline.writing import card
 

@@ -7,9 +7,10 @@ from functools import partial
 import torch
 from pydantic import ValidationError
 
-from evaluation.probe import behaviour, places, report
-from evaluation.probe.analyses import Analyses
-from evaluation.probe.prompts import usual_prompts
+from evaluation.probe.measuring import behaviour, places
+from evaluation.probe.measuring.analyses import Analyses
+from evaluation.probe.measuring.prompts import usual_prompts
+from evaluation.probe.presenting import report
 from evaluation.probe.results import Results
 from evaluation.probe.settings import ProbeSettings
 from evaluation.rendering.folder import rendered_files

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from evaluation.rendering import Document
 from evaluation.rendering.folder import write_report
-from evaluation.report import inputs, narrative, slices
+from evaluation.report import slices
 from evaluation.report.analysis import analyse
 from evaluation.report.checks import check_comparable
-from evaluation.report.outline import document
+from evaluation.report.presenting import narrative
+from evaluation.report.presenting.outline import document
+from evaluation.report.reading import inputs
 from evaluation.report.study import assign_roles
 from numerologic_core.artifacts.storage import Folder
 

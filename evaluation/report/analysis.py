@@ -10,8 +10,8 @@ import numpy as np
 from evaluation import statistics
 from evaluation.report import paper, slices
 from evaluation.report.measure import Measure, Runs, adjusted
+from evaluation.report.reading.scores import Scores, logprobs, one_line
 from evaluation.report.results import ModelSummary, Pair, Questions, Results, Row
-from evaluation.report.scores import Scores, logprobs, one_line
 from evaluation.report.slices import Slice
 from evaluation.report.study import Model, Study
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from evaluation.report.scores import Scores
+from evaluation.report.reading.scores import Scores
 from evaluation.report.study import Study
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from evaluation import statistics
+from evaluation.report.reading.scores import Scores
 from evaluation.report.results import Compared, Pair, Row
-from evaluation.report.scores import Scores
 from evaluation.report.slices import Mask, Slice
 from evaluation.statistics import Array, Difference
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import Literal
 
-from evaluation.report.scores import Scores, one_line
+from evaluation.report.reading.scores import Scores, one_line
 from evaluation.scores import Scored
 from numerologic_core.artifacts.folders import differences
 

@@ -83,7 +83,7 @@ class PretrainingRecipe(Recipe):
         """Refuse a wrong source, model, device or question set before any long work."""
         from evaluation.scoring.evaluate import check_inputs
         from numerologic_core.modeling.devices import choose_placement
-        from pipeline.sources import listing
+        from pipeline.sources.files import listing
         from pretrain.train import check_model
 
         with recipe_section("build"):

@@ -20,8 +20,8 @@ def probe_model(
     baseline: str | None = None,
 ) -> Document:
     """Probe one model, and return the report."""
+    from evaluation.probe.presenting.report import document
     from evaluation.probe.probe import probe
-    from evaluation.probe.report import document
 
     return document(probe(model, out, settings, dataset, baseline))
 

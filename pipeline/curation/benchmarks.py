@@ -13,10 +13,10 @@ from numerologic_core.mmlu.files import fetch, holds_mmlu, read_split
 from numerologic_core.options import option
 from pipeline.settings import MMLU
 from pipeline.source_settings import Reading
-from pipeline.sources import readers
-from pipeline.sources.columns import MissingColumn
-from pipeline.sources.listing import SourceFile, list_source
+from pipeline.sources.files.listing import SourceFile, list_source
 from pipeline.sources.names import short_names
+from pipeline.sources.reading import readers
+from pipeline.sources.reading.columns import MissingColumn
 
 MOST_BYTES = 2**26  # Of the questions of one benchmark. MMLU's are 7 MB.
 _COLUMNS = ("question", "problem", "prompt", "text", "content")

@@ -12,7 +12,7 @@ from numerologic_core.errors import UsageError
 from numerologic_core.options import option
 from pipeline.job.beam import beam_option
 from pipeline.job.worker_image import IMAGE
-from pipeline.sources.listing import repository_of
+from pipeline.sources.files.listing import repository_of
 
 _REQUIRED = {
     "project": (re.compile(r"[a-z][a-z0-9.:-]*[a-z0-9]|[a-z]"), "my-project"),

@@ -19,8 +19,8 @@ from numerologic_core.options import option
 from pipeline.curation import benchmarks
 from pipeline.settings import MMLU, BuildSettings, Execution
 from pipeline.source_settings import TRAIN, SourceSettings
-from pipeline.sources import listing as sources
-from pipeline.sources.listing import Listing
+from pipeline.sources.files import listing as sources
+from pipeline.sources.files.listing import Listing
 from pipeline.tokenization.backends import REFERENCE
 from pipeline.tokenization.encoder import EncoderSpec
 from pipeline.tokenization.prepared import prepare

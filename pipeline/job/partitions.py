@@ -10,7 +10,7 @@ from pipeline.curation.sample import Sample
 from pipeline.job.worker import Task
 from pipeline.settings import BuildSettings
 from pipeline.sources.entries import START
-from pipeline.sources.listing import checksum
+from pipeline.sources.files.listing import checksum
 from pipeline.sources.strata import FEWEST_STRATA, MOST_STRATA, Sized, Stratum, deal, shuffled
 from pipeline.writing.shards import ShardRecord
 

@@ -20,9 +20,9 @@ from pipeline.job.inputs import Inputs
 from pipeline.job.plan import Schedule
 from pipeline.job.worker import STAGED, Job
 from pipeline.source_settings import SourceSettings
-from pipeline.sources import readers
 from pipeline.sources.entries import damage_error
 from pipeline.sources.names import short_names
+from pipeline.sources.reading import readers
 from pipeline.sources.sizes import text_sizes
 from pipeline.sources.strata import Sized, deal, shuffled, sized_parts
 

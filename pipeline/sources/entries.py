@@ -14,9 +14,9 @@ from pydantic import BaseModel, model_validator
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
 from pipeline.source_settings import Reading
-from pipeline.sources import readers
 from pipeline.sources.ragged import Ragged
-from pipeline.sources.readers import MAX_DOCUMENT_BYTES, Texts, Unusable
+from pipeline.sources.reading import readers
+from pipeline.sources.reading.readers import MAX_DOCUMENT_BYTES, Texts, Unusable
 from pipeline.sources.strata import Stratum
 
 NULL, BLANK, NOT_UTF8, OVERSIZED = "null", "blank", "not UTF-8", "over 10 MiB"

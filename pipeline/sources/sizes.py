@@ -7,10 +7,10 @@ from typing import IO
 import pyarrow.compute as pc
 
 from pipeline.source_settings import Reading
-from pipeline.sources import readers
-from pipeline.sources.arrow_files import parquet_text_bytes
-from pipeline.sources.kinds import file_kind
-from pipeline.sources.listing import SourceFile
+from pipeline.sources.files.kinds import file_kind
+from pipeline.sources.files.listing import SourceFile
+from pipeline.sources.reading import readers
+from pipeline.sources.reading.arrow_files import parquet_text_bytes
 from pipeline.sources.strata import MOST_STRATA
 
 _OPENING_BYTES = 2**20

@@ -10,9 +10,9 @@ from itertools import accumulate, groupby
 
 from pydantic import BaseModel
 
-from pipeline.sources.kinds import file_kind
-from pipeline.sources.listing import SourceFile
-from pipeline.sources.readers import Part
+from pipeline.sources.files.kinds import file_kind
+from pipeline.sources.files.listing import SourceFile
+from pipeline.sources.reading.readers import Part
 
 PART_BYTES = 2**29  # A larger Parquet file is read in several parts.
 MOST_STRATA, FEWEST_STRATA = 32, 8  # In one partition. Each holds a file open, and some 10 MB.

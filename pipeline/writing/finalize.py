@@ -17,7 +17,7 @@ from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder, partial_of
 from numerologic_core.formats import stored_format
 from pipeline.settings import BuildSettings
-from pipeline.sources.listing import Listing
+from pipeline.sources.files.listing import Listing
 from pipeline.sources.ragged import Ragged
 from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import fingerprints

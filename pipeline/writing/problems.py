@@ -22,7 +22,7 @@ from pipeline.curation import validation
 from pipeline.curation.curator import content_hashes
 from pipeline.curation.mixing import Chunk
 from pipeline.settings import BuildSettings
-from pipeline.sources.listing import Listing
+from pipeline.sources.files.listing import Listing
 from pipeline.sources.ragged import Indices, Ragged
 from pipeline.tokenization.encoder import Encoder
 from pipeline.tokenization.prepared import prepare

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from numerologic_core.artifacts.dataset import Benchmark, MixedSource, Source, SourceCounts
 from pipeline.settings import REFINEDWEB, BuildSettings
-from pipeline.sources.listing import Listing
+from pipeline.sources.files.listing import Listing
 from pipeline.sources.names import short_names
 from pipeline.writing.counts import add
 from pipeline.writing.shards import ShardRecord

@@ -10,7 +10,7 @@ import torch
 
 from evaluation.probe.probe import read_results
 from evaluation.problems.answers import Answers
-from evaluation.report.scores import read_folder
+from evaluation.report.reading.scores import read_folder
 from evaluation.scoring.summary import figures
 from numerologic_core.artifacts import checksums
 from numerologic_core.artifacts.dataset import Dataset, index_path

@@ -22,7 +22,7 @@ from pipeline.job.runners import make_runner
 from pipeline.job.worker import Job, read_task, stage_tasks
 from pipeline.job.worker_image import BEAM_LABEL, PYTHON_LABEL, check_image
 from pipeline.settings import BuildSettings, Execution
-from pipeline.sources.listing import SourceFile
+from pipeline.sources.files.listing import SourceFile
 from tests.fake_hub import Quiet, serving
 from tests.pipeline.fake_dataflow import PYTHON, fake_dataflow, fake_registry, graph_of, run_graph
 from tests.pipeline.planning import schedule_of

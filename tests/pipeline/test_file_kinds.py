@@ -16,8 +16,8 @@ import pytest
 from numerologic_core.errors import UsageError
 from numerologic_core.text_files import SAMPLE_BYTES
 from pipeline.source_settings import Reading
-from pipeline.sources import json_files, readers
-from pipeline.sources.listing import list_source
+from pipeline.sources.files.listing import list_source
+from pipeline.sources.reading import json_files, readers
 
 TEXTS = ["A café paid 12 €.", "  It’s 3, or “4”.", "Plain 7"]
 LINES = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in TEXTS)

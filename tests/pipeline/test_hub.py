@@ -21,8 +21,9 @@ from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.hub import loading
 from pipeline.source_settings import Reading
-from pipeline.sources import hub_files, readers
-from pipeline.sources.listing import list_source
+from pipeline.sources.files import hub_files
+from pipeline.sources.files.listing import list_source
+from pipeline.sources.reading import readers
 from tests.fake_hub import SIGNATURE, RateLimit, fake_hub, once, write_c4_layout
 from tests.pipeline.reading import checksums, entries
 from tests.support import documents
@@ -221,7 +222,7 @@ def test_a_renamed_repository_is_followed_to_the_cdn(hub, file):
 
 def test_a_worker_reads_the_hub_without_datasets():
     script = (
-        "import sys, pipeline.job.worker, pipeline.sources.hub_files; "
+        "import sys, pipeline.job.worker, pipeline.sources.files.hub_files; "
         "sys.exit('datasets' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -7,8 +7,8 @@ import pytest
 
 from numerologic_core.errors import UsageError
 from pipeline.source_settings import Reading
-from pipeline.sources import finding
-from pipeline.sources.listing import list_source
+from pipeline.sources.files import finding
+from pipeline.sources.files.listing import list_source
 
 
 def lay_out(folder, names):

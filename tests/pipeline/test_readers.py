@@ -9,7 +9,7 @@ import pytest
 
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.errors import UsageError
-from pipeline.sources.readers import MAX_DOCUMENT_BYTES
+from pipeline.sources.reading.readers import MAX_DOCUMENT_BYTES
 from tests.pipeline.reading import entries, texts
 from tests.support import ROOT, documents, write_parquet
 

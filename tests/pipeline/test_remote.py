@@ -10,8 +10,8 @@ from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
 from pipeline.settings import REFINEDWEB, BuildSettings
-from pipeline.sources import hub_files
-from pipeline.sources.listing import SourceFile
+from pipeline.sources.files import hub_files
+from pipeline.sources.files.listing import SourceFile
 from pipeline.sources.strata import FEWEST_STRATA, MOST_STRATA
 from pipeline.verify import verify
 from tests.fake_hub import fake_hub

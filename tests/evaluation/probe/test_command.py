@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from evaluation.probe import analyses
+from evaluation.probe.measuring import analyses
 from numerologic.experiments.loader import load_recipe
 from pipeline.build import build
 from pipeline.settings import BuildSettings

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from evaluation.probe.places import Number, digit_columns, find_numbers, read_places
+from evaluation.probe.measuring.places import Number, digit_columns, find_numbers, read_places
 from numerologic_core.formats import FORMATS
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests.support import save_tokenizer

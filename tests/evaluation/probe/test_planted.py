@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from evaluation.probe import operand
-from evaluation.probe.hooked_model import HookedModel
+from evaluation.probe.measuring import operand
+from evaluation.probe.measuring.hooked_model import HookedModel
+from evaluation.probe.measuring.prompts import Question, Task
+from evaluation.probe.measuring.representation import peaks
 from evaluation.probe.probe import probe
-from evaluation.probe.prompts import Question, Task
-from evaluation.probe.representation import peaks
 from evaluation.probe.settings import ProbeSettings
 from numerologic_core.modeling.loading import load_model
 from tests.evaluation.probe import planted

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from evaluation.probe import behaviour, components
-from evaluation.probe.hooked_model import SHAPES, HookedModel
-from evaluation.probe.pairs import Batch, draw_pairs, solved
-from evaluation.probe.prompts import Question, Task, sums
-from evaluation.probe.trace import Trace
+from evaluation.probe.measuring import behaviour, components
+from evaluation.probe.measuring.hooked_model import SHAPES, HookedModel
+from evaluation.probe.measuring.pairs import Batch, draw_pairs, solved
+from evaluation.probe.measuring.prompts import Question, Task, sums
+from evaluation.probe.measuring.trace import Trace
 from numerologic_core.formats import FORMATS
 from numerologic_core.modeling.loading import load_model
 from numerologic_core.tokenization.tokenizer import add_markers, make_codec

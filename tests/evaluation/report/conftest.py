@@ -3,9 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from evaluation.report import inputs, narrative
 from evaluation.report.analysis import analyse
 from evaluation.report.checks import check_comparable
+from evaluation.report.presenting import narrative
+from evaluation.report.reading import inputs
 from evaluation.report.study import assign_roles
 
 

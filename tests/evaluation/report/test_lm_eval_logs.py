@@ -12,7 +12,7 @@ import pytest
 import scipy.stats
 import yaml
 
-from evaluation.report import lm_eval_logs
+from evaluation.report.reading import lm_eval_logs
 from evaluation.report.slices import CATEGORY_OF
 from numerologic_core.errors import UsageError
 from tests.evaluation.report import made_up

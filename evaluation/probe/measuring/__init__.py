@@ -1,0 +1,1 @@
+"""The probe's analyses, and the prompts, hooks and fits that they share."""

@@ -1,0 +1,1 @@
+"""A probe's results as sentences, tables and plots."""

@@ -1,0 +1,1 @@
+"""A report's results as sentences, tables, plots and CSV files."""

@@ -1,0 +1,51 @@
+"""The report's CSV files: unrounded, with a line for each slice and comparison."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from evaluation.rendering import CsvFile
+from evaluation.report.presenting.flips import Flip
+from evaluation.report.results import LETTERS, Compared, Pair, Results, Row
+
+_COMPARED = [name for name in Compared.model_fields if name not in ("n", "mcnemar_by_seed")]
+_COLUMNS = ["n", *_COMPARED[:2], "model_score", "baseline_score", *_COMPARED[2:]]
+
+
+def _lines(rows: Iterable[tuple[str, Row]]) -> Iterator[dict[str, object]]:
+    for key, row in rows:
+        line = {"key": key, **dict(row)}
+        for found in row.differences:
+            ours, theirs = row.scores.get(found.model), row.scores.get(found.baseline)
+            yield line | dict(found) | {"model_score": ours, "baseline_score": theirs}
+        compared = {name for found in row.differences for name in (found.model, found.baseline)}
+        for name in row.scores:
+            if name not in compared:
+                yield line | {"model": name, "model_score": row.scores[name]}
+        if not row.scores and not row.differences:
+            yield line
+
+
+def files(results: Results, flips: Sequence[tuple[Pair, list[Flip]]]) -> Iterator[CsvFile]:
+    """Yield a file for each kind of result that the report has."""
+    for name in (
+        "slices",
+        "contrasts",
+        "subjects",
+        "seeds",
+        "heldout",
+        "heldout_by_source",
+        "tasks",
+    ):
+        if rows := getattr(results, name):
+            yield CsvFile(name, ["key", "label", "group", *_COLUMNS], [*_lines(rows.items())])
+    if results.milestones:
+        points = [(key, row) for key, rows in results.milestones.items() for row in rows]
+        yield CsvFile("milestones", ["key", "tokens", *_COLUMNS], [*_lines(points)])
+    if flips:
+        lines = [
+            dict(pair) | vars(flip) | dict(zip(LETTERS, flip.choices, strict=True))
+            for pair, found in flips
+            for flip in found
+        ]
+        yield CsvFile(
+            "flips", ["model", "baseline", *[*Flip.__annotations__][:-1], *LETTERS], lines
+        )

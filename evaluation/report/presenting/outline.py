@@ -1,0 +1,107 @@
+"""Which tables and plots a report holds and in what order, in its files and in the terminal."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from evaluation.rendering import Document, Section, Table
+from evaluation.rendering.cells import POINTS, ROUGH_POINTS
+from evaluation.report.presenting import csv, flips, narrative, plots, tables
+from evaluation.report.presenting.tables import Topic
+from evaluation.report.results import Results
+from evaluation.report.study import Study
+
+
+def _sections(results: Results) -> Iterator[Section]:
+    if results.questions:
+        rows = tables.filled(results)
+        slices = Topic(results, "slices", "Accuracy by slice", "Slice", rows).tables()
+        if results.comparisons:
+            slices.insert(0, tables.accuracy(results))
+        yield Section("slices", "Accuracy", [*plots.forests(results), *slices])
+    topic = Topic(results, "contrasts", "Contrasts", "Gain", results.contrasts.values())
+    yield Section("contrasts", "Is the gain where the numbers are?", topic.tables(scores=False))
+    yield Section("paper", "Beside the paper", [*tables.beside_paper(results)])
+    topic = Topic(results, "seeds", "Each seed alone", "Seed", results.seeds.values())
+    yield Section("seeds", "Seeds", topic.tables(tests=["p"]))
+    heldout = _heldout(results, "Bits per source byte").tables()
+    yield Section("heldout", "Held-out text", [*heldout, *_by_source(results).tables()])
+    milestones = [replace(table, folded=True) for table in _milestones(results)]
+    yield Section("milestones", "During training", [*plots.curves(results), *milestones])
+    yield Section("tasks", "Other tasks", _tasks(results).tables())
+    subjects = [replace(table, sortable=True, groups=()) for table in _subjects(results).tables()]
+    yield Section("subjects", "Subjects", subjects)
+    yield Section("models", "Models", [tables.models(results)])
+
+
+def _heldout(results: Results, title: str) -> Topic:
+    return Topic(results, "heldout", title, "Text", results.heldout.values(), bits=True)
+
+
+def _by_source(results: Results) -> Topic:
+    rows = results.heldout_by_source.values()
+    return Topic(results, "heldout-by-source", "Bits per byte by source", "Source", rows, bits=True)
+
+
+def _tasks(results: Results) -> Topic:
+    return Topic(results, "tasks", "Other tasks", "Task", results.tasks.values())
+
+
+def _subjects(results: Results, *, rough: bool = False) -> Topic:
+    title = "Subjects" if results.comparisons else "Accuracy (%) by subject"
+    unit = ROUGH_POINTS if rough else POINTS
+    return Topic(results, "subjects", title, "Subject", results.subjects.values(), unit)
+
+
+def _milestones(results: Results) -> Iterator[Table]:
+    for key, rows in results.milestones.items():
+        part = tables.HELDOUT_LABELS.get(key)
+        title = f"Bits per byte of {part.lower()} by milestone" if part else "Accuracy by milestone"
+        name = f"milestones-{key.replace('_', '-')}"
+        topic = Topic(results, name, title, "Tokens", rows, bits=bool(part))
+        yield from topic.tables(results.leading, tests=["p"])
+
+
+def _summary(results: Results) -> Iterator[str | Table]:
+    # Plain against the base model says little about the format, and is left to the files.
+    pairs = [pair for pair in results.comparisons if results.model(pair.model).role != "plain"]
+    yield from _subjects(results, rough=True).tables(pairs, tests=())
+    yield from _tasks(results).tables(pairs, tests=())
+    for table in _heldout(results, "Held-out bits per byte").tables(pairs, tests=()):
+        yield replace(table, note="")
+    yield from _by_source(results).tables(pairs, tests=())
+    if results.heldout:
+        yield narrative.heldout_note(results)
+    if not results.questions:
+        return
+    yield tables.accuracy(results)
+    rows = tables.headline(results)
+    if (moral := results.slices.get("with_numbers_no_moral_scenarios")) and moral.n:
+        rows.insert(-1, moral.model_copy(update={"label": "  no moral_scenarios"}))
+    if unflagged := results.slices.get("cloze_unflagged"):
+        rows.append(unflagged.model_copy(update={"label": "Not flagged"}))
+    for pair in tables.compared(pairs or results.comparisons, rows):
+        table = Topic(results, "slices", "Accuracy", "Slice", rows).comparison(pair, scores=False)
+        if pair.primary:
+            table.title += " (its first row is the primary result)"
+        yield table
+    if results.comparisons:
+        yield narrative.legend(results)
+
+
+def document(study: Study, results: Results, location: str) -> Document:
+    """Arrange the results as a document whose files belong in `location`."""
+    flipped = flips.find(study, results)
+    listings = [flips.listing(results, pair, found) for pair, found in flipped]
+    return Document(
+        title="NumeroLogic report",
+        subtitle=narrative.setting(results),
+        verdict=results.verdict,
+        findings=results.findings,
+        notes=results.notes,
+        legend=narrative.legend(results),
+        sections=[*_sections(results), Section("flips", "Questions that flipped", listings)],
+        summary=[*_summary(results)],
+        csv_files=[*csv.files(results, flipped)],
+        json_text=results.model_dump_json(indent=1),
+        location=location,
+    )

@@ -1,0 +1,155 @@
+"""The forest plot of the slices, and the curves over training."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from evaluation.colours import GREY, arm_colours
+from evaluation.rendering import Plot
+from evaluation.rendering.cells import POINTS, count
+from evaluation.rendering.drawing import count_axis, with_legend
+from evaluation.report import paper
+from evaluation.report.presenting import tables
+from evaluation.report.results import Pair, Results, Row
+from evaluation.statistics import ALPHA
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}"
+
+
+def _colours(results: Results) -> dict[str, str]:
+    return arm_colours([*paper.CURVES, *(model.name for model in results.models)])
+
+
+def _forest(results: Results, pair: Pair) -> Figure:
+    rows = [*tables.filled(results), *results.contrasts.values()]
+    rows = [row for row in rows if row.between(pair)]
+    figure = Figure(figsize=(8, 1.5 + 0.25 * len(rows)))
+    axes = figure.subplots()
+    colour = _colours(results)[pair.model]
+    published = {results.slices[key].label: change for key, change in paper.CHANGES.items()}
+    heights: list[float] = []
+    texts, handles = [], {}
+    for index, row in enumerate(rows):
+        found = row.between(pair)
+        assert found and found.low is not None and found.high is not None
+        y = heights[-1] + (1 if row.group == rows[index - 1].group else 1.6) if heights else 0
+        heights.append(y)
+        axes.plot([100 * found.low, 100 * found.high], [y, y], color=colour, linewidth=1.4)
+        style: dict[str, Any] = {"marker": "o", "color": colour}
+        if row.group == "overall":
+            # Fixed in advance, so it is not one of the slices' many chances.
+            name, style = "All questions", {"marker": "D", "color": "black"}
+        elif found.p_holm is not None and found.p_holm < ALPHA:
+            name = f"Holm p < {ALPHA}"
+        else:
+            name, style["mfc"] = f"Holm p ≥ {ALPHA}", "white"
+        (handles[name],) = axes.plot(100 * found.difference, y, ls="", zorder=3, **style)
+        if results.paper and row.label in published:
+            (handles[f"The paper's ({paper.MODEL})"],) = axes.plot(
+                published[row.label], y - 0.32, "v", color=GREY, markersize=4.5, zorder=4
+            )
+        text = f"{POINTS.signed(found.difference)}  {POINTS.interval(found.low, found.high)}"
+        texts.append(text.replace("-", "−"))
+    axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
+    axes.set_yticks(heights, [f"{row.label} ({count(row.n)})" for row in rows])
+    axes.set_ylim(heights[-1] + 0.8, -0.8)
+    right = axes.secondary_yaxis("right")
+    right.set_yticks(heights, texts)
+    for side, name in ((axes, "left"), (right, "right")):
+        side.spines[name].set_visible(False)
+        side.tick_params(axis="y", length=0)
+        side.get_yticklabels()[0].set_fontweight("bold")
+    axes.grid(axis="x", color="#e8e8e8")
+    axes.set_axisbelow(True)
+    axes.set_xlabel(f"Points, with {'paired' if results.paired else 'unpaired'} 95% intervals")
+    baseline = _short(results.label(pair.baseline))
+    figure.suptitle(f"Accuracy by slice (n): {_short(pair.model)} minus {baseline}")
+    return with_legend(figure, dict(sorted(handles.items())))
+
+
+def _curves(
+    results: Results, rows: Sequence[Row], top: Axes, bottom: Axes, *, bits: bool
+) -> dict[str, Any]:
+    """Draw each model's score above and the leading differences below, and return the legend."""
+    scale, colours, handles = 1 if bits else 100, _colours(results), {}
+    for model in results.models:
+        points = [(r.tokens, scale * r.scores[model.name]) for r in rows if model.name in r.scores]
+        bound = " (upper bound)" if bits and results.is_upper_bound(model.name) else ""
+        label, colour = _short(results.label(model.name)) + bound, colours[model.name]
+        if points and model.role == "untouched":
+            handles[label] = top.axhline(points[0][1], color=colour, linestyle="--", linewidth=1)
+        elif points:
+            (handles[label],) = top.plot(*zip(*points, strict=True), "o-", color=colour, ms=3.5)
+    for pair in tables.compared(results.leading, rows):
+        found = [(row.tokens or 0, d) for row in rows if (d := row.between(pair))]
+        colour = colours[pair.model]
+        x, y = [tokens for tokens, _ in found], [scale * d.difference for _, d in found]
+        bottom.plot(x, y, "o-", color=colour, ms=3.5)
+        for tokens, d in found:
+            if d.low is not None and d.high is not None:
+                bottom.plot([tokens] * 2, [scale * d.low, scale * d.high], "_-", color=colour, lw=1)
+    bottom.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    count_axis(bottom, "Training tokens")
+    return handles
+
+
+def _grid(results: Results, columns: int, unit: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(8, 5.2))
+    axes = figure.subplots(2, columns, sharex="col", squeeze=False, height_ratios=[3, 2])
+    axes[0, 0].set_ylabel(unit)
+    if results.leading:
+        baseline = _short(results.label(results.leading[0].baseline))
+        axes[1, 0].set_ylabel(f"Minus {baseline},\nwith 95% interval")
+    return figure, axes
+
+
+def _accuracy_curves(results: Results) -> Figure:
+    assert results.questions
+    figure, axes = _grid(results, 2 if results.paper else 1, "Accuracy (%)")
+    handles = _curves(results, results.milestones["accuracy"], axes[0, 0], axes[1, 0], bits=False)
+    axes[0, 0].set_title(f"Ours: {_short(results.questions.label)} (n = {results.questions.n:,})")
+    if results.paper:
+        top, bottom = axes[:, 1]
+        top.set_title(f"The paper's Figure 2 ({paper.MODEL}, read off)")
+        line = top.axhline(paper.BASE_MODEL_SCORE, color=GREY, linestyle="--", linewidth=1)
+        handles.setdefault("base model", line)
+        for name, curve in paper.CURVES.items():
+            (line,) = top.plot(paper.TOKENS, curve, "o-", color=_colours(results)[name], ms=3.5)
+            handles.setdefault(name, line)
+        gaps = [b - a for a, b in zip(*paper.CURVES.values(), strict=True)]
+        bottom.plot(paper.TOKENS, gaps, "o-", color=_colours(results)["numerologic"], ms=3.5)
+        bottom.set_ylabel("Minus plain\n(no interval given)")
+        _curves(results, [], top, bottom, bits=False)
+    return with_legend(figure, handles)
+
+
+def _heldout_curves(results: Results, keys: Sequence[str]) -> Figure:
+    figure, axes = _grid(results, len(keys), "Held-out bits per source byte")
+    handles: dict[str, Any] = {}
+    for key, (top, bottom) in zip(keys, axes.T, strict=True):
+        handles |= _curves(results, results.milestones[key], top, bottom, bits=True)
+        top.set_title(tables.HELDOUT_LABELS[key])
+        top.ticklabel_format(axis="y", useOffset=False)
+    return with_legend(figure, handles)
+
+
+def forests(results: Results) -> Iterator[Plot]:
+    """Yield a forest plot of the slices for each leading comparison."""
+    for pair in tables.compared(results.leading, results.slices.values()):
+        caption = f"The difference in accuracy on each slice: {results.title(pair)}."
+        yield Plot(f"forest-{tables.slug(results, pair)}", caption, partial(_forest, results, pair))
+
+
+def curves(results: Results) -> Iterator[Plot]:
+    """Yield the scores against training tokens, where milestones were scored."""
+    if "accuracy" in results.milestones:
+        caption = "Accuracy against training tokens."
+        yield Plot("accuracy-by-tokens", caption, partial(_accuracy_curves, results))
+    if keys := [key for key in results.milestones if key != "accuracy"]:
+        caption = "Held-out bits per source byte against training tokens."
+        yield Plot("heldout-by-tokens", caption, partial(_heldout_curves, results, keys))

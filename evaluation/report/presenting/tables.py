@@ -1,0 +1,155 @@
+"""The report's tables."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from evaluation.rendering import Cell, Table
+from evaluation.rendering.cells import MISSING, POINTS, RAW, Unit, count, p_value
+from evaluation.report import paper
+from evaluation.report.presenting.narrative import heldout_note
+from evaluation.report.results import Compared, Pair, Results, Row
+from evaluation.report.slices import HEADLINE, HELDOUT_PARTS
+
+HELDOUT_LABELS = {f"heldout_{key}": label for key, (label, _) in HELDOUT_PARTS.items()}
+_TESTS = ("p", "Holm", "Detectable")
+
+
+def slug(results: Results, pair: Pair) -> str:
+    """Return a comparison's part of a file name, or its number if the names are not safe there."""
+    names = [f"{each.model}-vs-{each.baseline}" for each in results.comparisons]
+    index = results.comparisons.index(pair)
+    unique = [name.lower() for name in names].count(names[index].lower()) == 1
+    if unique and re.fullmatch(r"\w[\w-]{0,79}", names[index], re.ASCII):
+        return names[index]
+    return str(index + 1)
+
+
+def headline(results: Results) -> list[Row]:
+    """Return the overall row and the paper's slices, as far as the inputs tell them apart."""
+    return [results.slices[key] for key in HEADLINE if results.slices[key].n is not None]
+
+
+def filled(results: Results) -> list[Row]:
+    """Return the headline slices, and those of the others that hold a question."""
+    return headline(results) + [r for k, r in results.slices.items() if k not in HEADLINE and r.n]
+
+
+def compared(pairs: Iterable[Pair], rows: Collection[Row]) -> list[Pair]:
+    """Return the pairs for which the rows have anything to show."""
+    return [pair for pair in pairs if any(row.between(pair) for row in rows)]
+
+
+def _difference(found: Compared | None, unit: Unit, tests: Sequence[str] = ()) -> list[Cell]:
+    if found is None:
+        return [MISSING] * (2 + len(tests))
+    cells = p_value(found.p), p_value(found.p_holm), unit.plain(found.detectable)
+    chosen = (cells[_TESTS.index(name)] for name in tests)
+    return [unit.signed(found.difference), unit.interval(found.low, found.high), *chosen]
+
+
+@dataclass
+class Topic:
+    """Rows that belong together, such as the subjects, and the tables that show them."""
+
+    results: Results
+    key: str
+    title: str
+    row_heading: str
+    rows: Collection[Row]
+    unit: Unit = POINTS
+    bits: bool = False  # Whether the scores are held-out bits per byte.
+
+    def _unit(self, row: Row) -> Unit:
+        return RAW if self.bits or row.group == "mean" else self.unit
+
+    def scores(self, names: Sequence[str] | None = None) -> Table:
+        """Return a table of the named models' scores, or of all that have any."""
+        if names is None:
+            scored = {name for row in self.rows for name in row.scores}
+            names = [model.name for model in self.results.models if model.name in scored]
+        cells = [
+            [row.label, count(row.n), *(self._unit(row).plain(row.scores.get(n)) for n in names)]
+            for row in self.rows
+        ]
+        header = [self.row_heading, "n", *map(self.results.label, names)]
+        note = heldout_note(self.results) if self.key == "heldout" else ""
+        return Table(self.key, self.title, header, cells, note, [row.group for row in self.rows])
+
+    def comparison(self, pair: Pair, *, scores: bool, tests: Sequence[str] = _TESTS) -> Table:
+        """Return a table of one model minus its baseline, with the columns named in `tests`."""
+        results, table = self.results, self.scores([pair.baseline, pair.model] if scores else [])
+        table.key += f"-{slug(results, pair)}"
+        table.title += f": {results.title(pair, bits=self.bits)}"
+        if not results.paired and not self.bits:
+            table.title += " (unpaired)"
+        table.header = [*table.header, "Diff.", "95% interval", *tests]
+        table.rows = [
+            [*cells, *_difference(row.between(pair), self._unit(row), tests)]
+            for cells, row in zip(table.rows, self.rows, strict=True)
+        ]
+        table.folded = pair not in results.leading
+        return table
+
+    def tables(
+        self, pairs: Sequence[Pair] = (), *, scores: bool = True, tests: Sequence[str] = _TESTS
+    ) -> list[Table]:
+        """Return a table for each of `pairs` or of all comparisons; failing those, the scores."""
+        if pairs := compared(pairs or self.results.comparisons, self.rows):
+            return [self.comparison(pair, scores=scores, tests=tests) for pair in pairs]
+        return [self.scores()] if any(row.scores for row in self.rows) else []
+
+
+def accuracy(results: Results) -> Table:
+    """Return every model's accuracy on the headline slices."""
+    assert results.questions
+    title = f"Accuracy (%) on {results.questions.label}"
+    return Topic(results, "accuracy", title, "Slice", headline(results)).scores()
+
+
+def beside_paper(results: Results) -> Iterator[Table]:
+    """Yield for each arm its gains beside the paper's, if the questions are the paper's."""
+    if not results.paper:
+        return
+    note = (
+        f"The paper's figures are its Tables 3 and 4, for {paper.MODEL} ({paper.SOURCE}). It "
+        "gives no intervals and does not name their baseline. Its Figure 2 ends "
+        "{plain:+.2f} points above plain and {untouched:+.2f} above the base model."
+    ).format(**paper.FINAL_GAINS)
+    slices = [results.slices[key] for key in paper.CHANGES]
+    for name in dict.fromkeys(pair.model for pair in results.leading):
+        pairs = [pair for pair in results.comparisons if pair.model == name]
+        header = ["Slice", "The paper's", "Our n"]
+        rows = [
+            [row.label, POINTS.signed(change / 100), count(row.n)]
+            for row, change in zip(slices, paper.CHANGES.values(), strict=True)
+        ]
+        for pair in pairs:
+            header += [f"Ours, against {results.label(pair.baseline)}", "95% interval"]
+            for cells, row in zip(rows, slices, strict=True):
+                cells += _difference(row.between(pair), POINTS)
+        title = f"Change in points: the paper's beside ours for {name}"
+        groups = [row.group for row in slices]
+        yield Table(f"paper-{slug(results, pairs[0])}", title, header, rows, note, groups)
+
+
+def models(results: Results) -> Table:
+    """Return a table that says what each model is."""
+    header = ["Model", "Role", "Base model", "Seeds", "Tokens", "Cut prompts", "Split numbers"]
+    rows = [
+        [
+            results.label(model.name),
+            model.role.replace("untouched", "base"),
+            model.base_model or MISSING,
+            Cell(", ".join(str(seed) for seed in model.seeds if seed is not None)) or MISSING,
+            count(model.tokens if model.format else None),
+            count(model.truncated_prompts),
+            count(model.boundary_numbers),
+        ]
+        for model in results.models
+    ]
+    note = (
+        "Cut prompts did not fit the model's window; split numbers lay across the end of a "
+        "prompt. Both count questions, in the run that had the most."
+    )
+    return Table("models", "The models compared", header, rows, note)
