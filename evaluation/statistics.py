@@ -130,8 +130,10 @@ def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
         # The most losses that are still significant: the normal guess, put right by the exact tail.
         losses = np.floor((counts - _z(ALPHA) * np.sqrt(counts)) / 2).clip(0)
         losses -= 2 * special.bdtr(losses, counts, 0.5) >= ALPHA
-        found = special.bdtr(losses.clip(0), counts, (1 - gain / share) / 2) * (losses >= 0)
-        return float(probs @ found) - POWER
+        power_by_count = special.bdtr(losses.clip(0), counts, (1 - gain / share) / 2) * (
+            losses >= 0
+        )
+        return float(probs @ power_by_count) - POWER
 
     return float(optimize.brentq(shortfall, 1 / n, 1, rtol=1e-4))
 
@@ -313,7 +315,9 @@ def contrast(
     if mask.all() or not mask.any():
         raise ValueError("A contrast needs items on both of its sides.")
     groups = [(sign, model[:, side], baseline[:, side]) for sign, side in ((1, mask), (-1, ~mask))]
-    first, second = (_Flips.of(ours, theirs, same_seeds) for _, ours, theirs in groups)
+    first, second = (
+        _Flips.of(model_side, baseline_side, same_seeds) for _, model_side, baseline_side in groups
+    )
     half_widths = _subtract(first.half_widths, second.half_widths)
     estimate = first.difference - second.difference
     return _within(
@@ -378,8 +382,8 @@ def paired_mean(
             raise ValueError(f"`clusters` needs one label for each of {n} items.")
         _, index = np.unique(clusters, return_inverse=True)
         totals = ([np.bincount(index, run) for run in side] for side in (model, baseline))
-        found = paired_mean(*totals, same_seeds=same_seeds, sizes=np.bincount(index, sizes))
-        return replace(found, n=n)
+        by_cluster = paired_mean(*totals, same_seeds=same_seeds, sizes=np.bincount(index, sizes))
+        return replace(by_cluster, n=n)
     total = float(sizes.sum())
     estimate = float((model.mean(axis=0) - baseline.mean(axis=0)).sum()) / total
     if np.count_nonzero(sizes) < 2:

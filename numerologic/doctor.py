@@ -158,7 +158,7 @@ def _try_device(folder: Path, device: str, on_cpu: list[float]) -> str:
     if device == "cpu":
         on_cpu += figures
         return f"Trained and scored on {placement}."
-    gap = max(abs(ours - theirs) for ours, theirs in zip(figures, on_cpu, strict=True))
+    gap = max(abs(figure - cpu_figure) for figure, cpu_figure in zip(figures, on_cpu, strict=True))
     if not gap <= _TOLERANCE:
         raise RunError(
             f"Losses and scores on {placement} differ from the CPU's by up to {gap:.3f} nats, and "

@@ -109,9 +109,9 @@ def _heldout_by_source(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
 
 
 def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
-    found = {name: task for g in runs.values() for run in g for name, task in run.tasks.items()}
+    tasks = {name: task for g in runs.values() for run in g for name, task in run.tasks.items()}
     rows = {}
-    for name, task in sorted(found.items()):
+    for name, task in sorted(tasks.items()):
 
         def values(run: Scores, name: str = name) -> Any:
             return run.tasks[name].rows["value"] if name in run.tasks else None
@@ -154,8 +154,8 @@ def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
             rows["accuracy"] = Measure.of(runs, results.comparisons, _correct).row(everything)
         for key, row in rows.items():
             if row.scores.keys() & arms.keys():
-                for found in row.differences:
-                    found.p_holm = None
+                for compared in row.differences:
+                    compared.p_holm = None
                 update = {"tokens": tokens, "label": f"{tokens:,}", "group": key}
                 curves.setdefault(key, []).append(row.model_copy(update=update))
     return {key: rows for key, rows in sorted(curves.items()) if len(rows) > 1}

@@ -32,19 +32,19 @@ def _first_change(first: pa.Table, second: pa.Table, columns: Sequence[str]) -> 
 
 
 def _check_questions(first: Scores, second: Scores) -> None:
-    ours, theirs = first.asked, second.asked
-    assert ours and theirs
+    left, right = first.asked, second.asked
+    assert left and right
 
     def differ(what: str, detail: str, same: str) -> UsageError:
         return _refusal(first, second, f"{what} ({detail})", same)
 
-    if ours.style != theirs.style:
-        raise differ("prompt style", f"{ours.style} against {theirs.style}", _same("style"))
-    if ours.shots != theirs.shots:
-        raise differ("shots", f"{ours.shots} against {theirs.shots}", _same("shots"))
+    if left.style != right.style:
+        raise differ("prompt style", f"{left.style} against {right.style}", _same("style"))
+    if left.shots != right.shots:
+        raise differ("shots", f"{left.shots} against {right.shots}", _same("shots"))
     source = _same("mmlu", "limit")
-    if ours.label != theirs.label:
-        raise differ("questions", f"{ours.label} against {theirs.label}", source)
+    if left.label != right.label:
+        raise differ("questions", f"{left.label} against {right.label}", source)
     for subject in sorted(first.totals.keys() | second.totals.keys()):
         counts = [scores.totals.get(subject, (0, 0))[1] for scores in (first, second)]
         if counts[0] != counts[1]:
@@ -57,39 +57,39 @@ def _check_questions(first: Scores, second: Scores) -> None:
         if column:
             subject, index = (first.questions[key][row].as_py() for key in ("subject", "index"))
             raise differ("questions", f"`{column}` of {subject}, row {index}", source)
-    if ours.prompts and theirs.prompts and ours.prompts != theirs.prompts:
+    if left.prompts and right.prompts and left.prompts != right.prompts:
         raise differ("prompt style", "the same questions have other prompts", "task files")
 
 
 def _check_task(name: str, first: Scores, second: Scores) -> None:
-    ours, theirs = first.tasks[name], second.tasks[name]
-    if None not in (ours.shots, theirs.shots) and ours.shots != theirs.shots:
-        what = f"the shots of {name} ({ours.shots} against {theirs.shots})"
+    left, right = first.tasks[name], second.tasks[name]
+    if None not in (left.shots, right.shots) and left.shots != right.shots:
+        what = f"the shots of {name} ({left.shots} against {right.shots})"
         raise _refusal(first, second, what, _same("shots"))
-    if ours.rows.num_rows != theirs.rows.num_rows:
-        detail = f"{ours.rows.num_rows:,} scores against {theirs.rows.num_rows:,}"
+    if left.rows.num_rows != right.rows.num_rows:
+        detail = f"{left.rows.num_rows:,} scores against {right.rows.num_rows:,}"
     else:
         columns = ("metric", "task", "index", "doc_hash", "prompt_hash")
-        row, column = _first_change(ours.rows, theirs.rows, columns)
+        row, column = _first_change(left.rows, right.rows, columns)
         if column == "prompt_hash":
             same = f"task file and {_same('shots')}"
             raise _refusal(first, second, f"the prompts of {name}", same)
         if not column:
             return
-        detail = f"`{column}` of row {ours.rows['index'][row].as_py()}"
+        detail = f"`{column}` of row {left.rows['index'][row].as_py()}"
     what = f"the questions of {name} ({detail})"
     raise _refusal(first, second, what, f"{_same('limit')} and release of lm-eval")
 
 
 def _check_heldout(first: Scores, second: Scores) -> None:
     assert first.manifest and second.manifest
-    ours, theirs = first.manifest.heldout, second.manifest.heldout
-    assert ours and theirs
-    if ours.window_bytes != theirs.window_bytes:
-        what = f"held-out windows ({ours.window_bytes:,} against {theirs.window_bytes:,} bytes)"
+    left, right = first.manifest.heldout, second.manifest.heldout
+    assert left and right
+    if left.window_bytes != right.window_bytes:
+        what = f"held-out windows ({left.window_bytes:,} against {right.window_bytes:,} bytes)"
         raise _refusal(first, second, what, "release")
     columns = ("document", "number_bytes", "other_bytes")
-    same_text = (ours.documents, ours.sha256) == (theirs.documents, theirs.sha256)
+    same_text = (left.documents, left.sha256) == (right.documents, right.sha256)
     if not same_text or _first_change(first.heldout, second.heldout, columns)[1]:
         raise _refusal(first, second, "held-out documents", _same("dataset"))
 

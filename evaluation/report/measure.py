@@ -30,9 +30,13 @@ class Measure:
         """Gather the scores that `get` returns for each run; None means that it has none."""
         measure = cls(pairs, {}, {})
         for name, group in runs.items():
-            if found := [(run.seed, got) for run in group if (got := get(run)) is not None]:
-                measure.seeds[name] = [seed for seed, _ in found]
-                measure.values[name] = np.array([np.asarray(got, float) for _, got in found])
+            if by_seed := [
+                (run.seed, measured) for run in group if (measured := get(run)) is not None
+            ]:
+                measure.seeds[name] = [seed for seed, _ in by_seed]
+                measure.values[name] = np.array(
+                    [np.asarray(measured, float) for _, measured in by_seed]
+                )
         return measure
 
     def _sides(self) -> Iterable[tuple[Pair, Array, Array, bool]]:
@@ -63,12 +67,16 @@ class Measure:
         for pair, model, baseline, same_seeds in self._sides():
             model, baseline = model[:, mask], baseline[:, mask]
             if sizes is not None:
-                found = statistics.paired_mean(model, baseline, sizes=sizes, same_seeds=same_seeds)
+                difference = statistics.paired_mean(
+                    model, baseline, sizes=sizes, same_seeds=same_seeds
+                )
             elif self.paired:
-                found = statistics.paired_accuracy(model, baseline, same_seeds=same_seeds)
+                difference = statistics.paired_accuracy(model, baseline, same_seeds=same_seeds)
             else:
-                found = statistics.unpaired_accuracy(int(model.sum()), int(baseline.sum()), row.n)
-            compared = self._compared(pair, found)
+                difference = statistics.unpaired_accuracy(
+                    int(model.sum()), int(baseline.sum()), row.n
+                )
+            compared = self._compared(pair, difference)
             if sizes is None and len(model) > 1 and (same_seeds or len(baseline) == 1):
                 for seed, change in zip(self.seeds[pair.model], model - baseline, strict=True):
                     flips = int((change > 0).sum()), int((change < 0).sum())
@@ -85,17 +93,19 @@ class Measure:
         row = Row(label=label, group="contrast", n=int(among.sum()))
         if inside[among].any() and not inside[among].all():
             for pair, model, baseline, same_seeds in self._sides():
-                found = statistics.contrast(
+                difference = statistics.contrast(
                     model[:, among], baseline[:, among], inside[among], same_seeds=same_seeds
                 )
-                row.differences.append(self._compared(pair, found))
+                row.differences.append(self._compared(pair, difference))
         return row
 
 
 def adjusted(rows: dict[str, Row], pairs: Sequence[Pair]) -> dict[str, Row]:
     """Fill in Holm's p, with the rows as one family for each comparison, and return them."""
     for pair in pairs:
-        family = [found for row in rows.values() if (found := row.between(pair))]
-        for found, p in zip(family, statistics.holm([found.p for found in family]), strict=True):
-            found.p_holm = p
+        family = [compared for row in rows.values() if (compared := row.between(pair))]
+        for compared, p in zip(
+            family, statistics.holm([compared.p for compared in family]), strict=True
+        ):
+            compared.p_holm = p
     return rows

@@ -121,11 +121,13 @@ def _unfair(model: Model, baseline: Model) -> list[str]:
         return {**shared} if baseline.role == "untouched" else {**shared, **own}
 
     other = "the base model" if baseline.role == "untouched" else baseline.name
-    theirs = {scores.seed: scores for scores in baseline.runs}
+    baseline_by_seed = {scores.seed: scores for scores in baseline.runs}
     changed = {
         f"{change.name} ({change.old} for {other}, {change.new} for {model.name})"
         for scores in model.runs
-        for change in differences(facts(theirs.get(scores.seed, baseline.runs[0])), facts(scores))
+        for change in differences(
+            facts(baseline_by_seed.get(scores.seed, baseline.runs[0])), facts(scores)
+        )
     }
     if not changed:
         return []

@@ -52,8 +52,8 @@ class _Findings:
 
     def _check_files(self, folder: Folder, manifest: dict[str, Any]) -> None:
         files, is_dataset = damage.files_of(manifest), manifest["kind"] == "dataset"
-        found = damage.find_damage(folder, skip=files if is_dataset else ())
-        self.problems += dict.fromkeys(error.problem for error in found.values())
+        damaged = damage.find_damage(folder, skip=files if is_dataset else ())
+        self.problems += dict.fromkeys(error.problem for error in damaged.values())
         if is_dataset:
             self.problems += self.check_dataset(Dataset(folder.location))
         self.kinds.append(manifest["kind"])
@@ -66,15 +66,15 @@ class _Findings:
 
 def _parts(folder: Folder, record: dict[str, Any]) -> list[str]:
     """Return the folders that a manifest lists, and any others inside that have their own."""
-    listed, found = record.get("parts", []), []
+    listed, on_disk = record.get("parts", []), []
     if record.get("kind") == "experiment":
-        found = list(damage.folders_inside(folder))
+        on_disk = list(damage.folders_inside(folder))
     elif record.get("kind") == "run":
         for parent in (MILESTONES, CHECKPOINTS):
-            found += [f"{parent}/{name}" for name in (folder / parent).names() if name.isdigit()]
+            on_disk += [f"{parent}/{name}" for name in (folder / parent).names() if name.isdigit()]
         if milestones_were_deleted(folder):
             listed = []
-    return list(dict.fromkeys([*listed, *found]))
+    return list(dict.fromkeys([*listed, *on_disk]))
 
 
 def audit(folder: Folder, check_dataset: DatasetCheck) -> str:

@@ -85,12 +85,12 @@ class Curator:
         hits: list[str | None] = [None] * len(entries)
         if self.decontaminator:
             indices = np.flatnonzero(is_usable(entries))
-            found = defaultdict(list)
+            hits_by_index = defaultdict(list)
             for document, hit in self.decontaminator.find(
                 Ragged.from_arrow(usable(entries)["text"])
             ):
-                found[indices[document]].append(hit)
-            for index, each in found.items():
+                hits_by_index[indices[document]].append(hit)
+            for index, each in hits_by_index.items():
                 hits[index] = json.dumps(each)
             entries = _leave_out(entries, np.array(list(map(bool, hits)), bool), CONTAMINATED)
         return with_columns(entries, hash=pa.array(hashes), hits=pa.array(hits, pa.string()))

@@ -61,10 +61,10 @@ def _ranges(starts: Indices, counts: Indices) -> tuple[Indices, Indices]:
 def _equal_to(known: Hashes, sought: Hashes) -> tuple[Indices, Indices]:
     """Return the indices of every pair of equal hashes, in the sorted `known` and in `sought`."""
     firsts = np.searchsorted(known, sought)
-    found = np.flatnonzero(known.take(firsts, mode="clip") == sought)
-    counts = np.searchsorted(known, sought[found], side="right") - firsts[found]
-    indices, owners = _ranges(firsts[found], counts)
-    return indices, found[owners]
+    present = np.flatnonzero(known.take(firsts, mode="clip") == sought)
+    counts = np.searchsorted(known, sought[present], side="right") - firsts[present]
+    indices, owners = _ranges(firsts[present], counts)
+    return indices, present[owners]
 
 
 def _is_new(*columns: NDArray[Any]) -> NDArray[np.bool_]:
@@ -162,19 +162,19 @@ class NgramIndex:
             starts.append(words.starts[possible])
         head, start = np.concatenate(heads), np.concatenate(starts)
         by_hash = np.argsort(head)  # Sorted lookups stay in the processor's cache.
-        known, found = _equal_to(self.heads, head[by_hash])
-        head, start = head[by_hash[found]], start[by_hash[found]]
+        known, matched = _equal_to(self.heads, head[by_hash])
+        head, start = head[by_hash[matched]], start[by_hash[matched]]
         end, document = start + self.head_lengths[known], words.texts.row_of(start)
         # An n-gram ends where a word does, and inside the same document.
         edges = np.append(words.starts, len(letters))
         fits = edges.take(np.searchsorted(edges, end), mode="clip") == end
         fits &= end <= words.texts.offsets[document + 1]
         head, start, end, document = head[fits], start[fits], end[fits], document[fits]
-        ngrams, found = _equal_to(self.keys, _keys(blocks, head, end, end - start))
+        ngrams, matched = _equal_to(self.keys, _keys(blocks, head, end, end - start))
 
         met: set[tuple[int, int]] = set()
-        order = np.lexsort((ngrams, start[found]))
-        columns = document[found], group_of[self.questions[ngrams]], ngrams, start[found]
+        order = np.lexsort((ngrams, start[matched]))
+        columns = document[matched], group_of[self.questions[ngrams]], ngrams, start[matched]
         for number, group, ngram, at in zip(*(c[order].tolist() for c in columns), strict=True):
             if (number, group) not in met:
                 expected = self.letters[self.starts[ngram] : self.ends[ngram]]

@@ -140,9 +140,9 @@ def build_shards(job: Job, task: Task, limit: int | None = None) -> Iterator[Sha
     if job.questions:
         decontaminator = STAGED.decontaminator(job.questions, job.staged_questions)
     curator = Curator(job.settings.all_sources, job.skip_bad, decontaminator, job.held_out)
-    wanted = task.stop and (task.stop - task.first) * job.chunks_per_shard
+    chunk_count = task.stop and (task.stop - task.first) * job.chunks_per_shard
     mixer = Mixer(job.settings, curator, encode, dtype, job.threads)
-    with closing(mixer.chunks(task.strata, task.after, wanted)) as chunks:
+    with closing(mixer.chunks(task.strata, task.after, chunk_count)) as chunks:
         for number in count(task.first):
             name = shard_name(task.partition, number) + ("" if limit is None else "-trimmed")
             packed = _pack(islice(chunks, job.chunks_per_shard), job, eos_id, limit)

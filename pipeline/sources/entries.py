@@ -99,11 +99,11 @@ def read_stratum(
                 problems: list[str | None] = [problem.encode(errors="replace").decode()]
             else:
                 texts, rows, problems = item.texts, item.rows, _screen(item)
-            wanted = (rows > seen) & (rows % stratum.stride == stratum.offset)
-            if not wanted.any():
+            selected = (rows > seen) & (rows % stratum.stride == stratum.offset)
+            if not selected.any():
                 continue
             sizes = Ragged.from_arrow(texts).lengths
-            ends = read + np.cumsum(np.where(wanted, sizes + 1, 0))
+            ends = read + np.cumsum(np.where(selected, sizes + 1, 0))
             read = int(ends[-1])
             labels = [np.full(len(rows), n, np.int32) for n in (stratum.source, number, index)]
             files = pa.repeat(part.file.name, len(rows))
@@ -120,7 +120,7 @@ def read_stratum(
                 due,
             ]
             entries = pa.record_batch(columns, schema=SCHEMA)
-            yield entries if wanted.all() else entries.filter(wanted)
+            yield entries if selected.all() else entries.filter(selected)
 
 
 def _screen(item: Texts) -> list[str | None]:

@@ -16,51 +16,53 @@ _PERIODS = 8
 _ONE_SIDED = 0.8
 
 
-def _representation(found: Representation) -> Iterator[str]:
-    periods = ", ".join(f"{period:.3g}" for period in found.peaks[:_PERIODS])
-    layer = found.picture_layer
+def _representation(representation: Representation) -> Iterator[str]:
+    periods = ", ".join(f"{period:.3g}" for period in representation.peaks[:_PERIODS])
+    layer = representation.picture_layer
     helix, shuffled = (
-        PLAIN.plain(found.held_out_r2[name][layer]) for name in ("helix", "shuffled")
+        PLAIN.plain(representation.held_out_r2[name][layer]) for name in ("helix", "shuffled")
     )
     peaks = f"the strongest periods are {periods}" if periods else "no period stands out"
     yield (
         f"After the first block, {peaks}. "
-        f"A line explains {PLAIN.plain(found.linear_r2)} of the first component. On held-out "
-        f"numbers the helix explains {helix} of the state, and with shuffled labels {shuffled}."
+        f"A line explains {PLAIN.plain(representation.linear_r2)} of the first component. "
+        f"On held-out numbers the helix explains {helix} of the state, "
+        f"and with shuffled labels {shuffled}."
     )
 
 
 def _against(curves: Curves, other: str) -> str:
-    ours, state, theirs = (curves.best[name] for name in (curves.reference, "state", other))
+    reference, state, control = (curves.best[name] for name in (curves.reference, "state", other))
     return (
-        f"{PLAIN.plain(ours.score.value)} (layer {ours.layer}), against "
+        f"{PLAIN.plain(reference.score.value)} (layer {reference.layer}), against "
         f"{PLAIN.plain(state.score.value)} for the whole state and "
-        f"{PLAIN.plain(theirs.score.value)} for {label(other)}, which differs from it by "
-        f"{cell(theirs.difference, signed=True)}."
+        f"{PLAIN.plain(control.score.value)} for {label(other)}, which differs from it by "
+        f"{cell(control.difference, signed=True)}."
     )
 
 
-def _causes(found: Causes) -> Iterator[str]:
-    yield f"At the operand, the helix restores a logit of {_against(found.operand, 'pca')}"
-    yield f"Ablating the helix costs a logit of {_against(found.ablation, 'shuffled')}"
-    yield f"At the last token, {clock.SUM} restores a logit of {_against(found.last_token, 'pca9')}"
-    kinds = Counter(head.kind for head in found.components.heads if head.kind)
+def _causes(causes: Causes) -> Iterator[str]:
+    yield f"At the operand, the helix restores a logit of {_against(causes.operand, 'pca')}"
+    yield f"Ablating the helix costs a logit of {_against(causes.ablation, 'shuffled')}"
+    restored = _against(causes.last_token, "pca9")
+    yield f"At the last token, {clock.SUM} restores a logit of {restored}"
+    kinds = Counter(head.kind for head in causes.components.heads if head.kind)
     if kinds:
         classes = ", ".join(plural(n, f"{kind} head") for kind, n in kinds.most_common())
         yield f"Among the heads with the largest effect: {classes}."
-    kept = next(row for row in found.neurons.kept if row.share == TOP_SHARE)
-    r2 = [neuron.r2 for neuron in found.neurons.top if neuron.r2 is not None]
+    kept = next(row for row in causes.neurons.kept if row.share == TOP_SHARE)
+    r2 = [neuron.r2 for neuron in causes.neurons.top if neuron.r2 is not None]
     yield (
         f"With only the top {plural(kept.neurons, 'neuron')} at the last token, "
         f"{kept.top.value:.1%} of sums stay right; with as many random ones "
-        f"{kept.random.value:.1%}, and with none {found.neurons.kept[0].top.value:.1%}. Their "
+        f"{kept.random.value:.1%}, and with none {causes.neurons.kept[0].top.value:.1%}. Their "
         f"periodic fits have a median R² of {PLAIN.plain(median(r2) if r2 else None)}."
     )
 
 
-def _places(found: Places) -> Iterator[str]:
-    at = found.layer
-    for key, scores in found.digits.items():
+def _places(places: Places) -> Iterator[str]:
+    at = places.layer
+    for key, scores in places.digits.items():
         read = " and ".join(
             f"{model.accuracy[at].value:.1%} in {name} ({model.shuffled[at].value:.1%} shuffled)"
             for name, model in scores.models.items()
@@ -85,9 +87,9 @@ def setting(results: Results) -> str:
 
 def findings(results: Results) -> Iterator[str]:
     """Yield what each analysis found. The first sentence is the verdict."""
-    if found := results.behaviour:
-        best = max(score.right / score.n for score in found.prompts)
-        verdict = "can add" if found.can_add else "cannot add"
+    if behaviour := results.behaviour:
+        best = max(score.right / score.n for score in behaviour.prompts)
+        verdict = "can add" if behaviour.can_add else "cannot add"
         seen = ", any that it trained on included" if results.model.trained else ""
         yield f"The model {verdict}: at best it gets {best:.1%} of the sums right{seen}."
     if results.representation:
@@ -100,21 +102,21 @@ def findings(results: Results) -> Iterator[str]:
 
 def notes(results: Results) -> list[str]:
     """Return what a reader must know to trust the findings."""
-    found = list(results.notes)
+    caveats = list(results.notes)
     if results.behaviour and not results.behaviour.one_token:
-        found.append(
+        caveats.append(
             "Some numbers take several tokens, which the paper does not cover. A state is read and "
             "patched at a number's last token only, and a score sums over the answer's tokens. "
             "Where that token is a digit, the periods that divide 10 follow from the tokenizer."
         )
     if results.causes and get_format(results.model.format).markers:
-        found.append(
+        caveats.append(
             "In this format the prompt's last token may predict a marker and no digit. What is "
             "measured there does not compare with a plain model's."
         )
     if results.places and results.places.digits["all"].commonest > _ONE_SIDED:
-        found.append(
+        caveats.append(
             "Nearly all digits that end a token have the same place, so the place-value probe says "
             "little. It suits a tokenizer with a token for each digit, or the digits format."
         )
-    return found
+    return caveats

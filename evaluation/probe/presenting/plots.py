@@ -44,11 +44,11 @@ def _lines(
     return handles
 
 
-def _errors(found: results.Behaviour) -> Figure:
+def _errors(behaviour: results.Behaviour) -> Figure:
     figure, (axes,) = _panels(1)
     span, handles = range(-_WIDEST_ERROR, _WIDEST_ERROR + 1), {}
-    width = 0.84 / len(found.prompts)
-    for index, (score, colour) in enumerate(zip(found.prompts, cycle(PALETTE))):
+    width = 0.84 / len(behaviour.prompts)
+    for index, (score, colour) in enumerate(zip(behaviour.prompts, cycle(PALETTE))):
         shares = [100 * score.errors.get(error, 0) / score.n for error in span]
         x = np.array(span) - 0.42 + width * (index + 0.5)
         name = tables.shown(score.prompt)
@@ -58,34 +58,34 @@ def _errors(found: results.Behaviour) -> Figure:
     return with_legend(figure, handles)
 
 
-def errors(found: results.Behaviour) -> Iterator[Plot]:
+def errors(behaviour: results.Behaviour) -> Iterator[Plot]:
     """Yield a histogram of the wrong answers, if there are any."""
-    if any(score.errors for score in found.prompts):
+    if any(score.errors for score in behaviour.prompts):
         caption = f"Wrong answers within {_WIDEST_ERROR} of the right one."
-        yield Plot("errors", caption, partial(_errors, found))
+        yield Plot("errors", caption, partial(_errors, behaviour))
 
 
-def _spectrum(found: results.Representation) -> Figure:
+def _spectrum(representation: results.Representation) -> Figure:
     figure, (left, right) = _panels(2, width_ratios=[2, 1])
-    frequencies = np.arange(1, len(found.power) + 1) / len(SPECTRUM)
-    left.plot(frequencies, found.power, color=BLUE, linewidth=1)
-    for period in found.peaks[:_LABELLED_PEAKS]:
+    frequencies = np.arange(1, len(representation.power) + 1) / len(SPECTRUM)
+    left.plot(frequencies, representation.power, color=BLUE, linewidth=1)
+    for period in representation.peaks[:_LABELLED_PEAKS]:
         index = round(len(SPECTRUM) / period) - 1
-        peak = frequencies[index], found.power[index]
+        peak = frequencies[index], representation.power[index]
         left.annotate(f"{period:.3g}", peak, (0, 3), textcoords="offset points", ha="center")
-    scale = "log" if min(found.power) > 0 else "linear"
+    scale = "log" if min(representation.power) > 0 else "linear"
     left.set(xlabel="Frequency (peaks show their period)", ylabel="Mean power", yscale=scale)
     left.yaxis.set_major_formatter("{x:g}")  # The default is written as mathematics.
     left.yaxis.set_minor_formatter("")
-    right.plot(found.component, ".", color=BLUE, ms=3)
+    right.plot(representation.component, ".", color=BLUE, ms=3)
     right.set(xlabel="Number", ylabel="First principal component")
     return figure
 
 
-def _helix(found: results.Representation) -> Figure:
+def _helix(representation: results.Representation) -> Figure:
     figure = Figure(figsize=(8.5, 4.4))
     grid = figure.add_gridspec(2, 4)
-    linear, *waves = np.array(found.picture).T
+    linear, *waves = np.array(representation.picture).T
     terms: dict[tuple[int, str], Any] = dict(zip(fits.TERMS, waves, strict=True))
     terms[2, "sin"], numbers = linear, np.arange(len(linear))
     tube: Any = figure.add_subplot(grid[:, :2], projection="3d", xticks=[], yticks=[])
@@ -107,10 +107,10 @@ def _helix(found: results.Representation) -> Figure:
     return figure
 
 
-def _fits(found: results.Representation) -> Figure:
+def _fits(representation: results.Representation) -> Figure:
     figure, panels = _panels(2, sharey=True)
-    names = ["pca", *(name for name in found.r2 if name != "pca")]
-    fitted, handles = {"Fitted": found.r2, "Held out": found.held_out_r2}, {}
+    names = ["pca", *(name for name in representation.r2 if name != "pca")]
+    fitted, handles = {"Fitted": representation.r2, "Held out": representation.held_out_r2}, {}
     for axes, (title, r2) in zip(panels, fitted.items(), strict=True):
         for name, values in r2.items():
             y, colour = np.array(values, float), PALETTE[names.index(name)]
@@ -122,43 +122,45 @@ def _fits(found: results.Representation) -> Figure:
     return with_legend(figure, handles)
 
 
-def helix(found: results.Representation) -> Iterator[Plot]:
+def helix(representation: results.Representation) -> Iterator[Plot]:
     """Yield the spectrum of the numbers' states, the helix in them, and how well it fits."""
-    yield Plot("spectrum", "The numbers' states after the first block.", partial(_spectrum, found))
+    yield Plot(
+        "spectrum", "The numbers' states after the first block.", partial(_spectrum, representation)
+    )
     caption = (
         "The helix after the first block. Each number is placed by a fit that has not seen it. "
         "Colours and labels give the remainder by the period."
     )
-    yield Plot("helix", caption, partial(_helix, found))
-    yield Plot("fits", "The variance that each fit explains.", partial(_fits, found))
+    yield Plot("helix", caption, partial(_helix, representation))
+    yield Plot("fits", "The variance that each fit explains.", partial(_fits, representation))
 
 
-def _by_layer(found: results.Curves, ylabel: str) -> Figure:
+def _by_layer(curves: results.Curves, ylabel: str) -> Figure:
     figure, (axes,) = _panels(1, 3.6)
-    return with_legend(figure, _lines(axes, found.by_layer, ylabel=ylabel))
+    return with_legend(figure, _lines(axes, curves.by_layer, ylabel=ylabel))
 
 
-def patches(found: results.Causes) -> Iterator[Plot]:
+def patches(causes: results.Causes) -> Iterator[Plot]:
     """Yield the effects by layer of patching and ablating the operand, and patching the end."""
     for key, caption, curves, ylabel in (
-        ("operand", "Patching the first operand.", found.operand, "Logit gained"),
-        ("ablation", "Ablating the first operand.", found.ablation, "Logit lost"),
-        ("last-token", "Patching the last token.", found.last_token, "Logit gained"),
+        ("operand", "Patching the first operand.", causes.operand, "Logit gained"),
+        ("ablation", "Ablating the first operand.", causes.ablation, "Logit lost"),
+        ("last-token", "Patching the last token.", causes.last_token, "Logit gained"),
     ):
         yield Plot(key, caption, partial(_by_layer, curves, ylabel))
 
 
-def components(found: results.Components) -> Plot:
+def components(measured: results.Components) -> Plot:
     """Return the total and direct effects of each MLP and each head."""
 
     def draw() -> Figure:
         figure, (mlps, *maps) = _panels(3, 3.6, width_ratios=[3, 2, 2])
-        effects = {name: [getattr(m, name) for m in found.mlps] for name in ("total", "direct")}
+        effects = {name: [getattr(m, name) for m in measured.mlps] for name in ("total", "direct")}
         handles = _lines(mlps, effects, xlabel="Block", ylabel="Logit gained", title="MLPs")
-        values = np.array([(head.total.value, head.direct.value) for head in found.heads]).T
+        values = np.array([(head.total.value, head.direct.value) for head in measured.heads]).T
         limit = float(np.abs(values).max()) or 1
         for axes, name, row in zip(maps, effects, values, strict=True):
-            grid = row.reshape(len(found.mlps), -1)
+            grid = row.reshape(len(measured.mlps), -1)
             image = axes.imshow(grid, "RdBu", vmin=-limit, vmax=limit, origin="lower")
             axes.set(title=f"Heads, {name}", xlabel="Head", ylabel="Block", aspect="auto")
             for axis in (axes.xaxis, axes.yaxis):
@@ -169,11 +171,11 @@ def components(found: results.Components) -> Plot:
     return Plot("components", "Total and direct effects.", draw)
 
 
-def neurons(found: results.Neurons) -> Plot:
+def neurons(neuron_results: results.Neurons) -> Plot:
     """Return the top neurons' pre-activations over all pairs of operands."""
 
     def draw() -> Figure:
-        pictured = [neuron for neuron in found.top if neuron.grid]
+        pictured = [neuron for neuron in neuron_results.top if neuron.grid]
         figure, panels = _panels(len(pictured), 2.6)
         for axes, neuron in zip(panels, pictured, strict=True):
             axes.imshow(np.array(neuron.grid), "viridis", origin="lower", interpolation="none")
@@ -184,13 +186,13 @@ def neurons(found: results.Neurons) -> Plot:
     return Plot("neurons", "The top neurons' pre-activations.", draw)
 
 
-def places(found: results.Places) -> Plot:
+def places(place_results: results.Places) -> Plot:
     """Return how well each layer of each model tells a digit's place value."""
 
     def draw() -> Figure:
-        figure, panels = _panels(len(found.digits), 3.4, sharey=True)
+        figure, panels = _panels(len(place_results.digits), 3.4, sharey=True)
         handles: dict[str, Any] = {}
-        for axes, (key, scores) in zip(panels, found.digits.items(), strict=True):
+        for axes, (key, scores) in zip(panels, place_results.digits.items(), strict=True):
             colours = arm_colours(scores.models)
             for name, model in scores.models.items():
                 curves = {name: model.accuracy, f"{name}, shuffled": model.shuffled}

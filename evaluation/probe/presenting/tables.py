@@ -44,10 +44,10 @@ def shown(prompt: str) -> str:
     return printable(prompt.replace("\n", "\\n"))
 
 
-def behaviour(found: results.Behaviour) -> Table:
+def behaviour(accuracies: results.Behaviour) -> Table:
     """Return each prompt's accuracy and commonest errors."""
     rows = []
-    for score in found.prompts:
+    for score in accuracies.prompts:
         commonest = Counter(score.errors).most_common(_ERRORS)
         errors = ", ".join(f"{error:+} ({n / score.n:.1%})" for error, n in commonest)
         shares = (ROUGH_POINTS.plain(part / score.n) for part in (score.right, score.no_number))
@@ -57,13 +57,15 @@ def behaviour(found: results.Behaviour) -> Table:
     return Table("behaviour", "Accuracy", header, rows, note)
 
 
-def fits(found: results.Representation) -> Table:
+def fits(representation: results.Representation) -> Table:
     """Return the variance that each fit explains, at a few layers."""
-    depth = len(found.r2["helix"])
+    depth = len(representation.r2["helix"])
     step = max(1, (depth - 1) // (_FIT_ROWS - 2))
     layers = sorted({0, 1, *range(step, depth, step), depth - 1})
-    columns = {label(name): values for name, values in found.r2.items()}
-    columns |= {f"{label(name)}, held out": values for name, values in found.held_out_r2.items()}
+    columns = {label(name): values for name, values in representation.r2.items()}
+    columns |= {
+        f"{label(name)}, held out": values for name, values in representation.held_out_r2.items()
+    }
     rows = [[count(at), *(PLAIN.plain(r2[at]) for r2 in columns.values())] for at in layers]
     note = (
         "R² over the numbers 0 to 99. PCA is the most that nine directions can explain. Held out: "
@@ -72,34 +74,34 @@ def fits(found: results.Representation) -> Table:
     return Table("fits", "Variance explained", ["Layer", *columns], rows, note)
 
 
-def _best_layers(key: str, title: str, found: results.Curves, note: str) -> Table:
-    header = ["Patch", "Best layer", "Score", f"Minus {found.reference}"]
+def _best_layers(key: str, title: str, curves: results.Curves, note: str) -> Table:
+    header = ["Patch", "Best layer", "Score", f"Minus {curves.reference}"]
     rows = [
         [label(name), count(best.layer), cell(best.score), cell(best.difference, signed=True)]
-        for name, best in found.best.items()
+        for name, best in curves.best.items()
     ]
     if key == "operand":
         header.append("Paper")
         note += " Paper: GPT-J's raw logits, second-hand and not measured here."
-        for row, name in zip(rows, found.best, strict=True):
+        for row, name in zip(rows, curves.best, strict=True):
             row.append(PLAIN.plain(_PAPER.get(name)))
     note = f"The same pairs chose each layer, which flatters a weak patch most. {note}"
-    return Table(key, title, header, rows, f"{found.n:,} pairs, with 95% intervals. {note}")
+    return Table(key, title, header, rows, f"{curves.n:,} pairs, with 95% intervals. {note}")
 
 
-def operand(found: results.Causes) -> Iterator[Table]:
+def operand(causes: results.Causes) -> Iterator[Table]:
     """Yield the effects of patching and of ablating the first operand, at their best layers."""
-    yield _best_layers("operand", "Patching the first operand", found.operand, _GAIN)
+    yield _best_layers("operand", "Patching the first operand", causes.operand, _GAIN)
     loss = "The score is the logit that the answer loses when this is set to its mean."
-    yield _best_layers("ablation", "Ablating the first operand", found.ablation, loss)
+    yield _best_layers("ablation", "Ablating the first operand", causes.ablation, loss)
 
 
-def last_token(found: results.Causes) -> Table:
+def last_token(causes: results.Causes) -> Table:
     """Return the effect of each patch of the last token, at its best layer."""
-    return _best_layers("last", "Patching the last token", found.last_token, _GAIN)
+    return _best_layers("last", "Patching the last token", causes.last_token, _GAIN)
 
 
-def components(found: results.Components) -> Iterator[Table]:
+def components(measured: results.Components) -> Iterator[Table]:
     """Yield the effects of the MLPs, and of the heads that have the largest."""
     helices = (clock.OPERANDS, clock.SUM, clock.BOTH)
 
@@ -108,15 +110,17 @@ def components(found: results.Components) -> Iterator[Table]:
         return [cell(part.total), cell(part.direct), *fitted]
 
     note = "The helix columns are total effects with that fit in place of the output."
-    rows = [[str(mlp.block), *effects(mlp)] for mlp in found.mlps]
+    rows = [[str(mlp.block), *effects(mlp)] for mlp in measured.mlps]
     yield Table("mlps", "MLPs", ["Block", "Total", "Direct", *helices], rows, note)
-    heads = sorted((head for head in found.heads if head.fits), key=lambda head: -head.total.value)
+    heads = sorted(
+        (head for head in measured.heads if head.fits), key=lambda head: -head.total.value
+    )
     if rows := [[f"{h.block}.{h.head}", *effects(h), h.kind or "none"] for h in heads]:
         header = ["Block.head", "Total", "Direct", *helices, "Class"]
         yield Table("heads", "The heads with the largest effect", header, rows, note)
 
 
-def neurons(found: results.Neurons) -> Iterator[Table]:
+def neurons(neuron_results: results.Neurons) -> Iterator[Table]:
     """Yield the accuracy that a few neurons keep, and the neurons that matter most."""
     rows = [
         [
@@ -125,17 +129,18 @@ def neurons(found: results.Neurons) -> Iterator[Table]:
             cell(k.top, ROUGH_POINTS),
             cell(k.random, ROUGH_POINTS),
         ]
-        for k in found.kept
+        for k in neuron_results.kept
     ]
     note = (
-        f"Of {found.n:,} sums that the model gets right. It has {found.total:,} neurons, "
+        f"Of {neuron_results.n:,} sums that the model gets right. "
+        f"It has {neuron_results.total:,} neurons, "
         "and at the last token all but the kept ones are set to their mean."
     )
     yield Table("kept", "Sums still right (%)", ["Kept", "Neurons", "Top", "Random"], rows, note)
     fine = Unit(1, 3)
     rows = [
         [f"{n.block}.{n.index}", fine.plain(n.attribution), PLAIN.plain(n.r2), n.term or "none"]
-        for n in found.top[:_NEURONS]
+        for n in neuron_results.top[:_NEURONS]
     ]
     header = ["Block.neuron", "Attribution", "R²", "Strongest term"]
     note = "The fit is to the pre-activation over all sums. probe.json has all of the top 1%."
@@ -157,9 +162,9 @@ def other_tasks(tasks: list[results.OtherTask]) -> Table:
     return Table("tasks", "Five other tasks", header, rows, note)
 
 
-def places(found: results.Places) -> Iterator[Table]:
+def places(place_results: results.Places) -> Iterator[Table]:
     """Yield how well each layer tells a digit's place value, for all digits and for first ones."""
-    for key, scores in found.digits.items():
+    for key, scores in place_results.digits.items():
         means = {name: model.accuracy for name, model in scores.models.items()}
         means |= {f"{name}, shuffled": model.shuffled for name, model in scores.models.items()}
         columns = {name: [ROUGH_POINTS.plain(m.value) for m in means[name]] for name in means}
@@ -168,7 +173,7 @@ def places(found: results.Places) -> Iterator[Table]:
             columns[" minus ".join(scores.models)] = gains
         rows = [[count(at), *row] for at, row in enumerate(zip(*columns.values(), strict=True))]
         note = (
-            f"{scores.n:,} digits in {found.documents:,} documents, of which "
+            f"{scores.n:,} digits in {place_results.documents:,} documents, of which "
             f"{scores.commonest:.1%} have the commonest place. The 95% intervals are over "
             "documents, for these runs only."
         )

@@ -101,9 +101,12 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
         return np.array([run.column(name)[mask] for run in runs], np.float64)
 
     def difference(model: str, baseline: str) -> Difference:
-        ours, theirs = stacked(arms[model], "correct"), stacked(arms[baseline], "correct")
-        same_seeds = len(ours) == len(theirs)  # A base model has no seeds.
-        return statistics.paired_accuracy(ours, theirs, same_seeds=same_seeds)
+        model_correct, baseline_correct = (
+            stacked(arms[model], "correct"),
+            stacked(arms[baseline], "correct"),
+        )
+        same_seeds = len(model_correct) == len(baseline_correct)  # A base model has no seeds.
+        return statistics.paired_accuracy(model_correct, baseline_correct, same_seeds=same_seeds)
 
     first, last = next(iter(arms)), [*arms][-1]
     scores = {}
@@ -133,14 +136,18 @@ def differences(
 ) -> list[tuple[Row, str, Difference]]:
     """Return each row and arm whose score has a difference in that field, with the difference."""
     scores = ((row, arm, score) for row in rows for arm, score in row.scores.items())
-    return [(row, arm, found) for row, arm, score in scores if (found := getattr(score, field))]
+    return [
+        (row, arm, difference)
+        for row, arm, score in scores
+        if (difference := getattr(score, field))
+    ]
 
 
 def _curve(runs: Sequence[Run], task: str, n: int) -> list[Point]:
     def accuracy(answers: Answers) -> float:
         table = answers.table
-        ours = (table["task"].to_numpy() == task) & ~table["extra"].to_numpy()
-        return float(table["correct"].to_numpy()[ours][:n].mean())
+        in_task = (table["task"].to_numpy() == task) & ~table["extra"].to_numpy()
+        return float(table["correct"].to_numpy()[in_task][:n].mean())
 
     return [
         Point(
@@ -159,13 +166,13 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
         first = next(iter(arms.values()))[0]
         names, length, seen = (first.column(name) for name in ("task", "length", "seen"))
         for task in dict.fromkeys(names.tolist()):
-            ours = names == task
-            scored = ours & ~first.column("extra").astype(bool)
+            in_task = names == task
+            scored = in_task & ~first.column("extra").astype(bool)
             scores = _scores(arms, scored)
             tasks.append(Row(task=task, seen=seen[scored].any(), n=scored.sum(), scores=scores))
-            shapes = set(zip(length[ours].tolist(), seen[ours].tolist(), strict=True))
+            shapes = set(zip(length[in_task].tolist(), seen[in_task].tolist(), strict=True))
             for digits, known in sorted((s for s in shapes if s[0]), key=_longer_last):
-                mask = ours & (length == digits) & (seen == known)
+                mask = in_task & (length == digits) & (seen == known)
                 scores = _scores(arms, mask)
                 lengths.append(
                     Row(task=task, length=digits, seen=known, n=mask.sum(), scores=scores)
@@ -176,7 +183,7 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
                 points = {name: _curve(runs, task, n) for name, runs in kept.items()}
                 curves.append(Curves(task=task, n=n, points=points))
     for family in map(differences, (tasks, lengths)):
-        adjusted = statistics.holm([found.p for _, _, found in family])
+        adjusted = statistics.holm([difference.p for _, _, difference in family])
         for (row, arm, _), p in zip(family, adjusted, strict=True):
             row.scores[arm].p_holm = p
     *_, runs = datasets[0].values()

@@ -65,8 +65,8 @@ def publish(
     )
     checksums: dict[str, list[str]] = {}
     for name, runs in (arm for arms in datasets for arm in arms.items()):
-        found = [answers.sha256 for run in runs for answers in (run.final, *run.milestones)]
-        checksums.setdefault(name, []).extend(found)
+        digests = [answers.sha256 for run in runs for answers in (run.final, *run.milestones)]
+        checksums.setdefault(name, []).extend(digests)
     plan = {"model": results.model, "tables": [table.title for table in every], "scores": checksums}
     return write_report(document, plan, replace=True)
 

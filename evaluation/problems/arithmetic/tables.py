@@ -32,10 +32,10 @@ def _accuracy_table(results: Results, arm: str) -> Table:
 
 
 def _paired_table(results: Results, key: str, title: str, arm: str, field: str) -> Table:
-    found = differences(results.tasks, field)
-    adjusted = holm([each.p for _, _, each in found])
+    comparisons = differences(results.tasks, field)
+    adjusted = holm([each.p for _, _, each in comparisons])
     rows = []
-    for (row, name, each), p_holm in zip(found, adjusted, strict=True):
+    for (row, name, each), p_holm in zip(comparisons, adjusted, strict=True):
         size = ROUGH_POINTS.signed(each.difference), ROUGH_POINTS.interval(each.low, each.high)
         rows.append([row.task, name, count(row.n), *size, p_value(each.p), p_value(p_holm)])
     header = ["Task", arm, "n", "Difference", "95% interval", "p", "Holm"]

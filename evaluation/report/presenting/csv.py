@@ -13,10 +13,21 @@ _COLUMNS = ["n", *_COMPARED[:2], "model_score", "baseline_score", *_COMPARED[2:]
 def _lines(rows: Iterable[tuple[str, Row]]) -> Iterator[dict[str, object]]:
     for key, row in rows:
         line = {"key": key, **dict(row)}
-        for found in row.differences:
-            ours, theirs = row.scores.get(found.model), row.scores.get(found.baseline)
-            yield line | dict(found) | {"model_score": ours, "baseline_score": theirs}
-        compared = {name for found in row.differences for name in (found.model, found.baseline)}
+        for difference in row.differences:
+            model_score, baseline_score = (
+                row.scores.get(difference.model),
+                row.scores.get(difference.baseline),
+            )
+            yield (
+                line
+                | dict(difference)
+                | {"model_score": model_score, "baseline_score": baseline_score}
+            )
+        compared = {
+            name
+            for difference in row.differences
+            for name in (difference.model, difference.baseline)
+        }
         for name in row.scores:
             if name not in compared:
                 yield line | {"model": name, "model_score": row.scores[name]}
@@ -43,8 +54,8 @@ def files(results: Results, flips: Sequence[tuple[Pair, list[Flip]]]) -> Iterato
     if flips:
         lines = [
             dict(pair) | vars(flip) | dict(zip(LETTERS, flip.choices, strict=True))
-            for pair, found in flips
-            for flip in found
+            for pair, pair_flips in flips
+            for flip in pair_flips
         ]
         yield CsvFile(
             "flips", ["model", "baseline", *[*Flip.__annotations__][:-1], *LETTERS], lines

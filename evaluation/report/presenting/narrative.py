@@ -35,10 +35,10 @@ def setting(results: Results) -> str:
     )
 
 
-def _span(found: Compared, unit: Unit) -> str:
-    if found.low is None:
+def _span(compared: Compared, unit: Unit) -> str:
+    if compared.low is None:
         return "too few for an interval"
-    return f"95% interval {unit.signed(found.low)} to {unit.signed(found.high)}"
+    return f"95% interval {unit.signed(compared.low)} to {unit.signed(compared.high)}"
 
 
 def _p(p: float | None, name: str = "p") -> str:
@@ -46,13 +46,13 @@ def _p(p: float | None, name: str = "p") -> str:
     return f"{name} {text.replace('<', '< ')}" if "<" in text else f"{name} = {text}"
 
 
-def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
-    assert results.questions and found.p is not None
+def _accuracy(results: Results, pair: Pair, compared: Compared) -> str:
+    assert results.questions and compared.p is not None
     adjusted = pair.p_holm_over_arms
-    p = found.p if adjusted is None else adjusted
+    p = compared.p if adjusted is None else adjusted
     evidence = [
-        _span(found, POINTS),
-        f"n = {found.n:,}",
+        _span(compared, POINTS),
+        f"n = {compared.n:,}",
         _p(p, "p" if adjusted is None else "Holm p"),
         *([] if results.paired else ["unpaired"]),
     ]
@@ -61,20 +61,20 @@ def _accuracy(results: Results, pair: Pair, found: Compared) -> str:
     if not (model.final and baseline.final):
         label += " at a milestone"
     if p < ALPHA:
-        noise = "questions and seeds" if found.test == "seeds" else "questions"
+        noise = "questions and seeds" if compared.test == "seeds" else "questions"
         sentence = (
-            f"{pair.model} scores {POINTS.plain(abs(found.difference))} points "
-            f"{'higher' if found.difference > 0 else 'lower'} than {baseline.spoken} "
+            f"{pair.model} scores {POINTS.plain(abs(compared.difference))} points "
+            f"{'higher' if compared.difference > 0 else 'lower'} than {baseline.spoken} "
             f"on {label} {details}, more than the luck of the {noise} explains"
         )
     else:
         power = "these questions are too few to detect any difference"
-        if found.detectable is not None:
-            size = POINTS.plain(found.detectable)
+        if compared.detectable is not None:
+            size = POINTS.plain(compared.detectable)
             power = f"a true difference under {size} points would probably be missed"
         sentence = (
             f"No detectable difference between {_names([model, baseline])} on {label}: "
-            f"{POINTS.signed(found.difference)} points {details}; {power}"
+            f"{POINTS.signed(compared.difference)} points {details}; {power}"
         )
     if model.at_chance and baseline.at_chance:
         return f"{sentence}. Both are at chance, so these questions cannot say which is better."
@@ -86,44 +86,44 @@ def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
     claims = {"numbers": "with numbers minus that without", "stem": "on STEM minus that elsewhere"}
     guessing = all(model.at_chance for model in _sides(results, pair))
     for key, claim in claims.items():
-        found = results.contrasts[key].between(pair) if key in results.contrasts else None
-        if found and found.p_holm is not None:
-            detected = found.p_holm < ALPHA
+        contrast = results.contrasts[key].between(pair) if key in results.contrasts else None
+        if contrast and contrast.p_holm is not None:
+            detected = contrast.p_holm < ALPHA
             conclusion = "a detectable difference" if detected else "no detectable difference"
             if detected and guessing:
                 conclusion += ", but between two models that are at chance"
             yield (
-                f"{whose} {claim} is {POINTS.signed(found.difference)} points "
-                f"({_span(found, POINTS)}, {_p(found.p_holm, 'Holm p')}): {conclusion}."
+                f"{whose} {claim} is {POINTS.signed(contrast.difference)} points "
+                f"({_span(contrast, POINTS)}, {_p(contrast.p_holm, 'Holm p')}): {conclusion}."
             )
 
 
 def _heldout(results: Results, pair: Pair) -> Iterator[str]:
-    found = results.heldout["all"].between(pair) if results.heldout else None
-    if found:
+    compared = results.heldout["all"].between(pair) if results.heldout else None
+    if compared:
         change = "is not detectably different from"
-        if found.p is not None and found.p < ALPHA:
-            change = f"needs {'more' if found.difference > 0 else 'fewer'} bits than"
+        if compared.p is not None and compared.p < ALPHA:
+            change = f"needs {'more' if compared.difference > 0 else 'fewer'} bits than"
         bounded = [name for name in (pair.model, pair.baseline) if results.is_upper_bound(name)]
         bound = f" The figure for {_listed(bounded)} is an upper bound." if bounded else ""
         yield (
             f"On held-out text, {pair.model} {change} {results.model(pair.baseline).spoken}: "
-            f"{RAW.signed(found.difference)} bits per byte ({_span(found, RAW)}, "
-            f"{plural(found.n, 'document')}).{bound}"
+            f"{RAW.signed(compared.difference)} bits per byte ({_span(compared, RAW)}, "
+            f"{plural(compared.n, 'document')}).{bound}"
         )
 
 
 def _findings(results: Results) -> list[str]:
     overall = results.slices.get("all")
-    found = [
+    sentences = [
         _accuracy(results, pair, compared)
         for pair in results.leading
         if overall and (compared := overall.between(pair))
     ]
     for pair in results.leading:
-        found += [*_contrasts(results, pair), *_heldout(results, pair)]
-    if found:
-        return found
+        sentences += [*_contrasts(results, pair), *_heldout(results, pair)]
+    if sentences:
+        return sentences
     if overall and overall.scores and results.questions:
         name, accuracy = next(iter(overall.scores.items()))
         subject = "The base model" if results.model(name).role == "untouched" else name

@@ -91,7 +91,7 @@ def _summary(results: Results) -> Iterator[str | Table]:
 def document(study: Study, results: Results, location: str) -> Document:
     """Arrange the results as a document whose files belong in `location`."""
     flipped = flips.find(study, results)
-    listings = [flips.listing(results, pair, found) for pair, found in flipped]
+    listings = [flips.listing(results, pair, pair_flips) for pair, pair_flips in flipped]
     return Document(
         title="NumeroLogic report",
         subtitle=narrative.setting(results),

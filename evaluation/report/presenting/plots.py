@@ -35,25 +35,27 @@ def _forest(results: Results, pair: Pair) -> Figure:
     heights: list[float] = []
     texts, handles = [], {}
     for index, row in enumerate(rows):
-        found = row.between(pair)
-        assert found and found.low is not None and found.high is not None
+        compared = row.between(pair)
+        assert compared and compared.low is not None and compared.high is not None
         y = heights[-1] + (1 if row.group == rows[index - 1].group else 1.6) if heights else 0
         heights.append(y)
-        axes.plot([100 * found.low, 100 * found.high], [y, y], color=colour, linewidth=1.4)
+        axes.plot([100 * compared.low, 100 * compared.high], [y, y], color=colour, linewidth=1.4)
         style: dict[str, Any] = {"marker": "o", "color": colour}
         if row.group == "overall":
             # Fixed in advance, so it is not one of the slices' many chances.
             name, style = "All questions", {"marker": "D", "color": "black"}
-        elif found.p_holm is not None and found.p_holm < ALPHA:
+        elif compared.p_holm is not None and compared.p_holm < ALPHA:
             name = f"Holm p < {ALPHA}"
         else:
             name, style["mfc"] = f"Holm p ≥ {ALPHA}", "white"
-        (handles[name],) = axes.plot(100 * found.difference, y, ls="", zorder=3, **style)
+        (handles[name],) = axes.plot(100 * compared.difference, y, ls="", zorder=3, **style)
         if results.paper and row.label in published:
             (handles[f"The paper's ({paper.MODEL})"],) = axes.plot(
                 published[row.label], y - 0.32, "v", color=GREY, markersize=4.5, zorder=4
             )
-        text = f"{POINTS.signed(found.difference)}  {POINTS.interval(found.low, found.high)}"
+        text = (
+            f"{POINTS.signed(compared.difference)}  {POINTS.interval(compared.low, compared.high)}"
+        )
         texts.append(text.replace("-", "−"))
     axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
     axes.set_yticks(heights, [f"{row.label} ({count(row.n)})" for row in rows])
@@ -86,11 +88,11 @@ def _curves(
         elif points:
             (handles[label],) = top.plot(*zip(*points, strict=True), "o-", color=colour, ms=3.5)
     for pair in tables.compared(results.leading, rows):
-        found = [(row.tokens or 0, d) for row in rows if (d := row.between(pair))]
+        by_tokens = [(row.tokens or 0, d) for row in rows if (d := row.between(pair))]
         colour = colours[pair.model]
-        x, y = [tokens for tokens, _ in found], [scale * d.difference for _, d in found]
+        x, y = [tokens for tokens, _ in by_tokens], [scale * d.difference for _, d in by_tokens]
         bottom.plot(x, y, "o-", color=colour, ms=3.5)
-        for tokens, d in found:
+        for tokens, d in by_tokens:
             if d.low is not None and d.high is not None:
                 bottom.plot([tokens] * 2, [scale * d.low, scale * d.high], "_-", color=colour, lw=1)
     bottom.axhline(0, color=GREY, linewidth=0.8, zorder=1)

@@ -40,12 +40,12 @@ def compared(pairs: Iterable[Pair], rows: Collection[Row]) -> list[Pair]:
     return [pair for pair in pairs if any(row.between(pair) for row in rows)]
 
 
-def _difference(found: Compared | None, unit: Unit, tests: Sequence[str] = ()) -> list[Cell]:
-    if found is None:
+def _difference(compared: Compared | None, unit: Unit, tests: Sequence[str] = ()) -> list[Cell]:
+    if compared is None:
         return [MISSING] * (2 + len(tests))
-    cells = p_value(found.p), p_value(found.p_holm), unit.plain(found.detectable)
+    cells = p_value(compared.p), p_value(compared.p_holm), unit.plain(compared.detectable)
     chosen = (cells[_TESTS.index(name)] for name in tests)
-    return [unit.signed(found.difference), unit.interval(found.low, found.high), *chosen]
+    return [unit.signed(compared.difference), unit.interval(compared.low, compared.high), *chosen]
 
 
 @dataclass

@@ -72,8 +72,8 @@ def _read(location: Folder) -> Scores:
 
 
 def _lm_eval_files(folder: Path, pattern: str) -> list[Path]:
-    found = (file for file in folder.glob(pattern) if not file.name.startswith("."))
-    return sorted(file for file in found if stamp_of(file) is not None and file.is_file())
+    visible = (file for file in folder.glob(pattern) if not file.name.startswith("."))
+    return sorted(file for file in visible if stamp_of(file) is not None and file.is_file())
 
 
 def _read_files(files: list[Path]) -> Scores:

@@ -27,8 +27,8 @@ def mmlu_tasks(tasks: Sequence[str]) -> tuple[str, dict[str, str]]:
     """Return the style in which MMLU was run, and its tasks with their subjects."""
     for style, patterns in _TASK_NAMES.items():
         names = {each.format(subject): subject for subject in CATEGORY_OF for each in patterns}
-        if found := {task: names[task] for task in tasks if task in names}:
-            return style, found
+        if subjects := {task: names[task] for task in tasks if task in names}:
+            return style, subjects
     return "letters", {}
 
 

@@ -48,15 +48,15 @@ def in_bucket(fs: Any, path: str) -> tuple[str, dict[str, Any]]:
         return os.path.dirname(path), {path: fs.info(path)}
     root, pattern = _split_glob(path, fs.isdir)
     if not pattern:
-        found = fs.find(root, detail=True)
+        objects = fs.find(root, detail=True)
     else:
-        found = fs.glob(f"{glob.escape(root)}/{pattern}", detail=True)
+        objects = fs.glob(f"{glob.escape(root)}/{pattern}", detail=True)
         searched: tuple[str, ...] = ()
-        for folder in sorted(name for name, info in found.items() if info["type"] != "file"):
+        for folder in sorted(name for name, info in objects.items() if info["type"] != "file"):
             if not folder.startswith(searched):
-                found |= fs.find(folder, detail=True)
+                objects |= fs.find(folder, detail=True)
                 searched += (f"{folder}/",)
-    return root, {file: info for file, info in found.items() if info["type"] == "file"}
+    return root, {file: info for file, info in objects.items() if info["type"] == "file"}
 
 
 def on_disk(path: str) -> tuple[str, list[str]]:

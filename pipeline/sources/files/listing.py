@@ -179,31 +179,33 @@ def _list_files(location: str, reading: Reading) -> Listing:
     fs, path = filesystem(location)
     scheme = location.split("://")[0] + "://" if is_url(location) else ""
     try:
-        root, found = finding.in_bucket(fs, path) if scheme else finding.on_disk(path)
+        root, all_files = finding.in_bucket(fs, path) if scheme else finding.on_disk(path)
     except UsageError:
         raise
     except Exception as error:  # Each storage library has its own types for a refusal.
         raise UsageError(f"Cannot list the source {location}: {first_line(error)}") from error
-    if not found and not fs.exists(path):
+    if not all_files and not fs.exists(path):
         raise UsageError(
             f"Nothing matches the source {location}. Check the path; a data set on the Hub is "
             "written hf://datasets/OWNER/NAME."
         )
-    ours = folder_records.our_outputs(root, found, scheme)
+    output_folders = folder_records.our_outputs(root, all_files, scheme)
     names = {
-        file: file[len(root) :].lstrip("/") for file in sorted(found) if not file.startswith(ours)
+        file: file[len(root) :].lstrip("/")
+        for file in sorted(all_files)
+        if not file.startswith(output_folders)
     }
     if path in names:  # A file that is named outright is read, whatever lies beside it.
-        wanted = [path] if kinds.is_readable(path, reading) else []
+        data_files = [path] if kinds.is_readable(path, reading) else []
     else:
-        wanted = [file for file, name in names.items() if kinds.is_data(name, reading)]
-        wanted = folder_records.without_unsaved_arrow(wanted, scheme)
+        data_files = [file for file, name in names.items() if kinds.is_data(name, reading)]
+        data_files = folder_records.without_unsaved_arrow(data_files, scheme)
     files = []
-    for file in wanted:
+    for file in data_files:
         if file != file.encode(errors="replace").decode():
             raise UsageError(f"The name of {file} is not UTF-8. Rename it.")
-        if isinstance(found, dict):
-            info = found[file]
+        if isinstance(all_files, dict):
+            info = all_files[file]
             size = info["size"]
             version = str(info.get("md5Hash") or info.get("crc32c") or info.get("ETag") or "")
         else:

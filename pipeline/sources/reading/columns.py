@@ -21,24 +21,24 @@ def _fields_of_object(value: Any) -> Mapping[str, Any]:
 
 def find_path(
     columns: Mapping[str, Any],
-    wanted: str | None,
+    column_name: str | None,
     fields_of: Callable[[Any], Mapping[str, Any]] = _fields_of_object,
 ) -> Path | None:
-    """Return the path of the column `wanted`, or of the default one, or None if there is none.
+    """Return the path of `column_name`, or of the default one, or None if there is none.
 
     Letter case does not matter. `doc.text` is a column of that name, or else the field `text` of
     the column `doc`. `fields_of` returns the fields inside one of the values of `columns`.
     """
-    for choice in [wanted] if wanted else _DEFAULT_NAMES:
+    for choice in [column_name] if column_name else _DEFAULT_NAMES:
         if choice in columns:
             return (choice,)
         for name in columns:
             if name.strip().lower() == choice.strip().lower():
                 return (name,)
-    if wanted is None:
+    if column_name is None:
         return None
-    for dot in (index for index, character in enumerate(wanted) if character == "."):
-        outer, inner = wanted[:dot], wanted[dot + 1 :]
+    for dot in (index for index, character in enumerate(column_name) if character == "."):
+        outer, inner = column_name[:dot], column_name[dot + 1 :]
         if outer and inner and (path := find_path(columns, outer, lambda _: {})):
             rest = find_path(fields_of(columns[path[0]]), inner, fields_of)
             if rest:
@@ -54,10 +54,10 @@ def text_paths(
 ) -> list[Path]:
     """Return the path of each text column among a file's `columns`, or refuse the file."""
     names, paths = [name for name, _ in columns], []
-    for wanted in reading.columns or [None]:
-        path = find_path(dict(columns), wanted, fields_of)
+    for column_name in reading.columns or [None]:
+        path = find_path(dict(columns), column_name, fields_of)
         if path is None:
-            sought = repr(wanted) if wanted else "'content' or 'text'"
+            sought = repr(column_name) if column_name else "'content' or 'text'"
             shown = []
             for name, value in columns:
                 shown += [f"{name}.{field}" for field in fields_of(value)] or [name]

@@ -46,9 +46,9 @@ def read_json(text: IO[str], url: str, reading: Reading) -> Iterator[Record]:
             continue
         paths = paths or text_paths(list(value.items()), reading, url)
         cells = []
-        for path, wanted in zip(paths, reading.columns or [None], strict=True):
+        for path, column_name in zip(paths, reading.columns or [None], strict=True):
             cell = _cell(value, path)
-            if cell is _MISSING and (own_path := find_path(value, wanted)):
+            if cell is _MISSING and (own_path := find_path(value, column_name)):
                 cell = _cell(value, own_path)
             if not isinstance(cell, str | None):
                 yield Unusable(number, f"{url}, {unit} {number}: no text under {'.'.join(path)!r}")
