@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """Work that started on good input and failed. Exit code 1."""
 
 
+class StoppedError(RunError):
+    """Work that was saved and ended early, because a signal asked for that."""
+
+
 def did_you_mean(name: object, known: Iterable[str]) -> str:
     """Return a sentence, after a space, that suggests the nearest known name, if one is near."""
     spellings = {each.lower(): each for each in known}

@@ -16,7 +16,7 @@ import torch
 
 from numerologic_core.artifacts.run import MILESTONES, RunManifest
 from numerologic_core.console import Progress, no_progress, progress
-from numerologic_core.errors import RunError, UsageError
+from numerologic_core.errors import RunError, StoppedError, UsageError
 from numerologic_core.modeling import heldout
 from numerologic_core.modeling.devices import without_cudnn_attention
 from numerologic_core.options import option
@@ -109,7 +109,7 @@ class Session:
                     break
             self.group.wait()
         if self.manifest.steps < steps:
-            raise RunError(
+            raise StoppedError(
                 f"Stopped on request after step {self.manifest.steps:,} of {steps:,}, which is "
                 "saved. Repeat the command to continue."
             )
