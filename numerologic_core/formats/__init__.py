@@ -1,5 +1,6 @@
 """Number formats, by name."""
 
+from pathlib import Path
 from typing import TypeGuard
 
 from numerologic_core.errors import UsageError, unknown
@@ -42,6 +43,33 @@ FORMATS: dict[str, Format] = {
 
 # The formats that this process has been given as instances or as `file.py:Class`, by name.
 _given: dict[str, Format] = {}
+_locations: dict[str, str | None] = {}
+_CONTROL_PREFIX = "control-for-"
+
+
+def control_name(format: str) -> str:
+    """Return the name of the filler control that takes as many ids as the named format."""
+    return _CONTROL_PREFIX + format
+
+
+def controlled_format(name: str) -> str | None:
+    """Return the name of the format that a control stands beside, or None if it is no control.
+
+    This looks only at the name, and loads no code.
+    """
+    if name in (Whitespace.name, RandomWhitespace.name):
+        return "numerologic"
+    if name.startswith(_CONTROL_PREFIX):
+        return name.removeprefix(_CONTROL_PREFIX) or None
+    return None
+
+
+def given_locations() -> dict[str, str | None]:
+    """Return the absolute `file.py:Class` of each format given to this process, by name.
+
+    A format that was given as an instance has None.
+    """
+    return {name: _locations.get(name) for name in _given}
 
 
 def is_name(format: object) -> TypeGuard[str]:
@@ -67,6 +95,10 @@ def format_name(format: str | Format) -> str:
             'format. Give its class a name of its own, as with name = "mine".'
         )
     _given[made.name] = made
+    _locations[made.name] = None
+    if isinstance(format, str):
+        file, _, class_name = format.rpartition(":")
+        _locations[made.name] = f"{Path(file).expanduser().absolute()}:{class_name}"
     return made.name
 
 
