@@ -101,6 +101,16 @@ def has_uneven_numbers(choices: Sequence[str]) -> bool:
     return len({len(NUMBER.findall(choice)) for choice in choices}) > 1
 
 
+def default_arm_name(format: str, loss: str | None) -> str:
+    """Return the name of an arm that was given none, such as `plain`, `ntl` or `braces-ntl`.
+
+    `loss` is the short name of the run's number loss, or None for cross-entropy alone.
+    """
+    if not loss:
+        return format
+    return loss if format == "plain" else f"{format}-{loss}"
+
+
 class QuestionSet(BaseModel):
     """How the questions of `questions.parquet` were put."""
 
@@ -141,6 +151,8 @@ class ScoresManifest(ModelManifest):
     """Describes a finished scores folder."""
 
     kind: str = "scores"
+    # The name that `evaluate` was given. A stored report's checksums were taken without the key.
+    arm: Annotated[str | None, Field(exclude_if=lambda name: name is None)] = None
     questions: QuestionSet | None = None
     heldout: HeldOut | None = None
     tasks: dict[str, Task] = {}

@@ -1,14 +1,57 @@
 """What a user can choose about scoring and about a report. Light to import."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from numerologic_core.errors import UsageError
 from numerologic_core.mmlu import HUB_MMLU
 from numerologic_core.settings import Count, Help, ModelSettings, Positive, Settings
 
 _Text = Annotated[str, Field(min_length=1)]
+
+BASE_NAMES = ("base", "untouched")  # What a comparison may call the base model.
+
+
+def _arm_name(name: str) -> str:
+    name = " ".join(name.split())
+    if not name or ":" in name or "," in name:
+        raise UsageError(f"{name!r} cannot name an arm. Give a name without a colon or a comma.")
+    if name in BASE_NAMES:
+        raise UsageError(f"{name!r} stands for the base model in every report. Give another name.")
+    return name
+
+
+def _comparison(text: str) -> str:
+    names = [" ".join(name.split()) for name in text.split(":")]
+    if len(names) != 2 or not all(names):
+        raise UsageError(f"{text!r} is not a comparison. Write ARM:BASELINE, such as mine:plain.")
+    if names[0] == names[1]:
+        raise UsageError(f"{text!r} compares an arm with itself. Name two different ones.")
+    return ":".join(names)
+
+
+def _comparisons(value: Any) -> tuple[str, ...]:
+    """Read `a:b,c:d` or a list of such texts. YAML reads the item `a: b` as a mapping."""
+    if value is None:
+        return ()
+    texts = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, Mapping) and len(item) == 1:
+            ((arm, baseline),) = item.items()
+            if isinstance(arm, str) and isinstance(baseline, str):
+                item = f"{arm}:{baseline}"
+        if not isinstance(item, str):
+            raise UsageError(
+                f"{item!r} is not a comparison. Give a list of ARM:BASELINE, such as mine:plain."
+            )
+        texts += item.split(",")
+    return tuple(dict.fromkeys(map(_comparison, texts)))
+
+
+ArmName = Annotated[str, AfterValidator(_arm_name)]
+Comparisons = Annotated[tuple[str, ...], BeforeValidator(_comparisons)]  # Each is `arm:baseline`.
 
 
 class EvaluateSettings(ModelSettings):
@@ -36,6 +79,10 @@ class EvaluateSettings(ModelSettings):
             repeatable=True,
         ),
     ] = ()
+    name: Annotated[
+        ArmName | None,
+        Help("What reports call this model's arm.", "ARM", "from its format and loss"),
+    ] = None
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -64,4 +111,17 @@ class ReportSettings(Settings):
     """How scores are compared."""
 
     categories: Annotated[str, Help("How subjects are grouped.", "lm-eval|hendrycks")] = "lm-eval"
+    compare: Annotated[
+        Comparisons,
+        Help(
+            "The comparisons to make, in order. The first is the primary result.",
+            "ARM:BASELINE",
+            "each arm against plain",
+            repeatable=True,
+        ),
+    ] = ()
+    select: Annotated[
+        Literal["equal", "best"],
+        Help("Compare swept arms at equal settings, or each at its best on held-out documents."),
+    ] = "equal"
     replace: Annotated[bool, Help("Replace a report of other scores in the folder.")] = False

@@ -21,6 +21,8 @@ def report(
     *,
     categories: str = "lm-eval",
     replace: bool = False,
+    compare: Sequence[str] = (),
+    select: str = "equal",
 ) -> Document:
     """Compare the scores, write the report's files to `out`, and return the report.
 

@@ -39,10 +39,11 @@ class _Inputs:
     sources: list[str]  # Of each text, where the dataset has several.
     heldout: scores.HeldOut | None
     limit: int | None
+    arm: str | None
 
     def plan(self, info: ModelInfo, settings: EvaluateSettings) -> dict[str, Any]:
         """Return the plan. Checksums stand for paths, so that the inputs may move."""
-        return {
+        plan = {
             "model": info.identity,
             "format": info.format,
             "dtype": settings.dtype,
@@ -55,6 +56,7 @@ class _Inputs:
             },
             "dataset": self.heldout and self.heldout.model_dump(),
         }
+        return plan | {"name": self.arm} if self.arm else plan
 
 
 def check_inputs(settings: EvaluateSettings) -> None:
@@ -97,6 +99,7 @@ def evaluate(
         sources,
         held if data else None,
         settings.limit,
+        settings.name,
     )
     tasks.check_window(inputs.tasks, info.context)
     note, subjects = ProcessGroup.launched().note, len(all_subjects())
@@ -141,6 +144,7 @@ def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: J
 
     manifest = partial(
         scores.ScoresManifest,
+        arm=inputs.arm,
         questions=inputs.questions.record if inputs.questions else None,
         heldout=inputs.heldout,
         tasks={task.name: task.record for task in inputs.tasks},

@@ -46,6 +46,27 @@ def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
     return tasks
 
 
+def task_names(settings: EvaluateSettings) -> dict[str, str]:
+    """Return for each of `settings.other_tasks` its name in a scores folder. No data is fetched."""
+    names = {}
+    for spec in settings.other_tasks:
+        if _is_file(spec):
+            with harness.isolated():
+                names[spec] = _stored_name(_find(spec)[1])
+        else:
+            names[spec] = _stored_name(spec)
+    return names
+
+
+def _stored_name(name: object) -> str:
+    """Return a task's name in a form that can be a file's."""
+    return re.sub(r"[^\w.+=-]|^\.", "_", str(name))
+
+
+def _is_file(spec: str) -> bool:
+    return Path(spec).suffix.lower() in (".yaml", ".yml") or "/" in spec
+
+
 @cache
 def _stock_manager() -> Any:
     """Indexing lm-eval's own tasks takes ten seconds, so it is done once, and only for a name."""
@@ -56,14 +77,14 @@ def _stock_manager() -> Any:
 
 def _find(spec: str) -> tuple[Any, str, bytes]:
     """Return the manager that can build `spec`, its name there, and its file's content."""
-    path = Path(spec).expanduser()
-    if path.suffix.lower() not in (".yaml", ".yml") and "/" not in spec:
+    if not _is_file(spec):
         manager = _stock_manager()
         if spec not in manager.task_index:
             close = difflib.get_close_matches(spec.lower(), manager.all_tasks, n=3)
             hint = f" Did you mean {' or '.join(close)}?" if close else ""
             raise UsageError(f"lm-eval has no task {spec!r}.{hint} `lm-eval ls tasks` lists them.")
         return manager, spec, b""
+    path = Path(spec).expanduser()
     if not path.is_file():
         raise UsageError(f"There is no task file at {spec}. Check the path.")
     from lm_eval.tasks import TaskManager
@@ -110,8 +131,7 @@ def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
         raise UsageError(f"The task {spec} has no questions. Check its data and its split.")
     shots = {task.get_config("num_fewshot") for task in loaded["tasks"].values()}
     record = Task(shots=shots.pop() if len(shots) == 1 else None, limit=settings.limit, n=count)
-    # The name becomes a file's.
-    return LoadedTask(re.sub(r"[^\w.+=-]|^\.", "_", str(name)), loaded, record, digest.hexdigest())
+    return LoadedTask(_stored_name(name), loaded, record, digest.hexdigest())
 
 
 def _type_name(value: object) -> str:
