@@ -1,8 +1,8 @@
 """Differences between two models on the same items, with 95% intervals and tests.
 
 Scores come as arrays with a row for each run (a seed) and a column for each item. Two sources of
-noise are counted: which items were asked and, given several runs, which seeds were drawn.
-docs/statistics.md gives the formulas and their measured coverage.
+noise are counted: which items were asked and, given several runs, which seeds were drawn, which
+is the job of `seed_noise`. docs/statistics.md gives the formulas and their measured coverage.
 
 `paired_accuracy`, `paired_mean`, `holm` and `Difference` are public: `numerologic` exports them.
 """
@@ -13,8 +13,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import optimize, special
+
+from evaluation.seed_noise import Array, Number, SeedNoise, t_value, z_value
 
 ALPHA = 0.05
 POWER = 0.8
@@ -24,7 +26,6 @@ _POWER_LEVEL = 2 * (1 - POWER)
 _FEWEST_FLIPS = math.ceil(math.log2(2 / ALPHA))
 _LARGEST_Z = 8.0  # A p found from an interval goes no lower than about 1e-15.
 
-Array = NDArray[np.float64]
 Test = Literal["mcnemar", "score", "t", "seeds", "unpaired"]
 # From alpha to the half-widths of a 1 - alpha interval, below and above its estimate.
 HalfWidths = Callable[[float], tuple[float, float]]
@@ -59,17 +60,9 @@ class Difference:
     lost: float | None = None
 
 
-def _z(alpha: float) -> float:
-    return -float(special.ndtri(alpha / 2))
-
-
-def _t(alpha: float, degrees_of_freedom: float) -> float:
-    return -float(special.stdtrit(degrees_of_freedom, alpha / 2))
-
-
 def wilson(right: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
     """Return Wilson's score interval for one accuracy. The count may be a mean over runs."""
-    z = _z(alpha)
+    z = z_value(alpha)
     centre = (right + z**2 / 2) / (n + z**2)
     half = z * math.sqrt(right * (n - right) / n + z**2 / 4) / (n + z**2)
     return max(centre - half, 0.0), min(centre + half, 1.0)
@@ -77,7 +70,7 @@ def wilson(right: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
 
 def tango(gained: float, lost: float, n: float, alpha: float = ALPHA) -> tuple[float, float]:
     """Return Tango's score interval for the difference of two paired accuracies."""
-    z = _z(alpha)
+    z = z_value(alpha)
 
     def upper(up: float, down: float) -> float:
         def excess(delta: float) -> float:
@@ -115,6 +108,15 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return adjusted
 
 
+def mcnemar_power(flips: ArrayLike, share_lost: Number, alpha: float = ALPHA) -> Array:
+    """Return the chance that the exact test finds a gain, given how many items flipped."""
+    flips = np.asarray(flips)
+    # The most losses that are still significant: the normal guess, put right by the exact tail.
+    losses = np.floor((flips - z_value(alpha) * np.sqrt(flips)) / 2).clip(0)
+    losses -= 2 * special.bdtr(losses, flips, 0.5) >= alpha
+    return np.asarray(special.bdtr(losses.clip(0), flips, share_lost) * (losses >= 0))
+
+
 def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
     """Return the smallest gain that the exact test finds with POWER, if `flips` of `n` flip."""
     if n < _FEWEST_FLIPS:
@@ -127,64 +129,21 @@ def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
         spread = 6 * math.sqrt(n * share) + 6
         counts = np.arange(max(int(n * share - spread), 0), min(int(n * share + spread), n) + 1)
         probs = np.diff(special.bdtr(counts, n, share), prepend=0)
-        # The most losses that are still significant: the normal guess, put right by the exact tail.
-        losses = np.floor((counts - _z(ALPHA) * np.sqrt(counts)) / 2).clip(0)
-        losses -= 2 * special.bdtr(losses, counts, 0.5) >= ALPHA
-        power_by_count = special.bdtr(losses.clip(0), counts, (1 - gain / share) / 2) * (
-            losses >= 0
-        )
-        return float(probs @ power_by_count) - POWER
+        return float(probs @ mcnemar_power(counts, (1 - gain / share) / 2)) - POWER
 
     return float(optimize.brentq(shortfall, 1 / n, 1, rtol=1e-4))
 
 
-@dataclass(frozen=True)
-class _SeedNoise:
-    """What several runs say about the variance of their mean."""
-
-    runs: int
-    between: float  # From the spread of the runs' totals.
-    counted: float  # The part of it that is item by item, and so is in the items' interval too.
-
-    @classmethod
-    def of(cls, *groups: tuple[int, Array]) -> "_SeedNoise":
-        """Measure it for a signed sum of means, each over its own items of the same runs."""
-        totals = sum(sign * scores.mean(axis=1) for sign, scores in groups)
-        runs, counted = len(groups[0][1]), 0.0
-        for _, scores in groups:
-            if scores.shape[1] > 1:
-                centred = scores - scores.mean(axis=0)
-                counted += centred.var(axis=1, ddof=1).sum() / ((runs - 1) * scores.size)
-        return cls(runs, float(np.var(totals, ddof=1)) / runs, counted)
-
-    def term(self, alpha: float) -> float:
-        """Return what this adds to the square of an interval's half-width."""
-        return max(
-            0.0, _t(alpha, self.runs - 1) ** 2 * self.between - _z(alpha) ** 2 * self.counted
-        )
-
-
-def _seed_noise(same_seeds: bool, *groups: tuple[int, Array, Array]) -> list[_SeedNoise]:
-    """Measure the noise of pairs of runs if they share seeds, and else of each side alone."""
-    if same_seeds:
-        sides = [[(sign, model - baseline) for sign, model, baseline in groups]]
-    else:
-        sides = [
-            [(sign, model) for sign, model, _ in groups],
-            [(sign, baseline) for sign, _, baseline in groups],
-        ]
-    return [_SeedNoise.of(*side) for side in sides if len(side[0][1]) > 1]
-
-
 def _conclude(
-    n: int, estimate: float, items: HalfWidths, seeds: Sequence[_SeedNoise], test: Test
+    n: int, estimate: float, items: HalfWidths, seeds: SeedNoise | None, test: Test
 ) -> Difference:
-    """Widen the items' interval by the seeds' term, and find the level at which it meets zero."""
+    """Widen the items' interval by the seeds' noise, and find the level at which it meets zero."""
 
     def half_widths(alpha: float) -> tuple[float, float]:
-        extra = sum(noise.term(alpha) for noise in seeds)
-        below, above = items(alpha)
-        return math.sqrt(below**2 + extra), math.sqrt(above**2 + extra)
+        if seeds is None:
+            return items(alpha)
+        below, above = seeds.widen(items, alpha).tolist()
+        return below, above
 
     def level(z: float) -> float:
         return 2 * float(special.ndtr(-z))
@@ -206,7 +165,7 @@ def _conclude(
 
 
 def _within(result: Difference, bound: float) -> Difference:
-    """Clip an interval to ±`bound`, which the seeds' term can carry it past."""
+    """Clip an interval to ±`bound`, which the seeds' noise can carry it past."""
     assert result.low is not None and result.high is not None and result.detectable is not None
     return replace(
         result,
@@ -229,6 +188,15 @@ def _runs(model: ArrayLike, baseline: ArrayLike, same_seeds: bool) -> tuple[Arra
     return first, second
 
 
+def effective_items(n: int, runs: int, single: Number, averaged: Number) -> Array:
+    """Return how many items of one run would tell as much as `n` items averaged over `runs`.
+
+    `single` is the variance of the items' changes in one run, and `averaged` that of their means.
+    """
+    doubt = 1 / n  # One item's worth, so that a handful of flips cannot claim the full saving.
+    return np.asarray(n * np.clip((single + doubt) / (averaged + doubt), 1, runs))
+
+
 @dataclass(frozen=True)
 class _Flips:
     """The shares of right-or-wrong items that were gained and lost, averaged over runs."""
@@ -246,10 +214,7 @@ class _Flips:
         lost = float((baseline * (1 - model)).mean())
         single = gained + lost - (gained - lost) ** 2
         averaged = float((model - baseline).mean(axis=0).var())
-        # One item's worth of doubt, so that a handful of flips cannot claim the full saving.
-        doubt = 1 / model.shape[1]
-        saving = min(max((single + doubt) / (averaged + doubt), 1.0), runs)
-        return cls(gained, lost, model.shape[1] * saving)
+        return cls(gained, lost, float(effective_items(model.shape[1], runs, single, averaged)))
 
     @property
     def difference(self) -> float:
@@ -283,8 +248,8 @@ def paired_accuracy(
         raise ValueError("An accuracy needs scores of 0 or 1. For others, use paired_mean.")
     n, flips = model.shape[1], _Flips.of(model, baseline, same_seeds)
     gained, lost = round(flips.gained * n, 9), round(flips.lost * n, 9)
-    seeds = _seed_noise(same_seeds, (1, model, baseline))
-    if not seeds:
+    seeds = SeedNoise.of([(1, model)], [(1, baseline)], same_seeds=same_seeds)
+    if seeds is None:
         detectable = _detectable_by_mcnemar(round(gained + lost), n)
         low, high = tango(gained, lost, n)
         p = mcnemar(round(gained), round(lost))
@@ -296,13 +261,20 @@ def paired_accuracy(
     return replace(result, detectable=detectable, gained=gained, lost=lost)
 
 
+def _wilson_half_widths(right: float, n: float) -> HalfWidths:
+    def half_widths(alpha: float) -> tuple[float, float]:
+        low, high = wilson(right, n, alpha)
+        return right / n - low, high - right / n
+
+    return half_widths
+
+
 def accuracy(scores: ArrayLike) -> tuple[float, float, float]:
-    """Return one model's mean accuracy, and Wilson's interval widened by the seeds' term."""
+    """Return one model's mean accuracy, and Wilson's interval widened by the seeds' noise."""
     runs = np.atleast_2d(np.asarray(scores, np.float64))
     mean, n = float(runs.mean()), _Flips.of(runs, np.zeros_like(runs), True).n
-    low, high = wilson(mean * n, n)
-    extra = _SeedNoise.of((1, runs)).term(ALPHA) if len(runs) > 1 else 0
-    below, above = (math.sqrt(half**2 + extra) for half in (mean - low, high - mean))
+    items, seeds = _wilson_half_widths(mean * n, n), SeedNoise.of([(1, runs)])
+    below, above = seeds.widen(items, ALPHA).tolist() if seeds else items(ALPHA)
     return mean, max(mean - below, 0.0), min(mean + above, 1.0)
 
 
@@ -314,15 +286,14 @@ def contrast(
     mask = np.asarray(inside, dtype=bool)
     if mask.all() or not mask.any():
         raise ValueError("A contrast needs items on both of its sides.")
-    groups = [(sign, model[:, side], baseline[:, side]) for sign, side in ((1, mask), (-1, ~mask))]
     first, second = (
-        _Flips.of(model_side, baseline_side, same_seeds) for _, model_side, baseline_side in groups
+        _Flips.of(model[:, side], baseline[:, side], same_seeds) for side in (mask, ~mask)
     )
     half_widths = _subtract(first.half_widths, second.half_widths)
     estimate = first.difference - second.difference
-    return _within(
-        _conclude(len(mask), estimate, half_widths, _seed_noise(same_seeds, *groups), "score"), 2
-    )
+    signed = ([(1, scores[:, mask]), (-1, scores[:, ~mask])] for scores in (model, baseline))
+    seeds = SeedNoise.of(*signed, same_seeds=same_seeds)
+    return _within(_conclude(len(mask), estimate, half_widths, seeds, "score"), 2)
 
 
 def _subtract(first: HalfWidths, second: HalfWidths) -> HalfWidths:
@@ -337,16 +308,12 @@ def _subtract(first: HalfWidths, second: HalfWidths) -> HalfWidths:
 
 def unpaired_accuracy(model_right: int, baseline_right: int, n: int) -> Difference:
     """Compare two counts out of `n` whose items are not known, by Newcombe's interval."""
-
-    def around(right: int) -> HalfWidths:
-        def half_widths(alpha: float) -> tuple[float, float]:
-            low, high = wilson(right, n, alpha)
-            return right / n - low, high - right / n
-
-        return half_widths
-
-    half_widths = _subtract(around(model_right), around(baseline_right))
-    return _within(_conclude(n, (model_right - baseline_right) / n, half_widths, [], "unpaired"), 1)
+    half_widths = _subtract(
+        *(_wilson_half_widths(right, n) for right in (model_right, baseline_right))
+    )
+    return _within(
+        _conclude(n, (model_right - baseline_right) / n, half_widths, None, "unpaired"), 1
+    )
 
 
 def paired_mean(
@@ -399,5 +366,7 @@ def paired_mean(
     error = float((model.mean(axis=0) - baseline.mean(axis=0)).std(ddof=1)) / math.sqrt(n)
     # A few long documents hold much of the text, and leave fewer degrees of freedom than n - 1.
     df = max(total**2 / float((sizes**2).sum()) - 1, 1.0)
-    seeds = _seed_noise(same_seeds, (1, model, baseline))
-    return _conclude(n, estimate, lambda alpha: (_t(alpha, df) * error,) * 2, seeds, "t")
+    seeds = SeedNoise.of([(1, model)], [(1, baseline)], same_seeds=same_seeds)
+    return _conclude(
+        n, estimate, lambda alpha: (float(t_value(alpha, df)) * error,) * 2, seeds, "t"
+    )
