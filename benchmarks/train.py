@@ -77,9 +77,11 @@ def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connecti
     from numerologic_core.modeling.models import describe
     from numerologic_core.processes import ProcessGroup
     from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
-    from pretrain.adapter import add_adapter, make_optimizer, prepare_model
-    from pretrain.kernels import reusing_memory
     from pretrain.loop import fit
+    from pretrain.model.adapter import add_adapter
+    from pretrain.model.kernels import reusing_memory
+    from pretrain.model.optimizer import make_optimizer
+    from pretrain.model.preparing import prepare_model
     from pretrain.objective import Objective
 
     settings, schedule = _plan(options)
@@ -104,8 +106,8 @@ def _contend(options: argparse.Namespace, stock_rows: int | None, pipe: Connecti
         _stock(model, make_optimizer(model, codec, settings), schedule, stock_rows, turn)
         return
     group = ProcessGroup()
-    model = prepare_model(info, codec, tokenizer, settings, placement, group)
-    objective, optimizer = Objective(model, placement), make_optimizer(model, codec, settings)
+    prepared, optimizer = prepare_model(info, codec, tokenizer, settings, placement, group)
+    objective = Objective(prepared, placement)
     with reusing_memory(placement.device):
         for step in fit(objective, optimizer, schedule, group, settings.micro_batch_tokens):
             turn(step.loss)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from numerologic.api import build, evaluate, export, load, probe, report, run, train
     from numerologic.results import Dataset, Report, Run, Scores
     from numerologic_core.modeling.generation import Model
+    from pretrain.losses import Loss
 
     __version__: str
 
@@ -24,6 +25,7 @@ __all__ = [
     "Dataset",
     "Difference",
     "Format",
+    "Loss",
     "Marker",
     "Model",
     "Report",
@@ -51,6 +53,7 @@ _LATE = {
     "numerologic.api": ("build", "evaluate", "export", "load", "probe", "report", "run", "train"),
     "numerologic.results": ("Dataset", "Report", "Run", "Scores"),
     "numerologic_core.modeling.generation": ("Model",),
+    "pretrain.losses": ("Loss",),
     "evaluation.statistics": ("Difference", "holm", "paired_accuracy", "paired_mean"),
 }
 

@@ -109,10 +109,15 @@ def _training(run: RunManifest, adapter: bool) -> str:
     """Say in a few sentences where the weights come from."""
     if run.base_model == FROM_SCRATCH:
         text = f"Trained {FROM_SCRATCH} on {run.tokens:,} tokens."
+    elif run.training.get("full_finetune"):
+        text = f"Trained further on {run.tokens:,} tokens, in all its weights. "
+        text += "The base model's licence applies."
     else:
         merged = "" if adapter else ", which is merged in"
         text = f"Trained further on {run.tokens:,} tokens with LoRA{merged}. "
         text += "The base model's licence applies."
+    if loss := run.training.get("loss"):
+        text += f" The number loss `{loss}` was added to the cross-entropy."
     return text if run.final else f"{text} These weights are from before the end of the run."
 
 

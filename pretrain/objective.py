@@ -9,6 +9,8 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from numerologic_core.modeling.devices import Placement
+from pretrain.losses.places import NO_PLACE
+from pretrain.losses.term import NumberTerm
 
 IGNORE = -100
 SLICE_TOKENS = 512  # Tokens whose logits exist at one time. Fewer make the products slower.
@@ -97,12 +99,24 @@ def needs_full_logits(model: PreTrainedModel) -> bool:
     return changed or getattr(model.get_output_embeddings(), "bias", None) is not None
 
 
+class Sums(NamedTuple):
+    """The losses of a micro-batch, each summed over its positions."""
+
+    cross_entropy: Tensor
+    number_loss: Tensor  # Before its weight, and 0 without such a loss.
+
+
 class Objective(nn.Module):
     """A causal model, with or without an adapter, as a function from rows to their summed loss."""
 
-    def __init__(self, model: PreTrainedModel | PeftModel, placement: Placement):
+    def __init__(
+        self,
+        model: PreTrainedModel | PeftModel,
+        placement: Placement,
+        term: NumberTerm | None = None,
+    ):
         super().__init__()
-        self.model, self.placement = model, placement
+        self.model, self.placement, self.term = model, placement, term
         self.lean = self._head_is_a_plain_product()
 
     @property
@@ -110,18 +124,36 @@ class Objective(nn.Module):
         base = self.model.get_base_model() if isinstance(self.model, PeftModel) else self.model
         return cast(PreTrainedModel, base)
 
-    def forward(self, input_ids: Tensor, labels: Tensor) -> Tensor:
-        """Return the summed loss. `labels[i, j]` is the id after `input_ids[i, j]`, or `IGNORE`."""
+    def forward(self, input_ids: Tensor, labels: Tensor, places: Tensor | None = None) -> Sums:
+        """Return the summed losses. `labels[i, j]` is the id after `input_ids[i, j]`, or `IGNORE`.
+
+        A number loss needs `places`, which holds each label's power of ten, or `NO_PLACE`.
+        """
         counted = labels != IGNORE
         with self.placement.autocast():
-            if not self.lean:
-                logits = self.model(input_ids=input_ids, use_cache=False).logits[counted]
-                return functional.cross_entropy(logits.float(), labels[counted], reduction="sum")
-            hidden = self._hidden(input_ids)[counted]
-        head = self._base.get_output_embeddings()
-        trained, ids, _ = _marker_rows(head) or (head.weight, None, None)
-        loss: Tensor = _OutputLoss.apply(hidden, trained, self._table(), ids, labels[counted])
-        return loss
+            if self.lean:
+                outputs = self._hidden(input_ids)[counted]
+            else:
+                outputs = self.model(input_ids=input_ids, use_cache=False).logits[counted]
+        labels = labels[counted]
+        if self.lean:
+            head, table = self._base.get_output_embeddings(), self._table()
+            trained, ids, _ = _marker_rows(head) or (head.weight, None, None)
+            cross_entropy = _OutputLoss.apply(outputs, trained, table, ids, labels)
+        else:
+            cross_entropy = functional.cross_entropy(outputs.float(), labels, reduction="sum")
+        if self.term is None or places is None:
+            return Sums(cross_entropy, cross_entropy.new_zeros(()))
+
+        places = places[counted]
+        (at,) = torch.nonzero(places != NO_PLACE, as_tuple=True)
+        if self.lean:
+            # The digits' rows have a gradient only where the whole output layer is trained.
+            rows = (trained if ids is None else table)[self.term.digit_ids]
+            digit_logits = outputs[at].float() @ rows.float().T
+        else:
+            digit_logits = outputs[:, self.term.digit_ids][at]
+        return Sums(cross_entropy, self.term.total(digit_logits, labels[at], places[at]))
 
     @torch.no_grad()
     def _table(self) -> Tensor:

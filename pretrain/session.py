@@ -23,9 +23,9 @@ from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
 from numerologic_core.tokenization.codec import Codec
 from pretrain.checkpoints import Saver
-from pretrain.kernels import reusing_memory
 from pretrain.log import Record, open_log
 from pretrain.loop import Step, fit
+from pretrain.model.kernels import reusing_memory
 from pretrain.objective import Objective
 from pretrain.repair import SPARE, RunRepair
 from pretrain.schedule import Schedule
@@ -140,7 +140,7 @@ class Session:
 
     def _after(self, step: Step, stop: threading.Event) -> bool:
         """Log a step, save what is due, and say whether to go on."""
-        if not _are_finite(step.loss, step.grad_norm):
+        if not _are_finite(step.loss, step.number_loss or 0, step.grad_norm):
             self._diverged(step)
         manifest = self.manifest
         manifest.steps, manifest.tokens = step.number, manifest.tokens + step.tokens
@@ -154,6 +154,8 @@ class Session:
         if saving and not (self.saver.weights_are_finite() and _are_finite(*scores.values())):
             self._diverged(step)
         metrics = {"loss": step.loss, "grad_norm": step.grad_norm, "lr": step.lr}
+        if step.number_loss is not None:
+            metrics["number_loss"] = step.number_loss
         metrics["tokens_per_second"] = round(step.tokens / step.seconds, 1)
         self._record({"step": step.number, "tokens": manifest.tokens, **metrics, **scores})
         if saving:
@@ -177,6 +179,8 @@ class Session:
         kept = self.saver.checkpoints()
         good = f"The last good checkpoint is {kept[-1]}" if kept else "No checkpoint was due yet"
         remedy = f"a lower {option('lr')} or {option('marker_lr')}"
+        if self.objective.term:
+            remedy += f" or {option('loss_weight')}"
         if self.placement.dtype == torch.float16:
             remedy += f", or with {option('dtype', 'float32')}, since float16 overflows sooner"
         raise RunError(

@@ -16,9 +16,24 @@ from numerologic_core.settings import (
     Seed,
     Settings,
     as_list,
+    comma_separated,
 )
+from pretrain.losses import CROSS_ENTROPY, is_instance_key, loss_text
 
 Rate = Annotated[float, Field(gt=0)]
+_DEFAULT_RATE, _FULL_FINETUNE_RATE = 2e-4, 2e-5
+# A full fine-tune tolerates these, so that one arm of a recipe can ask for it.
+_LORA_ONLY = ("rank", "alpha", "lora_dropout", "lora_targets", "embeddings", "embedding_lr")
+
+
+def _lora_targets(value: object) -> str | tuple[str, ...]:
+    """Return `attention` or `all` as a text, and any other names as a sorted tuple."""
+    names = comma_separated(value)
+    if not (isinstance(names, list) and names and all(names)):
+        raise ValueError(f"Give attention, all, or names such as q_proj,v_proj, not {value!r}.")
+    if names in (["attention"], ["all"]):
+        return str(names[0])
+    return tuple(sorted(set(names)))
 
 
 class Architecture(Settings):
@@ -55,22 +70,49 @@ class TrainSettings(Settings):
         Positive | None,
         Help("Tokens per step, over all processes.", default="1% of the run, at most 65536"),
     ] = None
-    lr: Annotated[Rate, Help("LoRA's learning rate.", "RATE")] = 2e-4
+    # None, and not a number, so that settings which are written out in full still leave the rate
+    # to `full_finetune`. Read it as `learning_rate`.
+    lr: Annotated[
+        Rate | None, Help("The learning rate.", "RATE", "2e-4, or 2e-5 for a full fine-tune")
+    ] = None
     marker_lr: Annotated[Rate, Help("The learning rate of the markers' rows.", "RATE")] = 3e-3
     embedding_lr: Annotated[
         Rate, Help("The learning rate of the other rows, when all are trained.", "RATE")
     ] = 2e-5
-    rank: Annotated[int, Field(ge=1, le=4096), Help("LoRA's rank, on Q, K, V and O.")] = 8
+    rank: Annotated[int, Field(ge=1, le=4096), Help("LoRA's rank.")] = 8
     alpha: Annotated[Positive, Help("LoRA's scale is alpha / rank.")] = 16
     lora_dropout: Annotated[float, Field(ge=0, lt=1), Help("Dropout on LoRA's input.", "P")] = 0
+    lora_targets: Annotated[
+        str | tuple[str, ...],
+        BeforeValidator(_lora_targets),
+        Help(
+            "The linear layers that get a LoRA: Q, K, V and O, all of the decoder's, or a list "
+            "such as q_proj,v_proj.",
+            "attention|all|NAMES",
+        ),
+    ] = "attention"
     embeddings: Annotated[
         Literal["new-rows", "full"], Help("Train the markers' embedding rows, or all rows.")
     ] = "new-rows"
+    full_finetune: Annotated[bool, Help("Train all weights, in place of a LoRA.")] = False
+    loss: Annotated[
+        str,
+        BeforeValidator(loss_text),
+        Help(
+            "A number loss to add to the cross-entropy: ntl, del, or your own as file.py:Class.",
+            "LOSS",
+        ),
+    ] = CROSS_ENTROPY
+    loss_weight: Annotated[
+        float | None,
+        Field(gt=0),
+        Help("The weight of the number loss.", "W", "the loss's own: 0.3 for ntl, 0.01 for del"),
+    ] = None
     four_bit: FourBit = False
     dtype: Dtype = "auto"
 
     # These decide what is kept and reported.
-    milestone_tokens: Annotated[Count, Help("Keep an adapter every N tokens; 0 for none.")] = (
+    milestone_tokens: Annotated[Count, Help("Keep the model every N tokens; 0 for none.")] = (
         2_000_000
     )
     heldout_docs: Annotated[
@@ -105,20 +147,50 @@ class TrainSettings(Settings):
         if self.fsdp and self.four_bit:
             fsdp, four_bit = (option(name, stage="train") for name in ("fsdp", "four_bit"))
             raise ValueError(f"A 4-bit base cannot be sharded. Choose {fsdp} or {four_bit}.")
+        if self.full_finetune and (self.fsdp or self.four_bit):
+            frozen = option("fsdp" if self.fsdp else "four_bit", stage="train")
+            full = option("full_finetune", stage="train")
+            raise ValueError(f"{frozen} is for a frozen base model. Choose it or {full}.")
         if self.device == "all":
             raise ValueError(
                 "Training takes one GPU in each process. For several, start it with `torchrun`."
             )
         return self
 
+    @property
+    def learning_rate(self) -> float:
+        """The rate of LoRA, or of the weights themselves: `lr`, or else its default."""
+        return self.lr or (_FULL_FINETUNE_RATE if self.full_finetune else _DEFAULT_RATE)
+
     def optimisation(self) -> dict[str, Any]:
-        """Return the settings that decide the weights, but for the seed, schedule and dtype."""
-        names = {"lr", "marker_lr", "rank", "alpha", "embeddings", "four_bit"}
-        if self.embeddings == "full":
-            names.add("embedding_lr")
-        if self.lora_dropout:
-            names.add("lora_dropout")
-        return self.model_dump(include=names)
+        """Return the settings that decide what is trained, and how fast.
+
+        A setting that the first release lacked is left out at its default, so its runs continue.
+        """
+        if self.full_finetune:
+            names = {"marker_lr", "full_finetune"}
+        else:
+            names = {"marker_lr", "rank", "alpha", "embeddings", "four_bit"}
+            if self.embeddings == "full":
+                names.add("embedding_lr")
+            if self.lora_dropout:
+                names.add("lora_dropout")
+            if self.lora_targets != "attention":
+                names.add("lora_targets")
+        return {"lr": self.learning_rate, **self.model_dump(mode="json", include=names)}
+
+    def without_effect(self) -> list[str]:
+        """Return the settings that are not at their defaults, but that others make moot."""
+        names = [*_LORA_ONLY] if self.full_finetune else []
+        if self.loss == CROSS_ENTROPY:
+            names.append("loss_weight")
+        fields = type(self).model_fields
+        return [name for name in names if getattr(self, name) != fields[name].default]
+
+
+def is_portable(settings: TrainSettings) -> bool:
+    """Say whether another process could train by these settings. It lacks a loss's instance."""
+    return not is_instance_key(settings.loss)
 
 
 class ExportSettings(Settings):

@@ -240,7 +240,8 @@ def test_a_wrong_device_is_refused(gpu_cli, training, tmp_path):
 
 def doctor_with_a_faulty_gpu():
     def faulty(self, *inputs, forward=Objective.forward):
-        return forward(self, *inputs) * (1 if self.placement.device.type == "cpu" else 1.1)
+        sums, error = forward(self, *inputs), 1 if self.placement.device.type == "cpu" else 1.1
+        return sums._replace(cross_entropy=sums.cross_entropy * error)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Objective, "forward", faulty)

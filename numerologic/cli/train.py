@@ -10,6 +10,7 @@ _METRICS = {
     "step": ("Steps", ",.0f"),
     "tokens": ("Tokens", ",.0f"),
     "loss": ("Last loss, nats per token", ".3f"),
+    "number_loss": ("Last number loss, per digit", ".3f"),
     "heldout_bits_per_byte": ("Held-out bits per source byte", ".3f"),
     "heldout_marker_loss": ("Held-out marker loss, nats", ".3f"),
 }
@@ -25,7 +26,7 @@ _METRICS = {
 )
 @options.own_format
 def train(dataset: str, arm: str, model: str, out: str, dry_run: bool, **given: Any) -> None:
-    """Train a LoRA adapter on one arm of a dataset. The same command continues a stopped run."""
+    """Train a model on one arm of a dataset. The same command continues a stopped run."""
     from numerologic import api
     from numerologic_core.console import TextTable, show
     from numerologic_core.processes import ProcessGroup

@@ -28,7 +28,7 @@ class RunManifest(Manifest):
     format_fingerprint: str | None = None  # Version 1 did not record it.
     dataset: str  # `DatasetManifest.identity`.
     seed: int
-    training: dict[str, Any]  # The settings that two fair arms share, without the seed.
+    training: dict[str, Any]  # The settings that decide the weights, without the seed.
     steps: int
     tokens: int  # Trained on so far, without padding.
     milestone: int | None = None  # The count that names it, in the first arm's tokens.
@@ -44,7 +44,7 @@ def numbered_folders(parent: Path) -> list[Path]:
 
 
 def milestones(run: AnyPath) -> list[Path]:
-    """Return the folders of the adapters kept before the end of a run, earliest first."""
+    """Return the folders of the models kept before the end of a run, earliest first."""
     return numbered_folders(Folder.at(run).path / MILESTONES)
 
 

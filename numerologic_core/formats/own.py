@@ -1,13 +1,10 @@
 """Users' own formats: an instance, a class in a file, or a package's entry point."""
 
 import re
-import runpy
-from collections.abc import Callable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
-from numerologic_core.errors import UsageError, did_you_mean, first_line
+from numerologic_core import user_code
 from numerologic_core.formats.base import Cut, Format, Marker, fingerprint
 
 GROUP = "numerologic.formats"
@@ -26,55 +23,32 @@ def installed() -> dict[str, EntryPoint]:
 @cache
 def from_entry_point(point: EntryPoint) -> Format:
     """Load and check an installed package's format."""
-    return _checked(lambda: point.load()(), f"{point.name} ({point.value})", point.name)
+    origin = f"{point.name} ({point.value})"
+    with user_code.trying("format", origin):
+        return _checked(point.load()(), origin, point.name)
 
 
 def from_file(location: str) -> Format:
     """Run the file of `file.py:Class`, and check an instance of the class."""
-    file, _, class_name = location.rpartition(":")
-    if not file or not class_name.isidentifier():
-        raise UsageError(
-            f"Cannot read the format {location}. Write the path of a Python file, a colon and the "
-            "name of a class in it, as in formats.py:Scientific."
-        )
-    if not (path := Path(file).expanduser()).is_file():
-        raise UsageError(f"There is no file {file}, for the format {location}. Check the path.")
-
-    def make() -> object:
-        classes = {k: v for k, v in runpy.run_path(str(path)).items() if isinstance(v, type)}
-        if class_name not in classes:
-            hint = did_you_mean(class_name, classes)
-            raise UsageError(f"{file} has no class {class_name}.{hint}")
-        return classes[class_name]()
-
-    return _checked(make, location)
+    format = user_code.instance_from_file(location, "format", "formats.py:Scientific")
+    return _checked(format, location)
 
 
 def from_instance(format: object) -> Format:
     """Check a format that was made in this process."""
-    if isinstance(format, type):
-        raise UsageError(f"Give an instance of the format, {format.__name__}(), and not its class.")
-    return _checked(lambda: format, type(format).__name__)
+    user_code.refuse_class(format, "format")
+    return _checked(format, type(format).__name__)
 
 
-def _checked(make: Callable[[], object], origin: str, name: str | None = None) -> Format:
-    """Make a format, name it, and refuse it if `_problem` finds one."""
-    refusal = f"The format {origin} cannot be used"
-    try:
-        format = make()
-        if not isinstance(format, Format):
-            raise UsageError(f"{refusal}: it is no subclass of numerologic.Format.")
-        # `ScientificNotation` is called `scientific-notation`, unless it has a name.
-        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(format).__name__.strip("_"))
+def _checked(format: object, origin: str, name: str | None = None) -> Format:
+    """Name a format, and refuse it if `_problem` finds one."""
+    if not isinstance(format, Format):
+        raise user_code.unusable("format", origin, "it is no subclass of numerologic.Format")
+    with user_code.trying("format", origin):
         # Not by assignment, which a frozen dataclass or a property `name` would refuse.
-        vars(format)["name"] = name or getattr(format, "name", words.lower())
+        vars(format)["name"] = name or user_code.name_of(format)
         if problem := _problem(format):
-            raise UsageError(f"{refusal}: {problem}.")
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:  # Anything can go wrong in a user's code.
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise UsageError(f"{refusal}: it raised {cause}.") from error
+            raise user_code.unusable("format", origin, problem)
     return format
 
 

@@ -18,8 +18,8 @@ from numerologic_core.modeling.loading import load_model
 from numerologic_core.modeling.models import describe
 from numerologic_core.modeling.vocabulary import grow_vocabulary
 from numerologic_core.tokenization.tokenizer import add_markers, make_codec
-from pretrain.adapter import initialise_markers
 from pretrain.export import export
+from pretrain.model.markers import initialise_markers
 from tests import support
 from tests.pretrain.helpers import log, quick_build, quick_train
 

@@ -107,6 +107,6 @@ def test_a_folder_that_holds_something_else(cli, tiny_dataset, tiny_model, tmp_p
 
 
 def test_a_missing_extra_is_named_before_any_work(tiny_model, monkeypatch):
-    monkeypatch.setattr("pretrain.train.find_spec", lambda name: None)
+    monkeypatch.setattr("pretrain.plan.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"needs bitsandbytes.*\.\[gpu\]"):
         check_model(tiny_model, TrainSettings(four_bit=True), 64)

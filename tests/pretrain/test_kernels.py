@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from pretrain import kernels
+from pretrain.model import kernels
 from tests.pretrain.helpers import log, losses, quick_train
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 50}

@@ -5,9 +5,10 @@ import transformers
 from numerologic_core.formats import get_format
 from numerologic_core.modeling.devices import Placement
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
-from pretrain import attention, objective
-from pretrain.adapter import add_adapter
-from pretrain.kernels import use_fast_kernels
+from pretrain import objective
+from pretrain.model import attention
+from pretrain.model.adapter import add_adapter
+from pretrain.model.kernels import use_fast_kernels
 from pretrain.settings import TrainSettings
 
 CPU = Placement(torch.device("cpu"), torch.float32)
@@ -57,7 +58,7 @@ def test_loss_and_gradients_equal_the_stock_ones(
     expected = torch.autograd.grad(stock, trained)
     use_fast_kernels(base, CPU.device, liger=False)
     under_test = objective.Objective(model, CPU)
-    loss = under_test(ids[:, :-1], labels[:, 1:])
+    loss = under_test(ids[:, :-1], labels[:, 1:]).cross_entropy
     assert under_test.lean == lean != objective.needs_full_logits(base)
     torch.testing.assert_close(loss, stock)
     torch.testing.assert_close(torch.autograd.grad(loss, trained), expected, rtol=1e-3, atol=1e-4)

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import torch
 from transformers import PreTrainedModel
 
-from pretrain.attention import use_blocks
+from pretrain.model.attention import use_blocks
 
 # These have Llama's RMSNorm and SwiGLU layers, and each has a test.
 LIGER_MODELS = ("llama", "mistral", "qwen2", "qwen3")

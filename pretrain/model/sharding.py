@@ -26,6 +26,8 @@ def uses_fsdp(settings: TrainSettings, group: ProcessGroup) -> bool:
     asked = settings.fsdp or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
     if asked and settings.four_bit:
         raise UsageError("A 4-bit base model cannot be sharded. Launch without FSDP.")
+    if asked and settings.full_finetune:
+        raise UsageError("A full fine-tune has no frozen weights to shard. Launch without FSDP.")
     return asked and group.size > 1
 
 

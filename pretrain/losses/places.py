@@ -1,0 +1,101 @@
+"""Finding in rows of ids the digits of the source text, and the place value of each.
+
+A format need not declare which of the digits that it writes are the number's own. Each is changed
+in turn, and the format reads the result back. Changing the 4 of `<sn>2<mn>42<en>` changes the tens
+of 42, so that is its place. Changing the first 2 changes no digit, so that is a count.
+"""
+
+import re
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numerologic_core.formats import DIGITS
+from numerologic_core.tokenization.codec import Codec
+
+NO_PLACE = -(2**31)  # The token is not one digit of the source.
+# Across thousands commas, so that the 1 of 1,234 is in the thousands.
+_WHOLE_AND_DECIMALS = re.compile(r"([0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(\.[0-9]+)?")
+_DIGIT = re.compile("[0-9]")
+_SAMPLES = ("0", "7", "42", "100", "0.001", "3.14", "1234567", "9876543210" * 3 + ".25")
+_OTHER_TEXT = "\0"  # Stands for a token that can be no part of a number.
+
+
+class Digits(NamedTuple):
+    """The digits of some rows."""
+
+    places: NDArray[np.int64]  # For each id, its power of ten or `NO_PLACE`.
+    total: int  # The source's digits, with those that are not a token of their own.
+
+
+def _places_in(source: str) -> dict[int, int]:
+    """Return the power of ten of each digit of a source text, by its index."""
+    places: dict[int, int] = {}
+    for number in _WHOLE_AND_DECIMALS.finditer(source):
+        whole = [index for index in range(*number.span(1)) if source[index] != ","]
+        places |= {index: power for power, index in enumerate(reversed(whole))}
+        point = number.end(1)
+        places |= {index: point - index for index in range(point + 1, number.end())}
+    return places
+
+
+def _code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+class DigitFinder:
+    """Finds the digits of one arm. `digit_ids` are the ids of the tokens 0 to 9."""
+
+    def __init__(self, codec: Codec, digit_ids: list[int]):
+        self._codec, self._format, self._digit_ids = codec, codec.format, digit_ids
+        self._markers = {id: text for text, id in codec.marker_ids.items()}
+        pieces = [piece for number in _SAMPLES for piece in self._format.write(number)]
+        self._characters = set(DIGITS + ".,").union(*(p for p in pieces if isinstance(p, str)))
+        parts = [*sorted(codec.marker_ids, key=len, reverse=True), *sorted(self._characters)]
+        # A stretch of whatever the format writes numbers with. It may hold several numbers.
+        self._stretch = re.compile(f"(?:{'|'.join(map(re.escape, parts))})+")
+        self._spelling = cache(self._spell)
+        self._read = lru_cache(2**16)(self._read_stretch)
+
+    def find(self, ids: NDArray[np.integer]) -> Digits:
+        """Find the digits of some rows, each of which is read on its own."""
+        places, total = np.full(ids.shape, NO_PLACE), 0
+        for row, row_places in zip(ids, places, strict=True):
+            spellings = list(map(self._spelling, row.tolist()))
+            text = "".join(spellings)
+            offsets, powers = [], []
+            for stretch in self._stretch.finditer(text):
+                at_edge = stretch.start() == 0 or stretch.end() == len(text)
+                for offset, power in self._read(stretch[0], at_edge):
+                    offsets.append(stretch.start() + offset)
+                    powers.append(power)
+            ends = np.cumsum(list(map(len, spellings)))
+            row_places[np.searchsorted(ends, offsets, side="right")] = powers
+            total += len(offsets)
+        return Digits(np.where(np.isin(ids, self._digit_ids), places, NO_PLACE), total)
+
+    def _spell(self, id: int) -> str:
+        if id in self._markers:
+            return self._markers[id]
+        is_text = id not in self._codec.reserved_ids
+        text = self._codec.continued([id]) if is_text else ""
+        return _OTHER_TEXT if self._characters.isdisjoint(text) else text
+
+    def _read_stretch(self, written: str, at_edge: bool) -> list[tuple[int, int]]:
+        """Return the offset and the power of ten of each digit of the source in a stretch."""
+        source = self._format.readable(written)
+        if at_edge and _DIGIT.findall(self._format.encode(source)) != _DIGIT.findall(written):
+            return []  # The row's edge has cut a number, so its count may pass for its digits.
+        places, before = _places_in(source), _code_points(source)
+        digits = []
+        for digit in _DIGIT.finditer(written):
+            offset, other = digit.start(), "2" if digit[0] == "1" else "1"
+            after = self._format.readable(written[:offset] + other + written[offset + 1 :])
+            if len(after) != len(source):
+                continue
+            changed = np.flatnonzero(_code_points(after) != before).tolist()
+            if len(changed) == 1 and (source[changed[0]], after[changed[0]]) == (digit[0], other):
+                digits.append((offset, places[changed[0]]))
+        return digits

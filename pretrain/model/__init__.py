@@ -1,0 +1,1 @@
+"""Making a model ready to train: by LoRA, in full or from scratch. `preparing.py` is the entry."""
