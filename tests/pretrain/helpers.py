@@ -1,9 +1,12 @@
 import json
+import signal
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
+from numerologic_core.errors import RunError
 from pipeline.build import build
 from pipeline.settings import BuildSettings
 from pretrain.session import Session
@@ -20,7 +23,8 @@ def quick_train(dataset, model, out, arm="numerologic", **changes):
 
 
 def flags(**changes):
-    return [f"--{name.replace('_', '-')}={value}" for name, value in (QUICK | changes).items()]
+    named = {f"--{name.replace('_', '-')}": value for name, value in (QUICK | changes).items()}
+    return [flag if value is True else f"{flag}={value}" for flag, value in named.items()]
 
 
 def quick_build(source, tokenizer, out, **changes):
@@ -30,7 +34,8 @@ def quick_build(source, tokenizer, out, **changes):
 
 
 def weights(run):
-    return load_file(Path(run, "adapter_model.safetensors"))
+    (file,) = Path(run).glob("*.safetensors")
+    return load_file(file)
 
 
 def log(run):
@@ -58,3 +63,12 @@ def before_logging(monkeypatch, action):
         return after(session, step, stop)
 
     monkeypatch.setattr(Session, "_after", wrapped)
+
+
+def stop_after(monkeypatch, number, dataset, model, out, **changes):
+    with monkeypatch.context() as patch, pytest.raises(RunError, match=f"after step {number} of"):
+        before_logging(
+            patch, lambda _, step: step.number == number and signal.raise_signal(signal.SIGTERM)
+        )
+        quick_train(dataset, model, out, **changes)
+    return out

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from pretrain.model import kernels
+from pretrain.model.targets import target_modules
 from tests.pretrain.helpers import log, losses, quick_train
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 50}
@@ -34,20 +35,30 @@ def compare_with_liger(kind):
     # The interpreter lacks CUDA's rsqrt, and leaves a kernel's float arguments as Python's.
     rms_norm.rsqrt, interpreter._implicit_cvt = lambda x: tl.rsqrt(x), as_compiled
     model, ids = new_model(kind), torch.arange(8)[None]
-    for name, weight in model.named_parameters():
+    weights = list(model.parameters())
+    for weight in weights:
         weight.data += 0.1 * torch.randn_like(weight)
-        weight.requires_grad_("self_attn" in name)
 
     def loss_and_gradients():
         loss = model(input_ids=ids, labels=ids).loss
-        return loss, torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
+        return loss, torch.autograd.grad(loss, weights)
 
     def ligers(model):
         return sum(type(layer).__name__.startswith("Liger") for layer in model.modules())
 
     expected, cross_entropy = loss_and_gradients(), torch.nn.functional.cross_entropy
+    targets = target_modules(model, "all")
     kernels.use_liger(model)
+    assert target_modules(model, "all") == targets
     torch.testing.assert_close(loss_and_gradients(), expected, rtol=1e-3, atol=1e-5)
+    # As under LoRA, with the norms frozen, for which Liger has another path.
+    pairs = [
+        (weight, grad) for weight, grad in zip(weights, expected[1], strict=True) if grad.ndim > 1
+    ]
+    model.requires_grad_(False)
+    weights[:] = [weight.requires_grad_() for weight, _ in pairs]
+    frozen_norms = loss_and_gradients()[1]
+    torch.testing.assert_close(frozen_norms, [grad for _, grad in pairs], rtol=1e-3, atol=1e-5)
     assert torch.nn.functional.cross_entropy is cross_entropy
     return ligers(model.train()), ligers(new_model(kind))
 

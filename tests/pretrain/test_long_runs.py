@@ -19,6 +19,7 @@ from tests.pretrain.helpers import (
     flags,
     log,
     quick_train,
+    stop_after,
     weights,
 )
 
@@ -31,15 +32,6 @@ TORCHRUN = (
 def command(dataset, model, out, *options):
     arguments = ["train", dataset, "--arm=numerologic", "--model", model, "--out", out, *options]
     return [support.COMMAND, *map(str, arguments)]
-
-
-def stop_after(monkeypatch, number, dataset, model, out, **changes):
-    with monkeypatch.context() as patch, pytest.raises(RunError, match=f"after step {number} of"):
-        before_logging(
-            patch, lambda _, step: step.number == number and signal.raise_signal(signal.SIGTERM)
-        )
-        quick_train(dataset, model, out, **changes)
-    return out
 
 
 def test_after_kill_9_the_same_command_ends_on_the_same_weights(
@@ -130,9 +122,10 @@ def launch(launcher, arguments, code=0):
     return done.stderr
 
 
-def test_two_processes_equal_one(padded_dataset, tiny_model, tmp_path):
+@pytest.mark.parametrize("method", [{}, {"loss": "del", "loss_weight": 1, "full_finetune": True}])
+def test_two_processes_equal_one(method, padded_dataset, tiny_model, tmp_path):
     # Three rows a step, so the second process has nothing in its second micro-batch.
-    changes = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64}
+    changes = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64} | method
     said = launch(
         TORCHRUN,
         command(padded_dataset, tiny_model, tmp_path / "two", *flags(**changes)),
@@ -162,6 +155,7 @@ def test_two_sharded_processes_continue_the_run_of_one(
     tiny_dataset, tiny_model, tmp_path, monkeypatch
 ):
     changes = {"embeddings": "full", "micro_batch_tokens": 128, "milestone_tokens": 1024}
+    changes |= {"lora_targets": "all", "loss": "ntl"}
     run = stop_after(monkeypatch, 1, tiny_dataset, tiny_model, tmp_path / "two", **changes)
     said = launch(
         "accelerate.commands.launch --use_fsdp --num_processes=2 --main_process_ip=127.0.0.1 "
