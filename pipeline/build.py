@@ -7,6 +7,7 @@ from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.dataset import DatasetManifest
 from numerologic_core.artifacts.storage import Folder
+from pipeline.job.extension import Extension, NotExtensible
 from pipeline.job.inputs import Inputs, check_unchanged, finished_manifest, resolve
 from pipeline.job.preparation import prepare_job
 from pipeline.job.runners import make_runner
@@ -17,15 +18,24 @@ from pipeline.writing.finalize import KIND, clean_up, finalize
 
 
 def build(
-    settings: BuildSettings, out: str | Path, execution: Execution | None = None
+    settings: BuildSettings,
+    out: str | Path,
+    execution: Execution | None = None,
+    *,
+    extends: str | Path | None = None,
 ) -> DatasetManifest:
-    """Build the dataset in `out`, or whatever it still lacks, and return its manifest."""
+    """Build the dataset in `out`, or whatever it still lacks, and return its manifest.
+
+    With `extends`, it adds arms to that finished dataset, whose formats must come first in
+    `settings`. It then has the same identity, and the same rows in the arms that both have.
+    """
     execution = execution or Execution()
     folder = Folder.at(out)
-    manifest = finished_manifest(settings, folder)
+    extension = None if extends is None else Extension(extends, settings.formats)
+    manifest = finished_manifest(settings, folder, extension)
     damage = find_damage(folder)
     if manifest is None or damage:
-        inputs = resolve(settings, folder, execution)
+        inputs = resolve(settings, folder, execution, extension)
         inputs = replace(inputs, output=inputs.output.or_repair(damage))
         if not inputs.output.is_finished():
             try:
@@ -45,6 +55,9 @@ def _build(inputs: Inputs, execution: Execution) -> None:
 
     prepared = prepare_job(inputs, skip_bad=execution.skip_bad)
     job, schedule, decontaminator = prepared.job, prepared.schedule, prepared.decontaminator
+    extension = inputs.extension
+    if extension:
+        extension.check_held_out(prepared.held_out, inputs.listings)
     with output.claim() as finished:
         if finished:
             return
@@ -58,9 +71,19 @@ def _build(inputs: Inputs, execution: Execution) -> None:
         survey = fill_budget(job, schedule, runner)
         folders.check(folder, KIND, output.plan)
         try:
+            if extension:
+                extension.check_lengths(survey.records, inputs.listings)
             records = trim(job, survey)
-        except Shortfall:
-            if any(partition.records[number].tokens for partition, number in survey.built):
+            if extension:
+                extension.check_shards(folder, records, inputs.listings)
+        except NotExtensible:
+            clean_up(folder, settings, None)
+            raise
+        except Shortfall as error:
+            if extension:
+                clean_up(folder, settings, None)
+                raise extension.different("its shards", inputs.listings) from error
+            if any(record.tokens for record in survey.records):
                 folders.write_plan(folder, KIND, {**output.plan, "tokens": None})
             else:
                 clean_up(folder, settings, None)

@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import Format, format_name
+from numerologic_core.formats import Format, format_name, is_name
 from numerologic_core.options import option
 from numerologic_core.settings import Count, Help, Settings, as_list, comma_separated, parse_count
 from pipeline.source_settings import (
@@ -39,7 +39,9 @@ def _format_names(formats: object) -> list[str]:
     given = [formats] if isinstance(formats, Format) else comma_separated(formats)
     if not isinstance(given, list) or not all(isinstance(each, str | Format) for each in given):
         raise UsageError("Give a list of formats, each as a name, file.py:Class or an instance.")
-    names = [format_name(format) for format in given]
+    # A control may be listed before the file that its format comes from.
+    names = [format if is_name(format) else format_name(format) for format in given]
+    names = list(map(format_name, names))
     if not names or len(set(names)) < len(names):
         raise UsageError("Name at least one format, and each only once.")
     return names

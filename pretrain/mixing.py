@@ -20,10 +20,11 @@ def is_mixed(dataset: Dataset) -> bool:
 def row_kinds(dataset: Dataset, shard: Shard, arm: str) -> NDArray[np.int64]:
     """Return some numbers for each row of a shard, which sort rows of like text together.
 
-    Arms that are matched on tokens read their rows in one order, so all of them have a say.
+    Arms that are matched on tokens read their rows in one order, so all of them have a say, but
+    for those that were added later.
     """
     index = dataset.read_table(index_path(shard.name))
-    arms = list(dataset.manifest.arms) if dataset.manifest.match == "tokens" else [arm]
+    arms = dataset.manifest.original_arms if dataset.manifest.match == "tokens" else [arm]
     edges = dataset.manifest.seq_len * np.arange(sum(shard.unit_rows[arm]) + 1)
     by_arm = [_describe_rows(index, each, edges) for each in arms]
     return np.stack([trait for traits in zip(*by_arm, strict=True) for trait in traits], axis=1)

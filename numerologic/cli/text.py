@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import click
 
-from numerologic.cli.options import command
+from numerologic.cli.options import command, own_format
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import FORMATS, Cut, format_name, get_format
+from numerologic_core.formats import FORMATS, Cut, control_name, format_name, get_format
 
 _text = click.argument("text", required=False, help="Without it, standard input is filtered.")
 _format = click.option(
@@ -31,6 +31,7 @@ def _filter(convert: Callable[[str], str], text: str | None) -> None:
 @command(takes_text=True)
 @_text
 @_format
+@own_format
 def encode(text: str | None, format: str) -> None:
     """Rewrite the numbers in a text."""
     _filter(get_format(format_name(format)).encode, text)
@@ -39,6 +40,7 @@ def encode(text: str | None, format: str) -> None:
 @command(takes_text=True)
 @_text
 @_format
+@own_format
 def decode(text: str | None, format: str) -> None:
     """Turn rewritten text back into its source."""
     _filter(get_format(format_name(format)).decode, text)
@@ -64,5 +66,6 @@ def formats() -> None:
         )
         heading = f"{name}: {format.summary}" if format.summary else name
         print(printable(f"\n{heading}\n  {example}"))
+    print(f"\n{control_name('NAME')}: A filler in place of each token that the format NAME adds.")
     for name in sorted(FORMATS.keys() & installed().keys()):
         note(f"\n{installed()[name].value} is not used: the name {name} is taken. Rename it.")

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from numerologic_core.artifacts.folders import Manifest
 from numerologic_core.artifacts.storage import AnyPath, Folder
@@ -109,6 +109,13 @@ class Hit(BaseModel):
     words: str
 
 
+class Extended(BaseModel):
+    """The dataset to which another adds arms. Both hold the same rows in the arms they share."""
+
+    identity: str
+    arms: list[str]
+
+
 class DatasetManifest(Manifest):
     """Describes a finished dataset: its source, its tokenizer, its arms and its files."""
 
@@ -130,6 +137,12 @@ class DatasetManifest(Manifest):
     benchmarks: list[Benchmark] = []
     hits: list[Hit] = []  # The first thousand.
     shards: list[Shard]
+    extends: Extended | None = Field(default=None, exclude_if=lambda extends: extends is None)
+
+    @property
+    def original_arms(self) -> list[str]:
+        """The arms that the dataset had before any were added."""
+        return self.extends.arms if self.extends else list(self.arms)
 
     @property
     def each_source(self) -> list[MixedSource] | list[Source]:
@@ -138,7 +151,12 @@ class DatasetManifest(Manifest):
 
     @property
     def identity(self) -> str:
-        """A checksum of the rows of every arm, which does not change when the folder moves."""
+        """A checksum of the rows of every arm, which does not change when the folder moves.
+
+        A dataset that adds arms to another has that one's identity.
+        """
+        if self.extends:
+            return self.extends.identity
         rows = sorted(
             (name, file.sha256) for name, file in self.files.items() if name.endswith(".arrow")
         )

@@ -6,6 +6,7 @@ from typing import TypeGuard
 from numerologic_core.errors import UsageError, unknown
 from numerologic_core.formats import own
 from numerologic_core.formats.base import DIGITS, NUMBER, Cut, Format, Marker, Piece, fingerprint
+from numerologic_core.formats.control import PREFIX, Control
 from numerologic_core.formats.counted import (
     END,
     MIDDLE,
@@ -44,12 +45,11 @@ FORMATS: dict[str, Format] = {
 # The formats that this process has been given as instances or as `file.py:Class`, by name.
 _given: dict[str, Format] = {}
 _locations: dict[str, str | None] = {}
-_CONTROL_PREFIX = "control-for-"
 
 
 def control_name(format: str) -> str:
     """Return the name of the filler control that takes as many ids as the named format."""
-    return _CONTROL_PREFIX + format
+    return PREFIX + format
 
 
 def controlled_format(name: str) -> str | None:
@@ -59,8 +59,8 @@ def controlled_format(name: str) -> str | None:
     """
     if name in (Whitespace.name, RandomWhitespace.name):
         return "numerologic"
-    if name.startswith(_CONTROL_PREFIX):
-        return name.removeprefix(_CONTROL_PREFIX) or None
+    if name.startswith(PREFIX):
+        return name.removeprefix(PREFIX) or None
     return None
 
 
@@ -86,6 +86,8 @@ def format_name(format: str | Format) -> str:
     """
     if is_name(format):
         return get_format(format).name
+    if isinstance(format, Control):
+        return control_name(format_name(format.origin))
     if (FORMATS | _given).get(getattr(format, "name", "")) is format:
         return format.name
     made = own.from_file(format) if isinstance(format, str) else own.from_instance(format)
@@ -93,6 +95,11 @@ def format_name(format: str | Format) -> str:
         raise UsageError(
             f"The format {type(made).__name__} cannot be called {made.name}, which is a built-in "
             'format. Give its class a name of its own, as with name = "mine".'
+        )
+    if made.name.startswith(PREFIX):
+        raise UsageError(
+            f"The format {type(made).__name__} cannot be called {made.name}, since a name that "
+            f"begins with {PREFIX} means the filler control of another format. Rename it."
         )
     _given[made.name] = made
     _locations[made.name] = None
@@ -104,7 +111,7 @@ def format_name(format: str | Format) -> str:
 
 def is_unpackaged(name: str) -> bool:
     """Say whether only this process knows a format, so that a remote worker would not find it."""
-    return name in _given
+    return name.removeprefix(PREFIX) in _given
 
 
 def own_format_names() -> list[str]:
@@ -113,7 +120,12 @@ def own_format_names() -> list[str]:
 
 
 def get_format(name: str) -> Format:
-    """Return the built-in, given or installed format of that name. No file is ever run."""
+    """Return the built-in, given or installed format of that name, or the control of one.
+
+    No file is ever run.
+    """
+    if name.startswith(PREFIX):
+        return _control_for(get_format(name.removeprefix(PREFIX)))
     if format := FORMATS.get(name) or _given.get(name):
         return format
     if name not in own.installed():
@@ -121,21 +133,31 @@ def get_format(name: str) -> Format:
     return own.from_entry_point(own.installed()[name])
 
 
+def _control_for(format: Format) -> Control:
+    if type(format) is Plain:
+        raise UsageError("The format plain adds no tokens, so it has no control. It is its own.")
+    if origin := controlled_format(format.name):
+        raise UsageError(f"{format.name} is already a control, for {origin}, and so has none.")
+    return Control(format)
+
+
 def stored_format(name: str, stored_fingerprint: str | None, folder: object) -> Format:
     """Return the format that a folder names, if it still does what it did for that folder.
 
     A folder of version 1 has no fingerprint.
     """
-    if name not in FORMATS and name not in own_format_names():
+    origin = name.removeprefix(PREFIX)  # A control has no code but that of its format.
+    if origin not in FORMATS and origin not in own_format_names():
+        control = "" if origin == name else "the control for "
         given = f" The formats that you gave are called: {', '.join(_given)}." if _given else ""
         raise UsageError(
-            f"{folder} is in the number format {name!r}, which is neither built in nor installed. "
-            f"Give its code with {option('own_format', 'file.py:Class')}.{given}"
+            f"{folder} is in {control}the number format {origin!r}, which is neither built in nor "
+            f"installed. Give its code with {option('own_format', 'file.py:Class')}.{given}"
         )
     format = get_format(name)
     if stored_fingerprint not in (None, fingerprint(format)):
         raise UsageError(
-            f"The format {name} has been edited: it no longer writes numbers as it did for "
+            f"The format {origin} has been edited: it no longer writes numbers as it did for "
             f"{folder}. Restore the old code, or give the new one another name and build again."
         )
     return format

@@ -18,7 +18,7 @@ NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _TO_LAST_SPACE = re.compile(r"(?s)(?:.*\s)?")
 # Stored folders hold checksums of these samples as their formats wrote them, so never change them.
 _LONG = "9876543210" * 4
-_SAMPLES = (
+SAMPLES = (
     *map(str, range(1100)),
     *(_LONG[:length] for length in range(4, 41)),
     *("1" + "0" * length for length in range(3, 21)),
@@ -46,6 +46,8 @@ class Cut:
 Piece = str | Marker | Cut
 Span = tuple[Sequence[Piece], bool]  # A run of pieces, and whether it stands for a number.
 Split = Callable[[str], list[str]]  # Cuts the characters of a number into tokens.
+# Tokenises runs of pieces as one text, and counts the ids that begin in each run.
+CountIds = Callable[[Sequence[Sequence[Piece]]], list[int]]
 
 
 def split_numbers(text: str, number: re.Pattern[str] = NUMBER) -> Iterator[tuple[str, bool]]:
@@ -113,6 +115,12 @@ class WithinWords(Format):
         return words[0] if words else ""
 
 
+class Derived(Format):
+    """A format that is made from another, and so counts as edited whenever that one is."""
+
+    origin: Format
+
+
 def spell(pieces: Sequence[Piece]) -> str:
     """Join pieces into their text form."""
     return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
@@ -123,8 +131,11 @@ def fingerprint(format: Format) -> str:
 
     An edit that keeps this behaviour, such as a comment or a faster method, keeps the checksum.
     """
-    pieces = (piece for span, _ in format.spans(" ".join(_SAMPLES)) for piece in span)
+    pieces = (piece for span, _ in format.spans(" ".join(SAMPLES)) for piece in span)
     # A marker or a cut is set apart from text that only spells it.
     written = "".join(piece if isinstance(piece, str) else f"\0{piece.text}\0" for piece in pieces)
     markers = [[marker.text, marker.like] for marker in format.markers]
-    return hashlib.sha256(json.dumps([markers, written]).encode()).hexdigest()
+    behaviour: list[object] = [markers, written]
+    if isinstance(format, Derived):
+        behaviour.append(fingerprint(format.origin))
+    return hashlib.sha256(json.dumps(behaviour).encode()).hexdigest()

@@ -4,7 +4,8 @@ This module needs `tokenizers` alone, so a Beam worker can use it without transf
 """
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import count, groupby
 
@@ -12,6 +13,8 @@ from tokenizers import AddedToken, Tokenizer
 
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import Format, Marker, Piece
+from numerologic_core.formats.base import Span
+from numerologic_core.formats.control import Control
 
 # Markers and cuts reach the tokenizer as this one private token, and the markers' own spellings
 # are never matched. So a document that spells `<sn>` or `</s>` stays ordinary text.
@@ -43,6 +46,8 @@ class Codec:
         tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
         self.vocabulary_size = self.break_id = self._id_of(BREAK)
         self.format = format.for_tokenizer(lru_cache(2**14)(self._split))
+        if isinstance(self.format, Control):
+            self.format = self.format.counting_with(self._count_ids)
 
     @property
     def prefix(self) -> list[int]:
@@ -75,6 +80,10 @@ class Codec:
 
     def encode_cut(self, prompt: str, target: str) -> list[int]:
         """Encode `prompt + target`, with no token across the end of the prompt."""
+        if isinstance(self.format, Control) and not self.format.by_number:
+            item = self._render_spans(self.format.spans_with_cut(prompt, target))
+            ids = self._tokenizer.encode(item.text).ids
+            return [token for _, token in self._resolve(ids, item.breaks)]
         head, whole = self._render(prompt), self._render(prompt + target)
         ids = self._tokenizer.encode(head.text + BREAK + whole.text[len(head.text) :]).ids
         breaks = [*head.breaks, None, *whole.breaks[len(head.breaks) :]]
@@ -145,9 +154,26 @@ class Codec:
         ends = sorted({end - len(BREAK) for _, end in encoding.offsets[1:]} - {0})
         return [text[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
+    def _count_ids(self, runs: Sequence[Sequence[Piece]]) -> list[int]:
+        """Encode runs of any format's pieces as one text, and count the ids that begin in each."""
+        markers = {piece.text: 0 for run in runs for piece in run if isinstance(piece, Marker)}
+        rendered, starts = _Rendered(markers), []
+        for run in runs:
+            starts.append(len(rendered.in_number))
+            for piece in run:
+                rendered.add(piece, is_number=False)
+        encoding = self._tokenizer.encode(rendered.text)
+        offsets, counts = encoding.offsets, [0] * len(runs)
+        for index, _ in self._resolve(encoding.ids, rendered.breaks):
+            counts[bisect_right(starts, offsets[index][0]) - 1] += 1
+        return counts
+
     def _render(self, text: str) -> "_Rendered":
+        return self._render_spans(self.format.spans(text))
+
+    def _render_spans(self, spans: Iterable[Span]) -> "_Rendered":
         rendered = _Rendered(self.marker_ids)
-        for pieces, is_number in self.format.spans(text):
+        for pieces, is_number in spans:
             for piece in pieces:
                 rendered.add(piece, is_number)
         return rendered

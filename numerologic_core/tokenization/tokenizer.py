@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from numerologic_core import hub
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import Format, Plain
+from numerologic_core.formats.control import Control
 from numerologic_core.tokenization import CHARACTERS
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.prefix import prefix_only_the_start
@@ -72,6 +73,12 @@ def make_codec(tokenizer: PreTrainedTokenizerFast, format: Format) -> Codec:
         raise UsageError(
             f"The tokenizer {tokenizer.name_or_path} cannot carry the {format.name} format: it "
             "changes the text around a number's delimiters. Choose another format or tokenizer."
+        )
+    if isinstance(codec.format, Control) and not codec.format.adds_ids():
+        origin = codec.format.origin.name
+        raise UsageError(
+            f"With this tokenizer, {origin} takes no more tokens than plain, so {format.name} has "
+            f"nothing to fill. Leave it out, and compare {origin} with plain."
         )
     return codec
 

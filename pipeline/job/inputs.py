@@ -17,6 +17,7 @@ from numerologic_core.formats import is_unpackaged
 from numerologic_core.mmlu import HUB_MMLU
 from numerologic_core.options import option
 from pipeline.curation import benchmarks
+from pipeline.job.extension import Extension
 from pipeline.settings import MMLU, BuildSettings, Execution
 from pipeline.source_settings import TRAIN, SourceSettings
 from pipeline.sources.files import listing as sources
@@ -24,7 +25,7 @@ from pipeline.sources.files.listing import Listing
 from pipeline.tokenization.backends import REFERENCE
 from pipeline.tokenization.encoder import EncoderSpec
 from pipeline.tokenization.prepared import prepare
-from pipeline.writing.finalize import KIND, SAMPLING, planned_formats
+from pipeline.writing.finalize import EXTENDS, KIND, SAMPLING, planned_formats
 
 # What may change once the sources have fallen short of the budget, as the error advises.
 _AFTER_SHORTFALL = ("tokens", "sources", "min_numbers_per_kb")
@@ -39,6 +40,7 @@ class Inputs:
     prepared: Folder
     backend: str
     output: Output
+    extension: Extension | None = None
 
     @property
     def stratified(self) -> bool:
@@ -46,19 +48,31 @@ class Inputs:
         return SAMPLING in self.output.plan
 
 
+def _begun(folder: Folder, extension: Extension | None) -> dict[str, Any]:
+    """Return the plan that fixes a build's Hub revisions and its order, if there is one yet."""
+    if extension:
+        return extension.original_plan
+    return dict((folders.read_record(folder, folders.PLAN) or {}).get("settings", {}))
+
+
 def _plan(
-    settings: BuildSettings, tokenizer_sha256: str, revisions: list[str | None], folder: Folder
+    settings: BuildSettings,
+    tokenizer_sha256: str,
+    revisions: list[str | None],
+    folder: Folder,
+    extension: Extension | None,
 ) -> dict[str, Any]:
     """Return what decides the dataset. A tokenizer is known by its content, wherever it lies."""
     # Shard records hold a checksum of the plan, so one that lacks a key must not gain it.
     unset = {key for key in ("config", "split") if getattr(settings, key) is None}
-    begun = folders.read_record(folder, folders.PLAN)
-    stratified = begun is None or SAMPLING in begun.get("settings", {})
+    begun = _begun(folder, extension)
+    stratified = not begun or SAMPLING in begun
     return settings.model_dump(exclude={"tokenizer", *unset}) | {
         "tokenizer_sha256": tokenizer_sha256,
         "source_revision": revisions if settings.sources else revisions[0],
         **planned_formats(settings.formats, folder),
         **({SAMPLING: "stratified"} if stratified else {}),
+        **({EXTENDS: extension.record.model_dump()} if extension else {}),
     }
 
 
@@ -96,7 +110,9 @@ def _normalize(settings: BuildSettings, begun: dict[str, Any]) -> BuildSettings:
     return settings.model_copy(update=update)
 
 
-def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifest | None:
+def finished_manifest(
+    settings: BuildSettings, folder: Folder, extension: Extension | None = None
+) -> DatasetManifest | None:
     """Return the manifest if the dataset in `folder` is finished, and refuse one of other work.
 
     The Hub is not asked again: a source there is pinned to its commit, and a tokenizer there is
@@ -117,7 +133,7 @@ def finished_manifest(settings: BuildSettings, folder: Folder) -> DatasetManifes
         prepared = prepare(settings.tokenizer, settings.formats)
         tokenizer_sha256 = EncoderSpec.read(prepared).fingerprint
     revisions = [source.revision for source in manifest.each_source]
-    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, revisions, folder))
+    folders.check(folder, KIND, _plan(settings, tokenizer_sha256, revisions, folder, extension))
     listings = [
         None if sources.on_hub(source.path) else sources.list_source(source.path, reading=source)
         for source in settings.all_sources
@@ -192,7 +208,12 @@ def _check_files(listings: Sequence[Listing], folder: Folder) -> None:
         )
 
 
-def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> Inputs:
+def resolve(
+    settings: BuildSettings,
+    folder: Folder,
+    execution: Execution,
+    extension: Extension | None = None,
+) -> Inputs:
     """List the source and prepare the tokenizer. An unfinished build keeps its Hub revision."""
     unpackaged = list(filter(is_unpackaged, settings.formats))
     if unpackaged and execution.runner != "local":
@@ -201,7 +222,7 @@ def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> In
             f"{unpackaged[0]}, whose code only this process has. Use {option('runner', 'local')}, "
             "or make the format a package, install it on the workers too, and give its name."
         )
-    begun = (folders.read_record(folder, folders.PLAN) or {}).get("settings", {})
+    begun = _begun(folder, extension)
     settings = _normalize(settings, begun)
     pairs = zip(settings.all_sources, _pinned(settings, begun), strict=True)
     listings = [_list(source, revision, folder) for source, revision in pairs]
@@ -211,9 +232,11 @@ def resolve(settings: BuildSettings, folder: Folder, execution: Execution) -> In
     spec = EncoderSpec.read(prepared)
     if spec.backend == REFERENCE:
         console.note(f"Falling back to the slower `tokenizers`: {'; '.join(spec.refusals)}.")
-    plan = _plan(settings, spec.fingerprint, [listing.revision for listing in listings], folder)
+    revisions = [listing.revision for listing in listings]
+    plan = _plan(settings, spec.fingerprint, revisions, folder, extension)
+    if extension:
+        extension.check_plan(plan)
     # A plan loses its budget when the source cannot meet it, and another may then be given.
     changeable = _AFTER_SHORTFALL if begun.get("tokens", 0) is None else ()
-    return Inputs(
-        settings, listings, prepared, spec.backend, Output(folder, KIND, plan, changeable)
-    )
+    output = Output(folder, KIND, plan, changeable)
+    return Inputs(settings, listings, prepared, spec.backend, output, extension)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pipeline.job.partitions import Partition, chunks_per_shard
 from pipeline.job.worker import Task
 from pipeline.settings import BuildSettings
+from pipeline.writing.shards import ShardRecord
 
 _STRIPE = 16  # Version 1 took so many partitions at a time, and a shard from each in turn.
 _OVERSHOOT = 1.03
@@ -25,6 +26,11 @@ class Survey:
     built: list[tuple[Partition, int]]
     tasks: list[Task]
     missing_shards: int
+
+    @property
+    def records(self) -> list[ShardRecord]:
+        """The records of the shards that are built."""
+        return [partition.records[number] for partition, number in self.built]
 
 
 class Schedule:

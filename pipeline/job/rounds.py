@@ -75,7 +75,7 @@ def _refuse_small_source(settings: BuildSettings, records: list[ShardRecord]) ->
 def trim(job: Job, survey: Survey) -> list[ShardRecord]:
     """Rebuild the last shard to end on the budget, and return the dataset's shard records."""
     settings, budget = job.settings, job.settings.budget
-    records = [partition.records[number] for partition, number in survey.built]
+    records = survey.records
     damaged = [message for record in records for message in record.corpus.damaged]
     if damaged and not job.skip_bad:
         raise damage_error(damaged[0])

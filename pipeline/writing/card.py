@@ -10,6 +10,7 @@ from numerologic_core import console
 from numerologic_core.artifacts.dataset import DatasetManifest, SourceCounts, shard_path
 from numerologic_core.artifacts.folders import CARD
 from numerologic_core.console import TextTable
+from numerologic_core.formats import control_name, controlled_format
 from pipeline.curation.curator import CONTAMINATED, FILTERED, HELD_OUT
 from pipeline.settings import BuildSettings
 from pipeline.sources.entries import NOT_UTF8
@@ -100,11 +101,32 @@ def twin_arms(manifest: DatasetManifest) -> list[str]:
     return remarks
 
 
+def unmatched_controls(manifest: DatasetManifest) -> list[str]:
+    """Return a remark for each derived control that may not have its format's count of tokens."""
+    remarks = []
+    for name, arm in manifest.arms.items():
+        origin = controlled_format(name)
+        if origin is None or name != control_name(origin):
+            continue
+        if origin not in manifest.arms:
+            remarks.append(f"{origin} is not an arm, so {name} was not checked against its tokens.")
+        elif excess := arm.read_tokens - manifest.arms[origin].read_tokens:
+            remarks.append(
+                f"{name} differs from {origin} by {excess:+,} tokens "
+                f"({excess / manifest.arms[origin].read_tokens:+.3%}) on the same text, since "
+                f"{origin} writes some numbers in fewer tokens than their plain digits take."
+            )
+    return remarks
+
+
 def _remarks(manifest: DatasetManifest, quote: Callable[[str], str] = str) -> list[str]:
     """Return the remarks on a dataset, with the names that users chose passed through `quote`."""
     on_purpose = (HELD_OUT, FILTERED, CONTAMINATED)
     left_out = {why: n for why, n in manifest.corpus.left_out.items() if why not in on_purpose}
     remarks = [f"Held out: {manifest.validation_documents:,} documents.", *twin_arms(manifest)]
+    if manifest.extends:
+        remarks.append(f"Adds arms to a dataset of {', '.join(manifest.extends.arms)}.")
+    remarks += unmatched_controls(manifest)
     remarks += _design_remarks(manifest, quote)
     if left_out:
         counts = ", ".join(f"{count:,} {why}" for why, count in left_out.items())

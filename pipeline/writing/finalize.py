@@ -28,6 +28,7 @@ from pipeline.writing.shards import ShardRecord, recorded
 
 KIND = "dataset"
 SAMPLING = "sampling"  # A plan without this key is built in the order of version 1.
+EXTENDS = "extends"  # Only the plan of a dataset that adds arms to another has this key.
 WORK = "work"  # The subfolder for what only an unfinished dataset needs.
 
 
@@ -97,9 +98,12 @@ def finalize(
         benchmarks=provenance.benchmarks(benchmarks, records),
         hits=[hit for record in records for hit in record.hits][:LISTED],
         shards=[record.shard for record in used],
+        extends=output.plan.get(EXTENDS),
         files=dict(sorted(files.items())),
     )
     output.finish(manifest, {card.NAME: card.render(manifest, settings)})
+    for remark in card.unmatched_controls(manifest):
+        console.note(remark)
     return manifest
 
 

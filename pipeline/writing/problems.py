@@ -16,6 +16,7 @@ from numerologic_core.artifacts.dataset import DatasetManifest
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
+from numerologic_core.formats.control import Control
 from numerologic_core.problems.problem import TESTS, Draw, Problem
 from numerologic_core.tokenization.codec import Codec
 from pipeline.curation import validation
@@ -61,6 +62,8 @@ def _cut_after_prompts(
     differs = whole.values.take(indices, mode="clip") != prompts.values
     differs[prompts.offsets[1:] - 1] = False  # The prompt's own EOS.
     rows = np.unique(prompts.row_of(np.flatnonzero(differs)))
+    if isinstance(codec.format, Control) and not codec.format.by_number:
+        rows = np.arange(len(problems))  # Its format may need a cut where it needs none itself.
     cut = [codec.encode_cut(problems[row].prompt, problems[row].target) for row in rows]
     framed = [[*codec.prefix, *ids, codec.eos_id] for ids in cut]
     return whole.replace(rows, Ragged.of(framed, whole.values.dtype)) if cut else whole

@@ -333,3 +333,8 @@ def test_a_folder_begun_without_a_split_keeps_every_file_and_its_shards(
     assert Dataset(out).manifest.identity == Dataset(whole).manifest.identity
     finished, hub.requests = checksums(out), []
     assert checksums(make(source=SOURCE)) == finished and not hub.requests
+
+    # A further arm reads the same files of the same commit, in the same order.
+    more = make("more", extends=out, source=SOURCE, formats=["plain", "numerologic", "braces"])
+    assert entries(more, "plain")[-1]["ids"] == entries(out, "plain")[-1]["ids"]
+    assert Dataset(more).manifest.source == Dataset(out).manifest.source

@@ -17,6 +17,8 @@ from pipeline.tokenization.prepared import prepare
 from pipeline.verify import codecs_of, verify
 from pipeline.writing.problem_lines import write_lines
 from pipeline.writing.problems import Layout, build_problems
+from tests import support
+from tests.core.test_control import Scientific
 from tests.pipeline.reading import checksums, entries, texts
 
 CODE = """
@@ -152,3 +154,32 @@ def test_generated_problems_take_an_own_format_and_refuse_it_once_edited(tagged,
     for write in (rows, lines):
         with pytest.raises(UsageError, match=EDITED):
             write()
+
+
+@pytest.mark.parametrize("origin", ["tagged", "braces"])
+def test_invariant_3_a_control_is_built_with_the_ids_of_its_codec(make, tagged, origin, capsys):
+    control = f"control-for-{origin}"
+    out = make(formats=["plain", control, tagged(), "braces"], match="documents", tokens=3000)
+    codec = codecs_of(Dataset(out))[control]
+    for own, other in zip(entries(out, control), entries(out, origin), strict=True):
+        assert own["ids"] == codec.encode_document(other["text"])
+        assert len(own["ids"]) == len(other["ids"])
+    assert verify(out).startswith("OK")
+    assert control not in capsys.readouterr().err
+
+
+def test_a_build_says_where_a_control_may_differ_from_its_format(make, tmp_path, capsys):
+    source = support.write_parquet(tmp_path / "a.parquet", [f"{n} 1000000" for n in range(1, 10)])
+    arms = [Scientific(), "control-for-scientific", "control-for-braces"]
+    options = {"tokenizer": "characters", "validation_docs": 0, "seq_len": 8}
+    out = make(source=source, formats=arms, **options)
+    for said in (capsys.readouterr().err, (out / "README.md").read_text()):
+        assert "control-for-scientific differs from scientific by +36 tokens" in said
+        assert "braces is not an arm, so control-for-braces was not checked" in said
+
+
+def test_a_control_has_as_many_ids_where_a_token_spans_the_end_of_a_prompt(tmp_path):
+    layout = Layout("openai-community/gpt2", ("braces", "control-for-braces"), 64)
+    build_problems(lambda: (PROBLEMS, PROBLEMS[:2]), {"seed": 0}, layout, tmp_path / "out")
+    lengths = [[len(e["ids"]) for e in entries(tmp_path / "out", arm)] for arm in layout.formats]
+    assert lengths[0] == lengths[1]
