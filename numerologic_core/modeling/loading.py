@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from peft import PeftModel
+from peft import PeftModel, load_peft_weights
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -24,12 +24,15 @@ from numerologic_core.artifacts.run import RunManifest
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.environment import without_hub_kernels
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import FORMATS, get_format
+from numerologic_core.formats import get_format
 from numerologic_core.modeling.devices import Placement, choose_placement, gpus
+from numerologic_core.modeling.foreign import ForeignAdapter
 from numerologic_core.modeling.models import (
     ADAPTER_CONFIG,
     ModelInfo,
     describe,
+    foreign_tokenizer,
+    format_of_markers,
     load_config,
     weights_sha256,
 )
@@ -119,8 +122,9 @@ def widen_logits(model: PreTrainedModel) -> None:
     """Compute the output layer in float32. Logits near 16 in bfloat16 tie, 0.125 apart."""
     head = model.get_output_embeddings()
     # New parameters, since the old weight may be tied to the input embedding.
-    for name, parameter in list(head.named_parameters()):
-        head.register_parameter(name, nn.Parameter(parameter.data.to(torch.float32)))
+    for layer in head.modules():  # An adapter may have wrapped it.
+        for name, parameter in list(layer.named_parameters(recurse=False)):
+            layer.register_parameter(name, nn.Parameter(parameter.data.to(torch.float32)))
     head.register_forward_pre_hook(lambda _head, inputs: inputs[0].float())
 
 
@@ -155,6 +159,25 @@ def _load_adapted(
     return merged
 
 
+def _load_foreign(
+    adapter: ForeignAdapter, info: ModelInfo, placement: Placement
+) -> PreTrainedModel:
+    """Load a base model with peft's own layers in it. Nothing is merged, so nothing is rounded."""
+    model = load_weights(info.base_model, info.base_revision, placement)
+    folder = str(adapter.weights().parent)
+    with hub.loading("adapter", adapter.name), without_hub_kernels():
+        # An adapter that was trained with a resized embedding table holds all of that table.
+        table = model.get_input_embeddings()
+        path = next(path for path, layer in model.named_modules() if layer is table)
+        stored = load_peft_weights(folder, device="cpu")
+        for key in (f"{path}.weight", f"{path}.base_layer.weight"):
+            if (rows := stored.get(f"base_model.model.{key}")) is not None:
+                grow_vocabulary(model, len(rows))
+                model.resize_token_embeddings(len(rows))
+        PeftModel.from_pretrained(model, folder, torch_device="cpu", strict_adapter_check="error")
+    return model  # peft has changed it in place.
+
+
 def load_model(
     name_or_path: str | os.PathLike[str],
     placement: Placement | None = None,
@@ -167,17 +190,22 @@ def load_model(
     """
     placement = placement or choose_placement()
     info = describe(name_or_path)
-    revision = None if info.trained else info.base_revision
-    tokenizer = load_tokenizer(info.name, revision=revision)
-    if not info.trained:
-        _refuse_stray_markers(info.name, tokenizer)
-        fit_tokenizer(tokenizer, load_config(info.name, revision))
-    codec = make_codec(tokenizer, get_format(info.format))
     narrow = placement.precision != "float32" and not for_saving
-    if Path(info.name, ADAPTER_CONFIG).exists():
-        model = _load_adapted(Path(info.name), codec.rows_needed, placement, apart=narrow)
+    if info.adapter and (adapter := ForeignAdapter.find(info.name)):
+        tokenizer, model = foreign_tokenizer(adapter, info), _load_foreign(adapter, info, placement)
+        fit_tokenizer(tokenizer, model.config)
+        codec = make_codec(tokenizer, get_format(info.format))
     else:
-        model = load_weights(info.name, revision, placement)
+        revision = None if info.trained else info.base_revision
+        tokenizer = load_tokenizer(info.name, revision=revision)
+        if not info.trained:
+            _refuse_stray_markers(info.name, tokenizer)
+            fit_tokenizer(tokenizer, load_config(info.name, revision))
+        codec = make_codec(tokenizer, get_format(info.format))
+        if Path(info.name, ADAPTER_CONFIG).exists():
+            model = _load_adapted(Path(info.name), codec.rows_needed, placement, apart=narrow)
+        else:
+            model = load_weights(info.name, revision, placement)
     if narrow:
         widen_logits(model)
     return Loaded(model.eval().requires_grad_(False), tokenizer, codec, info)
@@ -185,10 +213,8 @@ def load_model(
 
 def _refuse_stray_markers(name: str, tokenizer: PreTrainedTokenizerFast) -> None:
     """Refuse a model that other tools merged: it has our markers, and no record of them."""
-    added = tokenizer.get_added_vocab()
-    for format in FORMATS.values():
-        if format.markers and all(marker.text in added for marker in format.markers):
-            raise UsageError(
-                f"{name} has the markers of the {format.name} format, but no record of its "
-                "training. Give its run folder, or what `numerologic export` makes of that."
-            )
+    if format := format_of_markers(tokenizer):
+        raise UsageError(
+            f"{name} has the markers of the {format} format, but no record of its training. "
+            "Give its run folder, or what `numerologic export` makes of that."
+        )

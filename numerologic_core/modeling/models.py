@@ -1,7 +1,7 @@
 """Finding a model and saying what it is, without loading its weights.
 
-A model is a Hub name, a model folder, a run, a milestone or an export. The last three carry their
-format, so no caller ever chooses one.
+A model is a Hub name, a model folder, another tool's peft adapter, a run, a milestone or an export.
+The last three carry their format and the others are plain, so no caller ever chooses one.
 """
 
 import hashlib
@@ -10,19 +10,19 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from numerologic_core import hub
-from numerologic_core.artifacts.checksums import ADAPTER_CONFIG, weights_sha256
-from numerologic_core.artifacts.folders import MANIFEST
+from numerologic_core.artifacts.checksums import ADAPTER_CONFIG, BASE_PATH, weights_sha256
 from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest, check_trained
 from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import stored_format
+from numerologic_core.formats import FORMATS, stored_format
+from numerologic_core.modeling.foreign import ForeignAdapter, lost_manifest
 from numerologic_core.processes import ProcessGroup
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
+    from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
 AnyPath = str | os.PathLike[str]
 FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
@@ -54,6 +54,8 @@ class Scored(BaseModel):
     final: bool = True  # False for a milestone before the end of its run.
     dataset: str | None = None  # `DatasetManifest.identity`.
     training: dict[str, Any] = {}  # The settings that two fair arms share.
+    # True for a peft adapter that another tool trained. It does not count as `trained`.
+    adapter: bool = Field(default=False, exclude_if=lambda adapter: not adapter)
 
 
 class ModelInfo(Scored):
@@ -133,22 +135,77 @@ def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
 def describe(name_or_path: AnyPath, *, revision: str | None = None) -> ModelInfo:
     """Check that a model is there, and say what it is. No weights are loaded."""
     name = locate(name_or_path)
+    if os.path.isdir(name) and (run := check_trained(Folder.at(name))):
+        return _info_of(name, run, run.weights_sha256)
+    if adapter := ForeignAdapter.find(name, revision):
+        return _describe_foreign(adapter)
+    return _describe_whole(name, revision)
+
+
+def _describe_whole(name: str, revision: str | None) -> ModelInfo:
+    """Describe a model that has all of its weights."""
     local = os.path.isdir(name)
-    if local:
-        folder = Folder.at(name)
-        if run := check_trained(folder):
-            return _info_of(name, run, run.weights_sha256)
-        if folder.exists(ADAPTER_CONFIG):
-            raise UsageError(
-                f"{name} is an adapter without our {MANIFEST}, so its number format is unknown. "
-                "Give the whole run folder, or a merged model."
-            )
     config = load_config(name, revision)
     revision = None if local else revision or _hub_revision(name)
     identity = weights_sha256(Path(name)) if local else f"{name}@{revision}"
     if exported := getattr(config, CONFIG_KEY, None):
         return _info_of(name, RunManifest.model_validate(exported), identity)
     return ModelInfo.of_base(name, revision, identity, context_of(config))
+
+
+def _describe_foreign(adapter: ForeignAdapter) -> ModelInfo:
+    """Describe an adapter that another tool trained as a model in the plain format."""
+    try:
+        name, revision = locate(adapter.base), adapter.config.get("revision")
+        is_ours = os.path.isdir(name) and check_trained(Folder.at(name))
+        if is_ours or ForeignAdapter.find(name, revision):
+            raise UsageError(f"{name} is itself an adapter or a run.")
+        base = _describe_whole(name, revision)
+        if base.trained:
+            raise UsageError(
+                f"{name} was trained here, and the adapter's number format is unknown."
+            )
+    except UsageError as error:
+        raise UsageError(
+            f"Cannot use the base model of the adapter {adapter.name}, which {BASE_PATH} in its "
+            f"{ADAPTER_CONFIG} names. {error}"
+        ) from error
+    tokenizer = foreign_tokenizer(adapter, base)
+    # Our runs train the rows of their markers one by one, and a user's markers are not known here.
+    added = {id for id, token in tokenizer.added_tokens_decoder.items() if not token.special}
+    if format_of_markers(tokenizer) or any(
+        id in added or id >= len(tokenizer) for id in adapter.trained_ids()
+    ):
+        raise lost_manifest(adapter.name)
+    identity = adapter.identity(base.identity)
+    _note_foreign(adapter.name, base.name)
+    return base.model_copy(update={"name": adapter.name, "identity": identity, "adapter": True})
+
+
+def foreign_tokenizer(adapter: ForeignAdapter, info: ModelInfo) -> "PreTrainedTokenizerFast":
+    """Load the adapter's own tokenizer if it has one, and otherwise its base model's."""
+    from numerologic_core.tokenization.tokenizer import load_tokenizer
+
+    if adapter.has_tokenizer():
+        return load_tokenizer(adapter.name, revision=adapter.revision)
+    return load_tokenizer(info.base_model, revision=info.base_revision)
+
+
+def format_of_markers(tokenizer: "PreTrainedTokenizerFast") -> str | None:
+    """Return the name of a built-in format whose markers have been added to a tokenizer."""
+    added = tokenizer.get_added_vocab()
+    for format in FORMATS.values():
+        if format.markers and all(marker.text in added for marker in format.markers):
+            return format.name
+    return None
+
+
+@cache  # So that it is said once for each adapter.
+def _note_foreign(name: str, base: str) -> None:
+    ProcessGroup.launched().note(
+        f"{name} is a peft adapter of {base} that was not trained here, so it is given numbers in "
+        "the plain format."
+    )
 
 
 def _hub_revision(name: str) -> str:
