@@ -28,7 +28,8 @@ _METADATA: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": 
 
 def with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
     """Put one legend below all panels, and return the figure."""
-    columns = min(len(handles), 4)
+    # About 130 characters fit across a figure, and each entry's line and gap take 8 of them.
+    columns = max(1, min(len(handles), 4, 130 // (8 + max(map(len, handles), default=0))))
     figure.legend([*handles.values()], [*handles], loc="outside lower center", ncols=columns)
     return figure
 

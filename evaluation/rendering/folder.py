@@ -1,5 +1,6 @@
 """A document's files, and the folder that gives way to another report only on request."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
+from numerologic_core.processes import ProcessGroup
 
 KIND = "report"
 
@@ -39,14 +41,39 @@ def rendered_files(document: Document) -> dict[str, bytes | str]:
     return rendered
 
 
-def _make_room(out: Folder, plan: dict[str, Any], *, replace: bool) -> None:
+def _without_names(plan: dict[str, Any]) -> dict[str, Any]:
+    """Return a plan with the checksums of each model's scores in place of its name."""
+    scores = plan.get("scores", {})
+    return plan | {"scores": sorted(scores.values()), "baseline": scores.get(plan.get("baseline"))}
+
+
+def _concludes_otherwise(out: Folder, document: Document) -> bool:
+    """Say whether the finished report in `out` has another verdict or other findings."""
+    if not out.exists(folders.MANIFEST):
+        return False
+    try:
+        content = ReportManifest.read(out).read_file(out, f"{document.stem}.json").to_pybytes()
+        stored = json.loads(content)
+    except (DamageError, ValueError):  # The repair that follows sees to it.
+        return False
+    return any(stored.get(key) != document.data.get(key) for key in ("verdict", "findings"))
+
+
+def _make_room(out: Folder, document: Document, plan: dict[str, Any], *, replace: bool) -> None:
     """Refuse another report in `out`, or take away its files and no others."""
     old = folders.read_record(out, folders.PLAN)
-    if not old or old["kind"] != KIND or old.get("settings") == plan:
+    if not old or old["kind"] != KIND:
         return
     settings = old.get("settings", {})
-    if not replace:
-        changed = " and ".join(key for key in plan if settings.get(key) != plan[key])
+    if settings == plan and not _concludes_otherwise(out, document):
+        return
+    if _without_names(settings) == _without_names(plan):
+        ProcessGroup.launched().note(
+            f"{out} holds a report of the same scores, with other names or from another release. "
+            "It is written again."
+        )
+    elif not replace:
+        changed = " and ".join(key for key in plan | settings if settings.get(key) != plan.get(key))
         raise UsageError(
             f"{out} holds a report that differs in its {changed}. "
             f"Add {option('replace', True)}, or give {option('out')} a new folder."
@@ -65,7 +92,7 @@ def write_report(document: Document, plan: dict[str, Any], *, replace: bool) -> 
     `plan` is what decides the report's content, with the checksums of its inputs as `scores`.
     """
     folder = Folder.at(document.location)
-    _make_room(folder, plan, replace=replace)
+    _make_room(folder, document, plan, replace=replace)
     damage, page = find_damage(folder), f"{document.stem}.html"
     if not folder.exists(page):  # Not every release wrote one for every kind of report.
         damage[page] = missing(folder, page)

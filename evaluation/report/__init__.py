@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from evaluation.rendering import Document
 from evaluation.rendering.folder import write_report
@@ -12,6 +13,7 @@ from evaluation.report.presenting import narrative
 from evaluation.report.presenting.outline import document
 from evaluation.report.reading import inputs
 from evaluation.report.study import assign_roles
+from evaluation.settings import ReportSettings
 from numerologic_core.artifacts.storage import Folder
 
 
@@ -26,14 +28,20 @@ def report(
 ) -> Document:
     """Compare the scores, write the report's files to `out`, and return the report.
 
-    With `replace`, a report of other scores in `out` gives way to this one.
+    The keywords are the fields of `ReportSettings`.
     """
     slices.grouping(categories)
-    study = assign_roles(inputs.read_all(scores))
+    compare = ReportSettings.parse({"compare": compare, "select": select}).compare
+    study = assign_roles(inputs.read_all(scores), compare, select)
     check_comparable(study)
     results = analyse(study, categories)
     narrative.describe(results, study)
-    checksums = {m.name: [s.checksum() for s in m.runs + m.milestones] for m in study.models}
+    checksums = {m.name: [folder.checksum() for folder in m.folders] for m in study.models}
     baseline = study.pairs[0][1].name if study.pairs else None
-    plan = {"categories": categories, "baseline": baseline, "scores": checksums}
+    plan: dict[str, Any] = {"categories": categories, "baseline": baseline, "scores": checksums}
+    # A plan has these two only when they are set, so that reports stored without them still match.
+    if compare:
+        plan["compare"] = list(compare)
+    if select != "equal":
+        plan["select"] = select
     return write_report(document(study, results, str(Folder.at(out))), plan, replace=replace)

@@ -8,22 +8,19 @@ from typing import Any
 import numpy as np
 
 from evaluation import statistics
-from evaluation.report import paper, slices
+from evaluation.report import paper, slices, totals
+from evaluation.report.arms.comparisons import Comparison
+from evaluation.report.arms.matching import differences
+from evaluation.report.arms.models import Model
 from evaluation.report.measure import Measure, Runs, adjusted
 from evaluation.report.reading.scores import Scores, logprobs, one_line
 from evaluation.report.results import ModelSummary, Pair, Questions, Results, Row
 from evaluation.report.slices import Slice
-from evaluation.report.study import Model, Study
+from evaluation.report.study import Study
 
 
 def _correct(scores: Scores) -> Any:
     return None if scores.questions is None else scores.questions["correct"]
-
-
-def _counted(scores: Scores) -> Any:
-    """Spell totals out as items in no real order, for a test that uses only their sums."""
-    totals = sorted(scores.totals.items())
-    return [index < right for _, (right, n) in totals for index in range(n)] or None
 
 
 def _accuracy(study: Study, runs: Runs, results: Results) -> None:
@@ -31,8 +28,7 @@ def _accuracy(study: Study, runs: Runs, results: Results) -> None:
     assert first.asked is not None
     subjects = np.array([name for name, (_, n) in sorted(first.totals.items()) for _ in range(n)])
     results.questions = Questions(**asdict(first.asked), n=len(subjects))
-    measure = Measure.of(runs, results.comparisons, _correct if results.paired else _counted)
-    measure.paired = results.paired
+    measure = Measure.of(runs if results.paired else {}, results.comparisons, _correct)
     if results.paired:
         cloze = first.asked.style.startswith("cloze")
         parts = slices.by_question(first.questions, results.categories, cloze=cloze)
@@ -40,14 +36,16 @@ def _accuracy(study: Study, runs: Runs, results: Results) -> None:
         parts = slices.by_subject(subjects, results.categories)
     results.slices = measure.rows(parts)
     category_of = slices.grouping(results.categories)
-    results.subjects = measure.rows(
-        {
-            name: Slice(
-                one_line(name.replace("_", " ")), category_of.get(name, "other"), subjects == name
-            )
-            for name in sorted(first.totals)
-        }
-    )
+    by_name = {
+        name: Slice(
+            one_line(name.replace("_", " ")), category_of.get(name, "other"), subjects == name
+        )
+        for name in sorted(first.totals)
+    }
+    results.subjects = measure.rows(by_name)
+    by_category = slices.by_subject(subjects, results.categories)
+    for rows, whole_subjects in ((results.slices, by_category), (results.subjects, by_name)):
+        totals.add_unpaired(rows, whole_subjects, subjects, runs, results.comparisons)
     if not results.paired:
         return
     everything, numbers, stem = (parts[key].mask for key in ("all", "with_numbers", "stem"))
@@ -135,12 +133,12 @@ def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
 
 
 def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
-    """Measure everything at each count of training tokens. The base model is the same at all."""
+    """Measure everything at each count of training tokens. A base model is the same at all."""
     curves: dict[str, list[Row]] = {}
     if not any(model.milestones for model in study.models):
         return curves
-    base = {model.name: model.runs for model in study.models if model.role == "untouched"}
-    arms = {m.name: m.milestones + m.runs for m in study.models if m.role != "untouched"}
+    base = {model.name: model.runs for model in study.models if not model.trained}
+    arms = {model.name: model.milestones + model.runs for model in study.models if model.trained}
     for tokens in sorted({run.nominal_tokens for group in arms.values() for run in group}):
         runs = base | {
             name: sorted(
@@ -165,13 +163,18 @@ def _summary(model: Model) -> ModelSummary:
     manifests = [run.manifest for run in model.runs if run.manifest]
     summary = ModelSummary(
         name=model.name,
+        arm=model.arm,
         role=model.role,
         format=model.format,
+        control_for=model.control_for,
+        swept=model.swept,
+        selection_score=model.selection_score,
+        chosen=model.chosen,
         base_model=one_line(manifests[0].model.base_model) if manifests else None,
         seeds=[run.seed for run in model.runs],
         tokens=model.runs[0].tokens,
         final=model.runs[0].final,
-        sources=[one_line(run.source) for run in model.runs + model.milestones],
+        sources=[one_line(folder.source) for folder in model.folders],
     )
     for count in ("truncated_prompts", "truncated_by_rewriting", "boundary_numbers"):
         setattr(summary, count, max((getattr(m, count) for m in manifests), default=None))
@@ -194,18 +197,41 @@ def _summary(model: Model) -> ModelSummary:
     return summary
 
 
+def _is_paired(models: Sequence[Model]) -> bool:
+    """Say whether every run of these models that has questions has a score for each."""
+    return all(run.questions is not None for model in models for run in model.runs if run.asked)
+
+
+def _pair(comparison: Comparison, *, paired: bool) -> Pair:
+    model, baseline = comparison.model, comparison.baseline
+    return Pair(
+        model=model.name,
+        baseline=baseline.name,
+        primary=comparison.fixed and model.runs[0].final and baseline.runs[0].final,
+        family=comparison.family,
+        differs_in=list(dict.fromkeys(name for name, *_ in differences(model, baseline))),
+        paired=paired and _is_paired([model, baseline]),
+    )
+
+
+def _adjust_families(results: Results) -> None:
+    """Adjust the overall p of the leading comparisons together, and that of the secondary ones."""
+    families = {"p_holm_over_arms": results.leading, "p_holm_over_secondary": results.secondary}
+    for field, family in families.items():
+        tested = [(pair, d.p) for pair in family if (d := results.slices["all"].between(pair))]
+        if len(tested) > 1:
+            for (pair, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
+                setattr(pair, field, p)
+
+
 def analyse(study: Study, categories: str) -> Results:
     """Return all the report's numbers. `narrative.describe` adds its sentences."""
-    pairs = [
-        Pair(
-            model=model.name,
-            baseline=baseline.name,
-            primary=baseline.role == "plain" and model.runs[0].final and baseline.runs[0].final,
-        )
-        for model, baseline in study.pairs
-    ]
+    # An outside model that has only totals leaves the experiment's own comparisons paired.
+    inside = [model for model in study.models if model.role != "outside" and model.runs[0].asked]
+    paired = _is_paired(inside or study.models)
+    pairs = [_pair(comparison, paired=paired) for comparison in study.comparisons]
     results = Results(
-        paired=all(scores.questions is not None for scores in study.scores if scores.asked),
+        paired=paired,
         questions=None,
         categories=categories,
         models=[_summary(model) for model in study.models],
@@ -214,12 +240,10 @@ def analyse(study: Study, categories: str) -> Results:
     runs = {model.name: model.runs for model in study.models}
     if any(scores.asked for scores in study.scores):
         _accuracy(study, runs, results)
-        overall = results.slices["all"]
-        tested = [(pair, d.p) for pair in results.leading if (d := overall.between(pair))]
-        if len(tested) > 1:
-            for (pair, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
-                pair.p_holm_over_arms = p
-        comparable = results.paired and any(model.role != "plain" for model, _ in study.pairs)
+        _adjust_families(results)
+        comparable = any(
+            p.paired and results.model(p.model).role != "plain" for p in results.leading
+        )
         if comparable and results.questions and results.questions.label == "MMLU":
             results.paper = paper.RECORD
     results.heldout = _heldout(runs, pairs)

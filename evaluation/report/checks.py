@@ -101,8 +101,8 @@ def check_comparable(study: Study) -> None:
     asked.sort(key=lambda s: (s.questions is None, not (s.asked and s.asked.prompts)))
     for scores in asked[1:]:
         _check_questions(asked[0], scores)
-    # A milestone may have been scored on held-out text alone; a final checkpoint may not.
-    for scores in (run for model in study.models for run in model.runs):
+    # Only a milestone, or a variant that was not chosen, may have been scored without questions.
+    for scores in (run for m in study.models if m.chosen is not False for run in m.runs):
         if asked and not scores.asked and scores.final:
             what = "questions (the second has none)"
             raise _refusal(asked[0], scores, what, _same("mmlu", "tasks"))

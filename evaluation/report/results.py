@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evaluation.report.study import Role
+from evaluation.report.arms.comparisons import Family
+from evaluation.report.arms.models import Role
 from evaluation.statistics import Test
 
 LETTERS = "ABCD"
@@ -51,16 +52,26 @@ class Pair(BaseModel):
 
     model: str
     baseline: str
-    primary: bool  # Rewritten minus plain at the final checkpoint, as fixed in advance.
-    p_holm_over_arms: float | None = None  # Where several arms each have a primary result.
+    primary: bool  # Fixed in advance, and at the final checkpoint.
+    p_holm_over_arms: float | None = None  # Where the leading family has several comparisons.
+    family: Family | None = "leading"
+    p_holm_over_secondary: float | None = None  # Where the secondary family has several.
+    differs_in: list[str] = []  # Settings, dataset or precision: all but the format and base.
+    paired: bool = True  # False if either side has only totals for the questions.
 
 
 class ModelSummary(BaseModel):
     """What one model is, and what may make its scores hard to trust."""
 
     name: str
+    arm: str
     role: Role
     format: str | None
+    control_for: str | None = None  # A filler control's format.
+    swept: dict[str, Any] = {}  # Its values of the settings that vary within its arm.
+    # Where each arm is taken at its best: bits per byte on the documents that decide.
+    selection_score: float | None = None
+    chosen: bool | None = None
     base_model: str | None
     seeds: list[int | None]
     tokens: int
@@ -77,7 +88,17 @@ class ModelSummary(BaseModel):
     @property
     def spoken(self) -> str:
         """What a sentence calls this model."""
-        return "the base model" if self.role == "untouched" else self.name
+        return "the base model" if self.is_unnamed_base else self.name
+
+    @property
+    def is_unnamed_base(self) -> bool:
+        """Whether this is the base model, and `evaluate` was given no name for it."""
+        return self.name == self.role == "untouched"
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it was not trained here, and so is the same at every milestone."""
+        return self.role in ("untouched", "outside") and self.seeds == [None]
 
 
 class Questions(BaseModel):
@@ -113,8 +134,17 @@ class Results(BaseModel):
 
     @property
     def leading(self) -> list[Pair]:
-        """The comparisons with the first baseline: the plain arm, where there is one."""
-        return [pair for pair in self.comparisons if pair.baseline == self.comparisons[0].baseline]
+        """The primary comparisons, or those that stand in where there are none."""
+        return [pair for pair in self.comparisons if pair.family == "leading"]
+
+    @property
+    def secondary(self) -> list[Pair]:
+        """The other comparisons that get a sentence, such as those with controls."""
+        return [pair for pair in self.comparisons if pair.family == "secondary"]
+
+    def variants(self, name: str) -> list[ModelSummary]:
+        """Return the models of the same arm as the model of that name, which is among them."""
+        return [model for model in self.models if model.arm == self.model(name).arm]
 
     def model(self, name: str) -> ModelSummary:
         """Return the model of that name."""
@@ -126,7 +156,7 @@ class Results(BaseModel):
 
     def label(self, name: str, *, bits: bool = False) -> str:
         """Return what a table or a plot calls a model; with `bits`, one of held-out bits."""
-        if self.model(name).role == "untouched":
+        if self.model(name).is_unnamed_base:
             return "base model"
         return f"{name} (upper bound)" if bits and self.is_upper_bound(name) else name
 

@@ -1,33 +1,18 @@
-"""Which model is which, and which is compared with which."""
+"""Which input is which model of the experiment, and which is compared with which."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
-from pathlib import PurePath
-from typing import Literal
+from dataclasses import dataclass
 
-from evaluation.report.reading.scores import Scores, one_line
-from evaluation.scores import Scored
-from numerologic_core.artifacts.folders import differences
-
-Role = Literal["untouched", "plain", "rewritten", "baseline", "model"]
-
-
-@dataclass
-class Model:
-    """The base model, an arm with its seeds, or an input that has no role."""
-
-    name: str
-    role: Role
-    runs: list[Scores]  # The last checkpoint of each seed, in the order of the seeds.
-    milestones: list[Scores] = field(default_factory=list)
-
-    @property
-    def format(self) -> str | None:
-        """The model's number format, which lm-eval logs do not tell."""
-        manifest = self.runs[0].manifest
-        return manifest.model.format if manifest else None
+from evaluation.report.arms.comparisons import Comparison, default_comparisons, named_comparisons
+from evaluation.report.arms.matching import difference_note
+from evaluation.report.arms.models import Model, Role, arm_name, by_arm, variant_key, variants
+from evaluation.report.arms.names import base_names, input_names
+from evaluation.report.arms.selection import choose_best
+from evaluation.report.reading.scores import Scores
+from evaluation.settings import BASE_NAMES
+from numerologic_core.errors import UsageError
+from numerologic_core.options import option
 
 
 @dataclass
@@ -35,8 +20,13 @@ class Study:
     """The models of one report."""
 
     models: list[Model]
-    pairs: list[tuple[Model, Model]]  # A model and its baseline, the most important first.
+    comparisons: list[Comparison]  # The leading ones come first.
     notes: list[str]
+
+    @property
+    def pairs(self) -> list[tuple[Model, Model]]:
+        """Each comparison's model and baseline."""
+        return [(comparison.model, comparison.baseline) for comparison in self.comparisons]
 
     @property
     def scores(self) -> list[Scores]:
@@ -44,130 +34,166 @@ class Study:
         return [scores for model in self.models for scores in model.runs + model.milestones]
 
 
-def _scored(scores: Scores) -> Scored:
-    assert scores.manifest is not None
-    return scores.manifest.model
+class _NoExperimentError(Exception):
+    """The inputs are not one experiment. The message says why, and begins a sentence."""
 
 
-def _training(model: Scored) -> dict[str, object]:
-    return {key: value for key, value in model.training.items() if key != "seed"}
-
-
-def _why_no_roles(inputs: Sequence[Scores]) -> str | None:
-    """Say what keeps the inputs from being one experiment, if anything."""
-    if any(scores.manifest is None for scores in inputs):
-        return "lm-eval's output names no roles"
-    models = [_scored(scores) for scores in inputs]
-    bases = {model.base_identity or model.base_revision or model.base_model for model in models}
-    if len(bases) > 1:
-        return "The scores come from different base models"
-    base = [model for model in models if not model.trained]
-    if len(base) > 1:
-        return "More than one input is a base model"
-    trained = [model for model in models if model.trained]
-    checkpoints = Counter((m.format, m.seed, None if m.final else m.tokens) for m in trained)
-    for (format, seed, _), count in checkpoints.items():
-        if count > 1:
-            return f"{count} inputs are the {one_line(format)} arm with seed {seed}"
-    firsts: dict[str, Scored] = {}
-    for model in trained:
-        if _training(firsts.setdefault(model.format, model)) != _training(model):
-            return f"The runs of {one_line(model.format)} differ in more than their seed"
-    if len(firsts) > 1 and "plain" not in firsts and not base:
-        return "There is neither a plain arm nor a base model"
-    return None
-
-
-def _names(inputs: Sequence[Scores]) -> list[str]:
-    """Return the models' own names or, where those repeat, the parts of their paths that differ."""
-    names = [scores.name for scores in inputs]
-    if len(set(names)) == len(names) and all(names):
-        return names
-    paths = [PurePath(scores.source).parts for scores in inputs]
-    levels = zip(*(parts[:-1] for parts in paths), strict=False)
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-    for depth in range(1, max(map(len, paths)) + 1):
-        names = [one_line("/".join(parts[shared : shared + depth])) for parts in paths]
-        if len(set(names)) == len(names):
-            return names
-    return [f"{name} ({index})" for index, name in enumerate(names, 1)]
-
-
-def _arm(format: str, inputs: Sequence[Scores], notes: list[str]) -> Model:
-    name = one_line(format)
-    ordered = sorted(inputs, key=lambda scores: (scores.nominal_tokens, scores.seed or 0))
-    runs = sorted((scores for scores in ordered if scores.final), key=lambda s: s.seed or 0)
-    if not runs:
-        runs = [scores for scores in ordered if scores.nominal_tokens == ordered[-1].nominal_tokens]
-        notes.append(
-            f"{name} has no final checkpoint, so its milestone at {runs[0].tokens:,} tokens "
-            "stands in. Comparisons with it are not the primary result."
-        )
-    if missing := {scores.seed for scores in ordered} - {scores.seed for scores in runs}:
-        seeds = ", ".join(sorted(map(str, missing)))
-        notes.append(f"{name}: seed {seeds} stopped earlier, and counts only at its milestones.")
-    milestones = [scores for scores in ordered if all(scores is not run for run in runs)]
-    return Model(name, "plain" if format == "plain" else "rewritten", runs, milestones)
-
-
-def _unfair(model: Model, baseline: Model) -> list[str]:
-    """Say how two models differ in anything but their number format."""
-
-    def facts(scores: Scores) -> dict[str, object]:
-        assert scores.manifest is not None
-        scored = scores.manifest.model
-        shared = {"dtype": scores.manifest.dtype, "base revision": scored.base_revision}
-        own = {"dataset": scored.dataset, **_training(scored), "tokens": scores.nominal_tokens}
-        return {**shared} if baseline.role == "untouched" else {**shared, **own}
-
-    other = "the base model" if baseline.role == "untouched" else baseline.name
-    baseline_by_seed = {scores.seed: scores for scores in baseline.runs}
-    changed = {
-        f"{change.name} ({change.old} for {other}, {change.new} for {model.name})"
-        for scores in model.runs
-        for change in differences(
-            facts(baseline_by_seed.get(scores.seed, baseline.runs[0])), facts(scores)
-        )
-    }
-    if not changed:
-        return []
-    listed = one_line("; ".join(sorted(changed)))
-    return [f"{model.name} and {other} also differ in {listed}."]
-
-
-def assign_roles(inputs: Sequence[Scores]) -> Study:
-    """Give each input the role in its manifest; failing that, make the first the baseline."""
-    if reason := _why_no_roles(inputs):
-        models = [
-            Model(name, "model" if index else "baseline", [scores])
-            for index, (name, scores) in enumerate(zip(_names(inputs), inputs, strict=True))
-        ]
-        notes = [f"{reason}, so the first input, {models[0].name}, is the baseline."]
-        return Study(models, [(model, models[0]) for model in models[1:]], notes[: len(models) - 1])
-
-    notes = []
-    base = [Model("untouched", "untouched", [s]) for s in inputs if not _scored(s).trained]
-    trained = [scores for scores in inputs if _scored(scores).trained]
-    # Sorted, so that the report does not depend on the order of its inputs.
-    formats = sorted(
-        {_scored(scores).format for scores in trained},
-        key=lambda name: (name != "plain", name != "numerologic", name),
+def _check_distinct(inputs: Sequence[Scores]) -> None:
+    """Insist that no two inputs are the same checkpoint of the same arm, settings and seed."""
+    checkpoints = Counter(
+        (arm_name(run), run.seed, run.base, variant_key(run), None if run.final else run.tokens)
+        for run in inputs
+        if run.trained
     )
-    arms = [
-        _arm(format, [scores for scores in trained if _scored(scores).format == format], notes)
-        for format in formats
-    ]
-    plain = [arm for arm in arms if arm.role == "plain"]
-    rewritten = [arm for arm in arms if arm.role == "rewritten"]
-    pairs = [(arm, baseline) for baseline in plain + base for arm in rewritten]
-    # A filler control asks whether numerologic gains by its counts or only by its extra tokens.
-    controls = [arm for arm in rewritten if arm.name in ("whitespace", "random-whitespace")]
-    pairs += [(arm, other) for arm in rewritten if arm.name == "numerologic" for other in controls]
-    pairs += [(arm, baseline) for baseline in base for arm in plain]
-    if rewritten and base and not plain:
+    for (arm, seed, *_), count in checkpoints.items():
+        if count > 1:
+            raise _NoExperimentError(f"{count} inputs are the {arm} arm with seed {seed}")
+
+
+def _experiments_base(inputs: Sequence[Scores]) -> str | None:
+    """Return the base model of the experiment: the one with a plain arm, then with most models."""
+    groups = defaultdict(list)
+    for scores in inputs:
+        if scores.trained or scores.is_base_model:
+            groups[scores.base].append(scores)
+
+    def size(base: str | None) -> tuple[bool, int]:
+        runs = {(arm_name(s), variant_key(s), s.seed) for s in groups[base] if s.trained}
+        has_base_model = any(scores.is_base_model for scores in groups[base])
+        return any(arm == "plain" for arm, *_ in runs), len(runs) + has_base_model
+
+    if len(inputs) == len(groups) == 1:
+        return inputs[0].base
+    bases = [b for b, group in groups.items() if len(group) > 1 and any(s.trained for s in group)]
+    bases.sort(key=size, reverse=True)
+    if len(bases) == 1 or (bases and size(bases[0]) > size(bases[1])):
+        return bases[0]
+    if any(scores.manifest is None for scores in inputs):
+        raise _NoExperimentError("lm-eval's output names no roles")
+    if len({scores.base for scores in inputs}) > 1:
+        raise _NoExperimentError("The scores come from different base models")
+    if sum(scores.is_base_model for scores in inputs) > 1:
+        raise _NoExperimentError("More than one input is a base model")
+    raise _NoExperimentError("No input is a run")
+
+
+def _base_model(candidates: Sequence[Scores], runs: Sequence[Scores]) -> list[Scores]:
+    """Return the base model's scores, if any. Of several, they are those in the runs' precision."""
+    if len(candidates) < 2:
+        return list(candidates)
+    dtypes = {run.manifest.dtype for run in runs if run.manifest}
+    matching = [each for each in candidates if each.manifest and each.manifest.dtype in dtypes]
+    if len(matching) != 1:
+        raise _NoExperimentError("More than one input is a base model")
+    return matching
+
+
+def _role(arm: str, run: Scores) -> Role:
+    if run.manifest and run.manifest.model.format != "plain":
+        return "rewritten"
+    return "plain" if arm == "plain" else "treatment"
+
+
+def _outside_models(inputs: Sequence[Scores], taken: set[str], notes: list[str]) -> list[Model]:
+    """Return the models that are not the experiment's, under names that are not `taken`."""
+    runs_by_base = defaultdict(list)
+    for run in sorted(inputs, key=lambda scores: scores.base or ""):
+        if run.trained:
+            runs_by_base[run.base].append(run)
+    paths = {
+        base: min(run.manifest.model.base_model for run in runs if run.manifest)
+        for base, runs in runs_by_base.items()
+    }
+    short = base_names(set(paths.values()))
+    models = []
+    for base, runs in runs_by_base.items():
+        for arm, group in by_arm(runs).items():
+            name = arm
+            if arm in taken or not group[0].given_name:
+                name = f"{arm} on {short[paths[base]]}"
+            if name in taken:  # Two revisions of one base model.
+                name = f"{name} {str(base)[-8:]}"
+            taken = taken | {name}
+            models += variants(name, "outside", group, notes)
+    others = sorted((s for s in inputs if not s.trained), key=lambda s: (s.name, s.source))
+    for name, scores in zip(input_names(others, taken), others, strict=True):
+        models.append(Model.single(name, "outside", scores))
+    if models:
         notes.append(
-            "There is no plain arm, so a difference mixes the format with the further training."
+            "From outside the experiment, so that a difference may have any cause: "
+            f"{', '.join(dict.fromkeys(model.arm for model in models))}."
         )
-    for model, baseline in pairs:
-        notes += _unfair(model, baseline)
-    return Study(base + arms, pairs, notes)
+    return models
+
+
+def _experiment(inputs: Sequence[Scores], compare: Sequence[str], select: str) -> Study:
+    """Give each input its role, whatever their order."""
+    base = _experiments_base(inputs)
+    runs = [scores for scores in inputs if scores.trained and scores.base == base]
+    arms = by_arm(runs)
+    _check_distinct(inputs)
+    notes: list[str] = []
+    models = []
+    for scores in _base_model([s for s in inputs if s.is_base_model and s.base == base], runs):
+        name = scores.given_name if scores.given_name not in arms else None
+        models.append(Model.single(name or "untouched", "untouched", scores))
+    has_base_model = bool(models)
+    for arm, group in arms.items():
+        models += variants(arm, _role(arm, group[0]), group, notes)
+    if not (compare or has_base_model):
+        if len(arms) > 1 and "plain" not in arms:
+            raise _NoExperimentError("There is neither a plain arm nor a base model")
+        if len(arms) == 1 and len(models) > 1 and select != "best":
+            raise _NoExperimentError(f"The runs of {models[0].arm} differ in more than their seed")
+
+    inside = {scores.source for model in models for scores in model.runs + model.milestones}
+    taken = {*BASE_NAMES, *arms, *(model.name for model in models)}
+    models += _outside_models([s for s in inputs if s.source not in inside], taken, notes)
+    if select == "best":
+        notes.append(choose_best(models))
+    if compare:
+        return Study(models, named_comparisons(compare, models, notes), notes)
+    return Study(models, default_comparisons(models, notes), notes)
+
+
+def _without_roles(inputs: Sequence[Scores], compare: Sequence[str], reason: str) -> Study:
+    """Take each input as a model of its own. The first is the baseline, unless others are named."""
+    models = [
+        Model.single(name, "model", scores)
+        for name, scores in zip(input_names(inputs), inputs, strict=True)
+    ]
+    if compare:
+        notes = [f"{reason}, so each input is a model of its own."]
+        comparisons = named_comparisons(compare, models, notes)
+        comparisons[0].baseline.role = "baseline"
+        return Study(models, comparisons, notes)
+    first, *others = models
+    first.role = "baseline"
+    notes = [f"{reason}, so the first input, {first.name}, is the baseline."] if others else []
+    return Study(models, [Comparison(model, first, "leading") for model in others], notes)
+
+
+def assign_roles(
+    inputs: Sequence[Scores], compare: Sequence[str] = (), select: str = "equal"
+) -> Study:
+    """Group the inputs into models by their manifests, and decide which are compared.
+
+    Args:
+        inputs: The scores, with those of one run already joined.
+        compare: The comparisons to make, each as `arm:baseline`, in place of the default ones.
+        select: `equal` compares swept arms at equal settings, and `best` each at its best.
+    """
+    try:
+        study = _experiment(inputs, compare, select)
+    except _NoExperimentError as reason:
+        if select == "best":
+            raise UsageError(
+                f"{reason}, so these are not the arms of one experiment, which "
+                f"{option('select', 'best')} needs. Drop it, or give other scores."
+            ) from None
+        study = _without_roles(inputs, compare, str(reason))
+    for model, baseline in study.pairs:
+        if note := difference_note(model, baseline):
+            study.notes.append(note)
+    study.notes = list(dict.fromkeys(study.notes))
+    return study

@@ -7,10 +7,11 @@ import numpy as np
 
 from evaluation.rendering.cells import plural
 from evaluation.rendering.document import Entry, Listing
+from evaluation.report.arms.models import Model
 from evaluation.report.reading.scores import logprobs
 from evaluation.report.results import LETTERS, Pair, Results
 from evaluation.report.slices import longest_number
-from evaluation.report.study import Model, Study
+from evaluation.report.study import Study
 from evaluation.scores import has_uneven_numbers
 
 _MOST_LISTED = 2000  # For each comparison. flips.csv has them all.
@@ -61,14 +62,14 @@ def _flips(model: Model, baseline: Model, *, cloze: bool) -> Iterator[Flip]:
 
 
 def find(study: Study, results: Results) -> list[tuple[Pair, list[Flip]]]:
-    """Return the flips of each leading comparison."""
+    """Return the flips of each leading and secondary comparison."""
     if not (results.questions and results.paired):
         return []
     models, cloze = {model.name: model for model in study.models}, "cloze_flagged" in results.slices
     return [
         (pair, list(_flips(models[pair.model], models[pair.baseline], cloze=cloze)))
-        for pair in results.leading
-        if results.slices["all"].between(pair)
+        for pair in results.leading + results.secondary
+        if pair.paired and results.slices["all"].between(pair)
     ]
 
 

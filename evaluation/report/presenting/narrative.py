@@ -48,13 +48,13 @@ def _p(p: float | None, name: str = "p") -> str:
 
 def _accuracy(results: Results, pair: Pair, compared: Compared) -> str:
     assert results.questions and compared.p is not None
-    adjusted = pair.p_holm_over_arms
+    adjusted = pair.p_holm_over_secondary if pair.family == "secondary" else pair.p_holm_over_arms
     p = compared.p if adjusted is None else adjusted
     evidence = [
         _span(compared, POINTS),
         f"n = {compared.n:,}",
         _p(p, "p" if adjusted is None else "Holm p"),
-        *([] if results.paired else ["unpaired"]),
+        *([] if pair.paired else ["unpaired"]),
     ]
     details, label = f"({', '.join(evidence)})", results.questions.label
     model, baseline = _sides(results, pair)
@@ -63,7 +63,7 @@ def _accuracy(results: Results, pair: Pair, compared: Compared) -> str:
     if p < ALPHA:
         noise = "questions and seeds" if compared.test == "seeds" else "questions"
         sentence = (
-            f"{pair.model} scores {POINTS.plain(abs(compared.difference))} points "
+            f"{model.spoken} scores {POINTS.plain(abs(compared.difference))} points "
             f"{'higher' if compared.difference > 0 else 'lower'} than {baseline.spoken} "
             f"on {label} {details}, more than the luck of the {noise} explains"
         )
@@ -82,9 +82,12 @@ def _accuracy(results: Results, pair: Pair, compared: Compared) -> str:
 
 
 def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
-    whose = f"The gain of {pair.model}" if len(results.leading) > 1 else "The gain"
+    model, baseline = _sides(results, pair)
+    whose = f"The gain of {model.spoken}" if len(results.leading) > 1 else "The gain"
+    if sum(other.model == pair.model for other in results.leading) > 1:
+        whose += f" over {baseline.spoken}"
     claims = {"numbers": "with numbers minus that without", "stem": "on STEM minus that elsewhere"}
-    guessing = all(model.at_chance for model in _sides(results, pair))
+    guessing = model.at_chance and baseline.at_chance
     for key, claim in claims.items():
         contrast = results.contrasts[key].between(pair) if key in results.contrasts else None
         if contrast and contrast.p_holm is not None:
@@ -106,8 +109,9 @@ def _heldout(results: Results, pair: Pair) -> Iterator[str]:
             change = f"needs {'more' if compared.difference > 0 else 'fewer'} bits than"
         bounded = [name for name in (pair.model, pair.baseline) if results.is_upper_bound(name)]
         bound = f" The figure for {_listed(bounded)} is an upper bound." if bounded else ""
+        model, baseline = _sides(results, pair)
         yield (
-            f"On held-out text, {pair.model} {change} {results.model(pair.baseline).spoken}: "
+            f"On held-out text, {model.spoken} {change} {baseline.spoken}: "
             f"{RAW.signed(compared.difference)} bits per byte ({_span(compared, RAW)}, "
             f"{plural(compared.n, 'document')}).{bound}"
         )
@@ -122,11 +126,17 @@ def _findings(results: Results) -> list[str]:
     ]
     for pair in results.leading:
         sentences += [*_contrasts(results, pair), *_heldout(results, pair)]
+    for pair in results.secondary:
+        if overall and (compared := overall.between(pair)):
+            sentences.append(f"Secondary: {_accuracy(results, pair, compared)}")
+        else:
+            sentences += [f"Secondary: {sentence}" for sentence in _heldout(results, pair)]
     if sentences:
         return sentences
     if overall and overall.scores and results.questions:
-        name, accuracy = next(iter(overall.scores.items()))
-        subject = "The base model" if results.model(name).role == "untouched" else name
+        name = max(overall.scores, key=lambda name: results.model(name).chosen is not False)
+        accuracy = overall.scores[name]
+        subject = "The base model" if results.model(name).is_unnamed_base else name
         return [
             f"{subject} scores {POINTS.plain(accuracy)}% on {results.questions.label} "
             f"(n = {overall.n:,}); no other model's scores were given to compare it with."
@@ -161,6 +171,8 @@ def _seed_notes(results: Results) -> Iterator[str]:
     arms = [m for m in results.models if m.name in compared and m.role != "untouched"]
     several = [f"{len(arm.seeds)} seeds of {arm.name}" for arm in arms if len(arm.seeds) > 1]
     single = [arm.name for arm in arms if len(arm.seeds) == 1]
+    if len(several) > 3 and len({len(arm.seeds) for arm in arms} - {1}) == 1:
+        several = [f"{max(len(arm.seeds) for arm in arms)} seeds of each arm"]
     if several:
         yield f"Scores are means over {_listed(several)}; intervals and p include their noise."
     if single:
@@ -174,6 +186,11 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
             "Unpaired: a results file has no score for single questions, so the intervals treat "
             "the models as independent and are wider than paired ones, and nothing is split by "
             "numbers. Run lm-eval with --log_samples for the paired report."
+        )
+    elif unpaired := [results.title(pair) for pair in results.comparisons if not pair.paired]:
+        yield (
+            f"Unpaired, since a results file has no score for single questions: "
+            f"{_listed(unpaired)}. Run lm-eval with --log_samples for a narrower interval."
         )
     for model in study.models:
         yield from (f"{model.name}: {note}" for run in model.runs for note in run.notes)
@@ -189,7 +206,8 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
         yield f"Counted under Other, for want of a category: {_listed(strays)}."
     for what, rows in (("Held-out text", results.heldout), ("A further task", results.tasks)):
         scored = [row.scores for row in rows.values() if row.n]
-        if lacking := [m for m in results.models if any(m.name not in each for each in scored)]:
+        models = [model for model in results.models if model.chosen is not False]
+        if lacking := [m for m in models if any(m.name not in each for each in scored)]:
             yield f"{what} was not scored for {_names(lacking)}."
     if unread := sorted({name for scores in study.scores for name in scores.unread}):
         yield f"Left out, for want of a score for each question: {_listed(unread)}."
@@ -197,6 +215,19 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
 
 def _caveats(results: Results, study: Study) -> Iterator[str]:
     """Yield what a reader who takes in only the verdict must still be told."""
+    if results.leading:
+        first = results.leading[0]
+        swept = {key for model in _sides(results, first) for key in model.swept}
+        chosen = any(model.chosen for model in _sides(results, first))
+        if chosen:
+            yield "Each arm is taken at its best on held-out documents."
+        # Two runs of one format differ in their settings on purpose.
+        formats = {model.format for model in _sides(results, first)}
+        unequal = [key for key in first.differs_in if key in swept or len(formats) > 1]
+        if unequal:
+            yield f"The two also differ in {_listed(unequal)}."
+    if (primaries := sum(pair.primary for pair in results.leading)) > 1:
+        yield f"There are {primaries} primary comparisons, and the others follow."
     scored = [subject for subject in sorted(CATEGORY_OF) if subject in results.subjects]
     missing = sorted(CATEGORY_OF.keys() - scored)
     if missing and scored and results.questions and results.questions.label == "MMLU":
@@ -228,7 +259,7 @@ def heldout_note(results: Results) -> str:
     if bounded:
         note += " A rewritten arm pays for every marker and count, so its figure is an upper bound."
     for model in bounded:
-        if model.marker_nats is not None:
+        if model.marker_nats is not None and model.chosen is not False:
             note += f" A marker of {model.name} costs {model.marker_nats:.2f} nats on average."
     return note
 

@@ -18,6 +18,7 @@ def _sections(results: Results) -> Iterator[Section]:
         if results.comparisons:
             slices.insert(0, tables.accuracy(results))
         yield Section("slices", "Accuracy", [*plots.forests(results), *slices])
+    yield Section("selection", "The choice of settings", [*tables.selection(results)])
     topic = Topic(results, "contrasts", "Contrasts", "Gain", results.contrasts.values())
     yield Section("contrasts", "Is the gain where the numbers are?", topic.tables(scores=False))
     yield Section("paper", "Beside the paper", [*tables.beside_paper(results)])
@@ -62,8 +63,12 @@ def _milestones(results: Results) -> Iterator[Table]:
 
 
 def _summary(results: Results) -> Iterator[str | Table]:
-    # Plain against the base model says little about the format, and is left to the files.
-    pairs = [pair for pair in results.comparisons if results.model(pair.model).role != "plain"]
+    # Plain against the base model says little about the format, and is left to the files. A sweep
+    # has so many comparisons that only the leading ones are shown.
+    pairs = [p for p in results.comparisons if p.family or results.model(p.model).role != "plain"]
+    if any(model.swept for model in results.models):
+        pairs = results.leading
+    yield from tables.selection(results)
     yield from _subjects(results, rough=True).tables(pairs, tests=())
     yield from _tasks(results).tables(pairs, tests=())
     for table in _heldout(results, "Held-out bits per byte").tables(pairs, tests=()):

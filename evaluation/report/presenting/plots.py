@@ -18,11 +18,20 @@ from evaluation.statistics import ALPHA
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}"
+    return name if len(name) <= 40 else f"{name[:16]}…{name[-23:]}"
 
 
 def _colours(results: Results) -> dict[str, str]:
-    return arm_colours([*paper.CURVES, *(model.name for model in results.models)])
+    """Return the colour of each model, which is its arm's, and of the paper's arms."""
+    colours = arm_colours({*paper.CURVES, *(model.arm for model in results.models)})
+    return colours | {model.name: colours[model.arm] for model in results.models}
+
+
+def _line(results: Results, name: str) -> dict[str, Any]:
+    """Return the marker and the dashes that tell a model from the other variants of its arm."""
+    index = results.variants(name).index(results.model(name))
+    dashes = ("-", "--", ":", "-.")
+    return {"marker": "os^Dv"[index % 5], "linestyle": dashes[index % len(dashes)], "ms": 3.5}
 
 
 def _forest(results: Results, pair: Pair) -> Figure:
@@ -49,7 +58,7 @@ def _forest(results: Results, pair: Pair) -> Figure:
         else:
             name, style["mfc"] = f"Holm p ≥ {ALPHA}", "white"
         (handles[name],) = axes.plot(100 * compared.difference, y, ls="", zorder=3, **style)
-        if results.paper and row.label in published:
+        if results.paper and pair.family == "leading" and row.label in published:
             (handles[f"The paper's ({paper.MODEL})"],) = axes.plot(
                 published[row.label], y - 0.32, "v", color=GREY, markersize=4.5, zorder=4
             )
@@ -68,9 +77,9 @@ def _forest(results: Results, pair: Pair) -> Figure:
         side.get_yticklabels()[0].set_fontweight("bold")
     axes.grid(axis="x", color="#e8e8e8")
     axes.set_axisbelow(True)
-    axes.set_xlabel(f"Points, with {'paired' if results.paired else 'unpaired'} 95% intervals")
-    baseline = _short(results.label(pair.baseline))
-    figure.suptitle(f"Accuracy by slice (n): {_short(pair.model)} minus {baseline}")
+    axes.set_xlabel(f"Points, with {'paired' if pair.paired else 'unpaired'} 95% intervals")
+    model, baseline = (_short(results.label(name)) for name in (pair.model, pair.baseline))
+    figure.suptitle(f"Accuracy by slice (n): {model} minus {baseline}")
     return with_legend(figure, dict(sorted(handles.items())))
 
 
@@ -83,15 +92,17 @@ def _curves(
         points = [(r.tokens, scale * r.scores[model.name]) for r in rows if model.name in r.scores]
         bound = " (upper bound)" if bits and results.is_upper_bound(model.name) else ""
         label, colour = _short(results.label(model.name)) + bound, colours[model.name]
-        if points and model.role == "untouched":
+        if points and model.is_constant:
             handles[label] = top.axhline(points[0][1], color=colour, linestyle="--", linewidth=1)
         elif points:
-            (handles[label],) = top.plot(*zip(*points, strict=True), "o-", color=colour, ms=3.5)
+            line = _line(results, model.name)
+            (handles[label],) = top.plot(*zip(*points, strict=True), color=colour, **line)
     for pair in tables.compared(results.leading, rows):
         by_tokens = [(row.tokens or 0, d) for row in rows if (d := row.between(pair))]
         colour = colours[pair.model]
         x, y = [tokens for tokens, _ in by_tokens], [scale * d.difference for _, d in by_tokens]
-        bottom.plot(x, y, "o-", color=colour, ms=3.5)
+        swept = pair.model if results.model(pair.model).swept else pair.baseline
+        bottom.plot(x, y, color=colour, **_line(results, swept))
         for tokens, d in by_tokens:
             if d.low is not None and d.high is not None:
                 bottom.plot([tokens] * 2, [scale * d.low, scale * d.high], "_-", color=colour, lw=1)
@@ -106,6 +117,8 @@ def _grid(results: Results, columns: int, unit: str) -> tuple[Figure, Any]:
     axes[0, 0].set_ylabel(unit)
     if results.leading:
         baseline = _short(results.label(results.leading[0].baseline))
+        if len({pair.baseline for pair in results.leading}) > 1:
+            baseline = "its baseline"
         axes[1, 0].set_ylabel(f"Minus {baseline},\nwith 95% interval")
     return figure, axes
 
@@ -141,8 +154,8 @@ def _heldout_curves(results: Results, keys: Sequence[str]) -> Figure:
 
 
 def forests(results: Results) -> Iterator[Plot]:
-    """Yield a forest plot of the slices for each leading comparison."""
-    for pair in tables.compared(results.leading, results.slices.values()):
+    """Yield a forest plot of the slices for each leading and secondary comparison."""
+    for pair in tables.compared(results.leading + results.secondary, results.slices.values()):
         caption = f"The difference in accuracy on each slice: {results.title(pair)}."
         yield Plot(f"forest-{tables.slug(results, pair)}", caption, partial(_forest, results, pair))
 

@@ -7,17 +7,23 @@ from dataclasses import dataclass
 from evaluation.rendering import Cell, Table
 from evaluation.rendering.cells import MISSING, POINTS, RAW, Unit, count, p_value
 from evaluation.report import paper
+from evaluation.report.arms.names import base_names
 from evaluation.report.presenting.narrative import heldout_note
-from evaluation.report.results import Compared, Pair, Results, Row
+from evaluation.report.results import Compared, ModelSummary, Pair, Results, Row
 from evaluation.report.slices import HEADLINE, HELDOUT_PARTS
 
 HELDOUT_LABELS = {f"heldout_{key}": label for key, (label, _) in HELDOUT_PARTS.items()}
 _TESTS = ("p", "Holm", "Detectable")
+_MOST_MODEL_COLUMNS = 6  # With more models than this, the accuracy table has a row for each.
 
 
 def slug(results: Results, pair: Pair) -> str:
     """Return a comparison's part of a file name, or its number if the names are not safe there."""
-    names = [f"{each.model}-vs-{each.baseline}" for each in results.comparisons]
+
+    def part(name: str) -> str:
+        return re.sub("[ =.+]", "_", name) if results.model(name).swept else name
+
+    names = [f"{part(each.model)}-vs-{part(each.baseline)}" for each in results.comparisons]
     index = results.comparisons.index(pair)
     unique = [name.lower() for name in names].count(names[index].lower()) == 1
     if unique and re.fullmatch(r"\w[\w-]{0,79}", names[index], re.ASCII):
@@ -81,7 +87,7 @@ class Topic:
         results, table = self.results, self.scores([pair.baseline, pair.model] if scores else [])
         table.key += f"-{slug(results, pair)}"
         table.title += f": {results.title(pair, bits=self.bits)}"
-        if not results.paired and not self.bits:
+        if not pair.paired and not self.bits:
             table.title += " (unpaired)"
         table.header = [*table.header, "Diff.", "95% interval", *tests]
         table.rows = [
@@ -104,7 +110,11 @@ def accuracy(results: Results) -> Table:
     """Return every model's accuracy on the headline slices."""
     assert results.questions
     title = f"Accuracy (%) on {results.questions.label}"
-    return Topic(results, "accuracy", title, "Slice", headline(results)).scores()
+    table = Topic(results, "accuracy", title, "Slice", headline(results)).scores()
+    if len(results.models) <= _MOST_MODEL_COLUMNS:
+        return table
+    labels, *rows = zip(table.header, *table.rows, strict=True)
+    return Table(table.key, title, ["Model", *labels[1:]], rows)
 
 
 def beside_paper(results: Results) -> Iterator[Table]:
@@ -133,14 +143,34 @@ def beside_paper(results: Results) -> Iterator[Table]:
         yield Table(f"paper-{slug(results, pairs[0])}", title, header, rows, note, groups)
 
 
+def selection(results: Results) -> Iterator[Table]:
+    """Yield every variant's selection score and the winners, where arms are taken at their best."""
+    if variants := [model for model in results.models if model.chosen is not None]:
+        rows = [
+            [m.name, count(len(m.seeds)), RAW.plain(m.selection_score), "yes" if m.chosen else "no"]
+            for m in variants
+        ]
+        header = ["Variant", "Seeds", "Bits per byte", "Chosen"]
+        note = "The mean over seeds, on the first half of the held-out documents. Lower is better."
+        groups = [model.arm for model in variants]
+        yield Table("selection", "Each arm's best variant", header, rows, note, groups)
+
+
+def _role(model: ModelSummary) -> str:
+    if model.role == "rewritten" and model.control_for:
+        return "control"
+    return model.role.replace("untouched", "base")
+
+
 def models(results: Results) -> Table:
     """Return a table that says what each model is."""
     header = ["Model", "Role", "Base model", "Seeds", "Tokens", "Cut prompts", "Split numbers"]
+    bases = base_names({model.base_model for model in results.models if model.base_model})
     rows = [
         [
             results.label(model.name),
-            model.role.replace("untouched", "base"),
-            model.base_model or MISSING,
+            _role(model),
+            bases.get(model.base_model or "", MISSING),
             Cell(", ".join(str(seed) for seed in model.seeds if seed is not None)) or MISSING,
             count(model.tokens if model.format else None),
             count(model.truncated_prompts),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from evaluation.report.reading.joining import join
 from evaluation.report.reading.lm_eval_logs import read_run, stamp_of
 from evaluation.report.reading.scores import Scores, read_folder
 from evaluation.scores import LM_EVAL_RESULTS
@@ -15,7 +16,7 @@ _EXPECTED = "Give folders that `numerologic evaluate` wrote, or lm-eval's output
 
 
 def read_all(paths: Sequence[str | Path]) -> list[Scores]:
-    """Read the scores at each path, in the order given."""
+    """Read the scores at each path, in the order given, and join those of one model."""
     if not paths:
         raise UsageError(f"There is nothing to report on. {_EXPECTED}")
     # Sample logs named one by one, as a shell's `*` does it, count as one input for each run.
@@ -31,9 +32,9 @@ def read_all(paths: Sequence[str | Path]) -> list[Scores]:
             raise UsageError(f"{given} is given twice. Name each input once.")
         else:
             inputs[folder, None] = []
-    return [
-        _read_files(files) if files else _read(location) for (location, _), files in inputs.items()
-    ]
+    return join(
+        [_read_files(files) if files else _read(where) for (where, _), files in inputs.items()]
+    )
 
 
 def _is_ours(folder: Folder) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from evaluation import scores as layout
+from numerologic_core.artifacts.folders import PLAN, read_record
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import printable
 from numerologic_core.errors import UsageError, first_line
@@ -49,6 +50,42 @@ class Scores:
     unread: list[str] = field(default_factory=list)  # Tasks with no score for each question.
     notes: list[str] = field(default_factory=list)  # What a reader must know about this input.
     missed_format: str | None = None  # The model's number format, if lm-eval did not use it.
+    identity: str | None = None  # Of the model's weights, from the folder's plan.
+    parts: "list[Scores]" = field(default_factory=list)  # The inputs that this was made from.
+
+    @property
+    def folders(self) -> "list[Scores]":
+        """The inputs behind these scores, as they were read."""
+        return self.parts or [self]
+
+    @property
+    def given_name(self) -> str | None:
+        """The name of the model's arm, if `evaluate` was given one."""
+        return one_line(self.manifest.arm) if self.manifest and self.manifest.arm else None
+
+    @property
+    def trained(self) -> bool:
+        """Whether the model is a run, a milestone or an export."""
+        return bool(self.manifest and self.manifest.model.trained)
+
+    @property
+    def is_base_model(self) -> bool:
+        """Whether the model is known to be neither trained here nor somebody's adapter."""
+        return bool(self.manifest and not self.trained and not self.manifest.model.adapter)
+
+    @property
+    def base(self) -> str | None:
+        """What tells the model's base model from any other."""
+        if self.manifest is None:
+            return None
+        model = self.manifest.model
+        return model.base_identity or model.base_revision or model.base_model
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """The model's training settings, without its seed."""
+        settings = self.manifest.model.training if self.manifest else {}
+        return {key: value for key, value in settings.items() if key != "seed"}
 
     @property
     def seed(self) -> int | None:
@@ -161,6 +198,7 @@ def read_folder(folder: Folder) -> Scores:
     """Read a folder that `evaluate` finished."""
     manifest = layout.ScoresManifest.read(folder)
     scores = Scores(str(folder), one_line(manifest.model.name), manifest)
+    scores.identity = (read_record(folder, PLAN) or {}).get("settings", {}).get("model")
     read = partial(_read, manifest, folder)
     if (asked := manifest.questions) and asked.n:
         scores.asked = Asked(one_line(asked.label), asked.style, asked.shots, asked.limit)

@@ -14,8 +14,8 @@ from evaluation.report.study import assign_roles
 def findings():
     """What a report on these paths finds, without the seconds that drawing it takes."""
 
-    def find(*paths, categories="lm-eval"):
-        study = assign_roles(inputs.read_all(paths))
+    def find(*paths, categories="lm-eval", **choices):
+        study = assign_roles(inputs.read_all(paths), **choices)
         check_comparable(study)
         results = analyse(study, categories)
         narrative.describe(results, study)

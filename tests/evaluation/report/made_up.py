@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -85,7 +86,8 @@ def task(values, metric="exact_match,strict-match"):
 def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, **more):
     """A scores folder: of the arm `format`, or of the untouched model.
 
-    `more` takes `picks`, `asked`, `heldout` and `tasks`, and any other field of the manifest.
+    `more` takes `picks`, `asked`, `heldout` and `tasks`, the `identity` of the weights, and
+    any other field of the manifest.
     """
     folder.mkdir(parents=True)
     scored = {"name": folder.name, "base_model": "tiny"}
@@ -93,6 +95,7 @@ def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, *
         scored |= {"format": format, "trained": True, "seed": seed, "tokens": 4_000_000}
         scored |= {"dataset": "d", "training": {"learning_rate": 1e-4}}
     picks, asked = more.pop("picks", None), more.pop("asked", {})
+    identity = more.pop("identity", None)
     if rows:
         answers = np.array([row["answer"] for row in rows])
         picks = np.where(correct, answers, (answers + 1) % 4) if picks is None else picks
@@ -120,7 +123,7 @@ def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, *
         tasks[name] = layout.Task(shots=shots, n=table.num_rows)
     scored = layout.Scored(**scored | (model or {}))
     fields = {"versions": {}, "model": scored, "dtype": "float32", "tasks": tasks, **more}
-    layout.ScoresManifest(**fields).write(Folder.at(folder))
+    layout.ScoresManifest(**fields).write(Folder.at(folder), identity and {"model": identity})
     return folder
 
 
@@ -149,3 +152,30 @@ def experiment(root, rows, *, seeds=(0,), gain=0.0, milestones=(), **more):
                     )
                 )
     return found
+
+
+# Each arm's format, its own training settings, and the name that `evaluate` is given for it.
+ARMS = {
+    "plain": ("plain", {}, None),
+    "numerologic": ("numerologic", {}, None),
+    "ntl": ("plain", {"loss": "ntl", "loss_fingerprint": "f" * 16}, None),
+    "mine": ("scientific", {}, "mine"),
+    "padded": ("control-for-scientific", {}, "padded"),
+}
+
+
+def run(root, rows, arm, seed=0, *, model=None, tag="", **settings):
+    """The scores of a run of one of `ARMS`. `settings` go to `write`, but for `lr` and `rank`."""
+    format, own, name = ARMS[arm]
+    training = {key: settings.pop(key, usual) for key, usual in (("lr", 2e-4), ("rank", 8))}
+    folder = root / f"{arm}-{training['lr']}-{training['rank']}-{seed}{tag}"
+    draw = zlib.crc32(folder.name.encode())
+    usual = {"arm": name, "heldout": heldout(draw, markers=format != "plain")}
+    correct = settings.pop("correct", outcomes(len(rows), draw))
+    model = {"training": training | own} | (model or {})
+    return write(folder, rows, correct, format=format, seed=seed, model=model, **usual | settings)
+
+
+def sweep(root, rows, arms=tuple(ARMS), rates=(2e-4, 1e-3), seeds=(0, 1)):
+    """The scores of every arm at every rate and seed."""
+    return [run(root, rows, arm, seed, lr=lr) for arm in arms for lr in rates for seed in seeds]

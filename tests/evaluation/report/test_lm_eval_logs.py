@@ -171,9 +171,9 @@ def test_results_of_release_0_3_are_read_with_their_counts(findings, runs, tmp_p
     first = old_results(tmp_path / "a.json", {"anatomy": (27, 135), "virology": (83, 166)})
     second = old_results(tmp_path / "b.json", {"anatomy": (1, 135), "virology": (165, 166)})
     results = findings(first, second)
-    assert results.slices["all"].scores == pytest.approx({"old/a": 110 / 301, "old/b": 166 / 301})
+    assert results.slices["all"].scores == pytest.approx({"a": 110 / 301, "b": 166 / 301})
     assert (results.questions.n, results.questions.shots) == (301, 2)
-    assert any("old/a: The mean over subjects" in n and "35.00%" in n for n in results.notes)
+    assert any(n.startswith("a: The mean over subjects") and "35.00%" in n for n in results.notes)
     assert "Left out, for want of a score for each question: piqa." in results.notes
     with pytest.raises(UsageError, match="letters against hendrycksTest version 1"):
         findings(first, runs[0])
@@ -263,7 +263,7 @@ def test_real_results_files_give_lm_evals_own_category_table(run_report):
         theirs = json.loads(file.read_text())
         for key in ("all", "stem", "humanities", "social_sciences", "other"):
             expected = theirs["groups"]["mmlu" if key == "all" else f"mmlu_{key}"]["acc,none"]
-            found = report.data["slices"][key]["scores"][theirs["model_name"]]
+            found = report.data["slices"][key]["scores"][file.stem]
             assert found == pytest.approx(expected, abs=1e-12)
     assert report.data["paired"] is False
     for text in (report.printed, (report.out / "report.md").read_text()):
