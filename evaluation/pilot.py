@@ -79,9 +79,16 @@ def _scores_in(path: str) -> list[str]:
 
 
 def _arms(study: Study) -> list[Model]:
-    """Return the two arms of the first comparison without the base model, or the only arm."""
-    pairs = (pair for pair in study.pairs if all(model.role != "untouched" for model in pair))
-    arms = [*next(pairs, [model for model in study.models if model.role != "untouched"][:2])]
+    """Return the two arms of the first comparison between trained arms, or the only arm."""
+    if len(study.models) > 2 and any(model.role == "baseline" for model in study.models):
+        raise UsageError(
+            f"These {len(study.models)} inputs are not the arms and seeds of one experiment. "
+            "Give an experiment's folder, or just two models' scores."
+        )
+    trained = [model for model in study.models if model.role not in ("untouched", "outside")]
+    names = {model.name for model in trained}
+    pairs = (pair for pair in study.pairs if {model.name for model in pair} <= names)
+    arms = [*next(pairs, trained[:2])]
     runs = [run for arm in arms for run in arm.runs]
     if len(runs) < 2:
         raise UsageError(

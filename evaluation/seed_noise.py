@@ -96,6 +96,8 @@ class SeedNoise:
         # The two models' own spreads have up to twice the degrees of freedom. Taking the narrower
         # of two intervals is a second chance of a false alarm, so this one gets half the level.
         welch = Spread(sum(variance for variance, _ in self.models), _satterthwaite(self.models))
+        if np.all(half_widths**2 <= t_value(alpha / 2, welch.df) ** 2 * welch.variance):
+            return half_widths  # Welch's cannot be narrower, and the items' interval is slow.
         return np.minimum(half_widths, self._combine(items(alpha / 2), [welch], alpha / 2))
 
     def _combine(self, over_items: ArrayLike, spreads: Sequence[Spread], alpha: float) -> Array:

@@ -10,6 +10,7 @@ is the job of `seed_noise`. docs/statistics.md gives the formulas and their meas
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -148,6 +149,7 @@ def _conclude(
     def level(z: float) -> float:
         return 2 * float(special.ndtr(-z))
 
+    @cache  # The search begins at the two ends that are checked before it.
     def overshoot(z: float) -> float:
         return half_widths(level(z))[estimate < 0] - abs(estimate)
 

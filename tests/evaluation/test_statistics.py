@@ -139,6 +139,33 @@ def test_with_seeds_p_and_the_interval_agree(seed, baselines, runs, n):
         assert (found.p < 0.05) == (found.low > 0 or found.high < 0)
 
 
+def seed_totals(model, baseline, **options):
+    """Compare runs that differ only in their totals, and not from item to item."""
+    return statistics.paired_mean(
+        *(np.tile(np.array(totals)[:, None], 50) for totals in (model, baseline)), **options
+    )
+
+
+@pytest.mark.parametrize("same_seeds", [True, False])
+def test_welchs_interval_at_half_the_level_is_used_where_it_is_narrower(same_seeds):
+    model, baseline = [0.3, 0.4, 0.5], [0.22, 0.1, 0.05]
+    result = seed_totals(model, baseline, same_seeds=same_seeds)
+    welch = stats.ttest_ind(model, baseline, equal_var=False)
+    assert (result.low, result.high) == pytest.approx(tuple(welch.confidence_interval(0.975)))
+    assert result.p == pytest.approx(2 * welch.pvalue, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "baseline"),
+    [([0.3, 0.62, 0.91], [0.2, 0.5, 0.8]), ([0.3, 0.4], [0.2, 0.1])],
+    ids=["a seed moves both arms", "two seeds"],
+)
+def test_otherwise_runs_are_compared_in_pairs(model, baseline):
+    result = seed_totals(model, baseline, same_seeds=True)
+    expected = stats.ttest_rel(model, baseline).confidence_interval()
+    assert (result.low, result.high) == pytest.approx(tuple(expected))
+
+
 def test_a_large_contrast_is_welchs_test_on_the_changes():
     rng = np.random.default_rng(0)
     inside = np.arange(14000) < 5600

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from evaluation import statistics
+from evaluation.seed_noise import SeedNoise, Spread, z_value
 
 tango = cache(statistics.tango)
 
@@ -70,6 +71,38 @@ def test_coverage_with_three_seeds(n, spread):
     covered = share([d.low <= 0.01 <= d.high for d in found], f"3 seeds, n {n}, spread {spread}")
     # Three seeds cannot show that seeds do not matter, so where they do not, the interval is wide.
     assert 0.94 <= covered <= (0.97 if spread == 0.02 else 0.998)
+
+
+def chance_of_significance(seeds, variances, lasting, gain=0.0):
+    """For normal totals. `variances` are of each arm's mean over runs, and of the shared effect.
+
+    The item-by-item variance of the difference is 1, and `lasting` is the rest of the items'.
+    """
+    draws = np.random.default_rng(0).normal(size=(3, seeds, 8000))
+    model, baseline, shared = draws * np.sqrt(variances)[:, None, None]
+    *models, paired = (
+        Spread(totals.var(axis=0, ddof=1), seeds - 1)
+        for totals in (model + shared, baseline + shared, model - baseline)
+    )
+    needed = SeedNoise(1, models, paired).widen(lambda a: z_value(a) * (1 + lasting) ** 0.5, 0.05)
+    error = (lasting + sum(variances[:2])) ** 0.5
+    return (stats.norm.sf(needed, gain, error) + stats.norm.cdf(-needed, gain, error)).mean()
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 8])
+def test_false_alarms_stay_under_six_per_cent_whatever_the_seeds_do(seeds):
+    noises = [(0.5, 0.5, 0), (4, 4, 0), (60, 60, 0), (4, 4, 60), (15, 0.5, 0), (200, 10, 0)]
+    rates = [
+        chance_of_significance(seeds, noise, lasting) for noise in noises for lasting in (0, 5)
+    ]
+    assert 0.045 < max(rates) < 0.06
+
+
+def test_three_seeds_have_more_power_than_the_paired_t_test():
+    t = stats.t.isf(0.025, 2)
+    assert stats.nct.sf(t, 2, 3) < 0.4
+    assert chance_of_significance(3, (2, 2, 0), 0, gain=3 * 2) > 0.45
+    assert chance_of_significance(3, (2, 2, 100), 0, gain=3 * 2) > stats.nct.sf(t, 2, 3) - 0.01
 
 
 def test_leaving_seeds_out_would_fail_where_they_matter():

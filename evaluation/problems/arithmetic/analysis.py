@@ -96,6 +96,11 @@ class Results(BaseModel):
     curves: list[Curves]
 
 
+def _seeds(runs: Sequence[Run]) -> list[int]:
+    """Return the runs' seeds, in order. A base model or an outside model has none."""
+    return [seed for run in runs if (seed := run.final.model.seed) is not None]
+
+
 def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
     def stacked(runs: Sequence[Run], name: str) -> NDArray[np.float64]:
         return np.array([run.column(name)[mask] for run in runs], np.float64)
@@ -105,7 +110,8 @@ def _scores(arms: Arms, mask: Mask) -> dict[str, Score]:
             stacked(arms[model], "correct"),
             stacked(arms[baseline], "correct"),
         )
-        same_seeds = len(model_correct) == len(baseline_correct)  # A base model has no seeds.
+        seeds = _seeds(arms[model])
+        same_seeds = len(seeds) == len(model_correct) and seeds == _seeds(arms[baseline])
         return statistics.paired_accuracy(model_correct, baseline_correct, same_seeds=same_seeds)
 
     first, last = next(iter(arms)), [*arms][-1]
@@ -186,11 +192,10 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
         adjusted = statistics.holm([difference.p for _, _, difference in family])
         for (row, arm, _), p in zip(family, adjusted, strict=True):
             row.scores[arm].p_holm = p
-    *_, runs = datasets[0].values()
     return Results(
         model=model,
         arms=[*dict.fromkeys(name for arms in datasets for name in arms)],
-        seeds=[seed for run in runs if (seed := run.final.model.seed) is not None],
+        seeds=max((_seeds(runs) for arms in datasets for runs in arms.values()), key=len),
         tasks=tasks,
         lengths=lengths,
         curves=curves,
