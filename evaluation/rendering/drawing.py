@@ -28,8 +28,9 @@ _METADATA: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": 
 
 def with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
     """Put one legend below all panels, and return the figure."""
-    # About 130 characters fit across a figure, and each entry's line and gap take 8 of them.
-    columns = max(1, min(len(handles), 4, 130 // (8 + max(map(len, handles), default=0))))
+    # About 120 characters fit across a figure, and each entry's line and gap take 8 of them.
+    longest = max((len(line) for label in handles for line in label.split("\n")), default=0)
+    columns = max(1, min(len(handles), 4, 120 // (8 + longest)))
     figure.legend([*handles.values()], [*handles], loc="outside lower center", ncols=columns)
     return figure
 

@@ -33,7 +33,7 @@ def evaluate(model: str, out: str, **given: Any) -> None:
     nargs=-1,
     required=True,
     help="Folders written by `evaluate`, or lm-eval's output folders or results files. Roles come "
-    "from their manifests; without those, the first is the baseline.",
+    "from their manifests. Where they are not one experiment, the first is the baseline.",
 )
 @options.out()
 def report(scores: tuple[str, ...], **given: Any) -> None:

@@ -8,6 +8,8 @@ import yaml
 
 from evaluation.scores import has_number
 from evaluation.scoring.summary import figures
+from evaluation.scoring.tasks import task_names
+from evaluation.settings import EvaluateSettings
 from tests import support
 from tests.evaluation import material
 from tests.evaluation.material import manifest_of, rows_of, write_task
@@ -262,3 +264,23 @@ def test_a_number_counts_only_in_a_field_that_is_shown_or_in_the_answer():
     assert marked({"text": "In 1984.\n\nWhy?"}, "In 1984.\n\nWhy?", "no")
     assert marked({"q": "How many?"}, "How many?", " 4")
     assert not marked({"q": "Why?", "year": 1984, "grade": 2}, "In 3 words: Why?", "no")
+
+
+def test_a_named_model_and_its_later_task_make_one_arm(cli, tmp_path, mmlu, arms):
+    task, first, later = ask(tmp_path, until=["\n"], max_gen_toks=2), tmp_path / "a", tmp_path / "b"
+    scoring = ("evaluate", arms["braces"], "--mmlu", mmlu, "--limit", 1, "--out", first)
+    cli(*scoring, "--name", "mine")
+    assert (
+        'name="mine", but you asked for name="other"' in cli(*scoring, "--name=other", code=2).err
+    )
+    cli("evaluate", arms["braces"], "--tasks", task, "--out", later)
+    plan = json.loads((later / "plan.json").read_text())["settings"]
+    assert "name" not in plan and "arm" not in manifest_of(later)
+    assert list(plan["tasks"]) == ["ask"]
+    names = task_names(EvaluateSettings(tasks=["mmlu", str(task), "gsm8k"]))
+    assert names == {str(task): "ask", "gsm8k": "gsm8k"}
+    cli("report", later, first, "--out", tmp_path / "report")
+    data = json.loads((tmp_path / "report" / "report.json").read_text())
+    for row in (data["slices"]["all"], *data["tasks"].values()):
+        assert list(row["scores"]) == ["mine"]
+    assert data["tasks"]

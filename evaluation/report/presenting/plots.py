@@ -1,5 +1,6 @@
 """The forest plot of the slices, and the curves over training."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -18,7 +19,14 @@ from evaluation.statistics import ALPHA
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 40 else f"{name[:16]}…{name[-23:]}"
+    return name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}"
+
+
+def _label(results: Results, name: str) -> str:
+    """Return a model's name for a plot. A variant's is never cut, since only its settings tell."""
+    if results.model(name).swept:
+        return textwrap.fill(name, 40, break_on_hyphens=False)
+    return _short(results.label(name))
 
 
 def _colours(results: Results) -> dict[str, str]:
@@ -78,8 +86,9 @@ def _forest(results: Results, pair: Pair) -> Figure:
     axes.grid(axis="x", color="#e8e8e8")
     axes.set_axisbelow(True)
     axes.set_xlabel(f"Points, with {'paired' if pair.paired else 'unpaired'} 95% intervals")
-    model, baseline = (_short(results.label(name)) for name in (pair.model, pair.baseline))
-    figure.suptitle(f"Accuracy by slice (n): {model} minus {baseline}")
+    model, baseline = (_label(results, name) for name in (pair.model, pair.baseline))
+    gap = "\n" if len(model + baseline) > 60 else " "
+    figure.suptitle(f"Accuracy by slice (n): {model}{gap}minus {baseline}")
     return with_legend(figure, dict(sorted(handles.items())))
 
 
@@ -91,7 +100,7 @@ def _curves(
     for model in results.models:
         points = [(r.tokens, scale * r.scores[model.name]) for r in rows if model.name in r.scores]
         bound = " (upper bound)" if bits and results.is_upper_bound(model.name) else ""
-        label, colour = _short(results.label(model.name)) + bound, colours[model.name]
+        label, colour = _label(results, model.name) + bound, colours[model.name]
         if points and model.is_constant:
             handles[label] = top.axhline(points[0][1], color=colour, linestyle="--", linewidth=1)
         elif points:
@@ -116,7 +125,7 @@ def _grid(results: Results, columns: int, unit: str) -> tuple[Figure, Any]:
     axes = figure.subplots(2, columns, sharex="col", squeeze=False, height_ratios=[3, 2])
     axes[0, 0].set_ylabel(unit)
     if results.leading:
-        baseline = _short(results.label(results.leading[0].baseline))
+        baseline = _label(results, results.leading[0].baseline)
         if len({pair.baseline for pair in results.leading}) > 1:
             baseline = "its baseline"
         axes[1, 0].set_ylabel(f"Minus {baseline},\nwith 95% interval")
@@ -135,7 +144,7 @@ def _accuracy_curves(results: Results) -> Figure:
         handles.setdefault("base model", line)
         for name, curve in paper.CURVES.items():
             (line,) = top.plot(paper.TOKENS, curve, "o-", color=_colours(results)[name], ms=3.5)
-            handles.setdefault(name, line)
+            handles.setdefault(name if name in handles else f"the paper's {name}", line)
         gaps = [b - a for a, b in zip(*paper.CURVES.values(), strict=True)]
         bottom.plot(paper.TOKENS, gaps, "o-", color=_colours(results)["numerologic"], ms=3.5)
         bottom.set_ylabel("Minus plain\n(no interval given)")
