@@ -6,11 +6,11 @@ Each function imports its stage only when it is called. None prints to standard 
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from evaluation.probe.settings import ProbeSettings
 from evaluation.settings import EvaluateSettings, ReportSettings
+from numerologic.experiments.running.settings import LaunchSettings
 from numerologic.results import Dataset, Report, Run, Scores
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import note
@@ -23,6 +23,7 @@ from pretrain.settings import ExportSettings, TrainSettings
 
 if TYPE_CHECKING:
     from evaluation.rendering import Document
+    from numerologic.experiments.start import Request
     from numerologic_core.modeling.generation import Model
 
 Location = str | os.PathLike[str]
@@ -140,9 +141,9 @@ def evaluate(
 def _report(out: Location, documents: "Sequence[Document]", *, by_folder: bool = False) -> Report:
     data = {document.folder.name: document.data for document in documents}
     verdict = "\n\n".join(document.verdict for document in documents)
-    return Report(
-        str(Folder.at(out)), verdict, data if by_folder else documents[0].data, tuple(documents)
-    )
+    if documents and not by_folder:
+        data = documents[0].data
+    return Report(str(Folder.at(out)), verdict, data, tuple(documents))
 
 
 @_takes(ReportSettings)
@@ -155,6 +156,7 @@ def report(scores: Location | Iterable[Location], *, out: Location, **options: A
     return _report(out, [report(_text(folders), _text(out), **dict(settings))])
 
 
+@_takes(LaunchSettings)
 def run(
     recipe: Location,
     *,
@@ -164,30 +166,33 @@ def run(
     model: Location | None = None,
     formats: str | Sequence[str | Format] | None = None,
     seeds: str | Sequence[int] | None = None,
-    device: str | None = None,
     skip_bad: bool = False,
     own_format: OwnFormats = (),
+    **options: Any,
 ) -> Report:
-    """Run the experiment of a packaged recipe or a YAML file of any kind, skipping finished stages.
+    """Run the experiment of a packaged recipe or a YAML file of any kind, skipping finished jobs.
 
     `source`, `mmlu`, `model`, `formats` and `seeds` replace the recipe's values. For a probe's
-    recipe, the report's `data` has an entry for each model's folder.
+    recipe, the report's `data` has an entry for each model's folder. A single `job` that makes no
+    report gives an empty one.
     """
+    LaunchSettings.parse(_given(options))  # Any other keyword is a mistake.
     _register(own_format)
-    options = {"source": source, "mmlu": mmlu, "model": model, "formats": formats, "seeds": seeds}
-    return run_recipe(recipe, out, None, device=device, skip_bad=skip_bad or None, **options)
+    options |= {"source": source, "mmlu": mmlu, "model": model, "formats": formats, "seeds": seeds}
+    return run_recipe(recipe, out, None, skip_bad=skip_bad or None, **options)
+
+
+def request(recipe: Location, out: Location, kind: str | None, **options: Any) -> "Request":
+    """Load a recipe for a folder. With a `kind`, it is looked for and read as one of that kind."""
+    from numerologic.experiments.start import Request
+
+    return Request.of(_text(recipe), _text(out), kind, _given(options))
 
 
 def run_recipe(recipe: Location, out: Location, kind: str | None, **options: Any) -> Report:
-    """Do what `run` does. With a `kind`, the recipe is looked for and read as one of that kind."""
-    from numerologic.experiments.loader import load_recipe
-    from numerologic.experiments.runner import run_jobs
-
-    given = _given(options)
-    loaded = load_recipe(_text(recipe), kind, **given)
-    jobs = partial(loaded.jobs, **{name: given[name] for name in loaded.BESIDE if name in given})
-    documents = run_jobs(_text(out), loaded.COMMAND, jobs, loaded.resolved())
-    return _report(out, documents, by_folder=isinstance(loaded, ProbeSettings))
+    """Do what `run` does, for a recipe of any kind or of one."""
+    asked = request(recipe, out, kind, **options)
+    return _report(out, asked.run(), by_folder=isinstance(asked.recipe, ProbeSettings))
 
 
 @_takes(ExportSettings)

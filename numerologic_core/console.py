@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import NamedTuple, Protocol
@@ -81,36 +81,77 @@ def no_progress(done: float, status: str = "", /) -> None:
     """The `Progress` of a process that shows none."""
 
 
+class Reading(NamedTuple):
+    """How far a piece of work is."""
+
+    label: str
+    fraction: float
+    seconds_left: float | None  # None until some of it is done.
+    status: str
+
+
+# Shared by all threads, since a stage's own threads make progress too.
+_watchers: list[Callable[[Reading], None]] = []
+
+
+@contextmanager
+def watching_progress(watcher: Callable[[Reading], None]) -> Iterator[None]:
+    """Also tell `watcher` of all the progress that is shown inside the block."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
+@contextmanager
+def _bar(label: str, total: float, done: float) -> Iterator[Callable[[Reading], None]]:
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+    )
+    console = make_console(stderr=True)
+    with bars.Progress(
+        *columns, console=console, speed_estimate_period=600, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(printable(label), total=total, completed=int(done), status="")
+        yield lambda now: bar.update(task, completed=now.fraction * total, status=now.status)
+
+
+@contextmanager
+def _lines(label: str) -> Iterator[Callable[[Reading], None]]:
+    shown_at = time.monotonic()
+
+    def show(reading: Reading) -> None:
+        nonlocal shown_at
+        if reading.seconds_left and time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
+            shown_at = time.monotonic()
+            left = timedelta(seconds=round(reading.seconds_left))
+            parts = [f"{label}: {reading.fraction:.0%}", f"{left} left", reading.status]
+            note(", ".join(filter(None, parts)))
+
+    note(label)
+    yield show
+
+
 @contextmanager
 def progress(label: str, total: float, *, done: float = 0) -> Iterator[Progress]:
     """Show a bar with the time left.
 
     Where standard error is not a terminal, a line is printed now and then instead.
     """
-    if sys.stderr.isatty():
-        columns = (
-            bars.TextColumn("{task.description}", markup=False),
-            bars.BarColumn(),
-            bars.TaskProgressColumn(),
-            bars.TimeRemainingColumn(elapsed_when_finished=True),
-            bars.TextColumn("{task.fields[status]}", markup=False),
-        )
-        console = make_console(stderr=True)
-        with bars.Progress(
-            *columns, console=console, speed_estimate_period=600, redirect_stdout=False
-        ) as bar:
-            task = bar.add_task(printable(label), total=total, completed=int(done), status="")
-            yield lambda now, status="": bar.update(task, completed=now, status=status)
-        return
+    began = time.monotonic()
+    with _bar(label, total, done) if sys.stderr.isatty() else _lines(label) as show:
 
-    began = shown = time.monotonic()
+        def update(now: float, status: str = "") -> None:
+            left = None
+            if now > done:
+                left = (time.monotonic() - began) * max(0, total - now) / (now - done)
+            for each in (show, *_watchers):
+                each(Reading(label, min(now / total, 1) if total else 1, left, status))
 
-    def update(now: float, status: str = "") -> None:
-        nonlocal shown
-        if done < now < total and time.monotonic() - shown > _SECONDS_BETWEEN_LINES:
-            shown = time.monotonic()
-            left = timedelta(seconds=round((shown - began) * (total - now) / (now - done)))
-            note(", ".join(filter(None, [f"{label}: {now / total:.0%}", f"{left} left", status])))
-
-    note(label)
-    yield update
+        update(done)
+        yield update

@@ -13,11 +13,14 @@ class Naming(NamedTuple):
     # While a recipe runs, a stage's options are keys of this section; "" is the recipe's top level.
     section: str | None = None
     # The options that are given beside the recipe, and so are not named as its keys.
-    beside_recipe: tuple[str, ...] = ("out", "device", "skip_bad", "own_format")
+    beside_recipe: tuple[str, ...] = (
+        *("out", "device", "skip_bad", "own_format"),
+        *("devices", "gpus_per_job", "executor", "sbatch", "tokens_per_second"),
+    )
 
 
 # A recipe gives these options of its stages by a key at its top level.
-_TOP_LEVEL_KEYS = {"model": "model", "tokenizer": "model"}
+_TOP_LEVEL_KEYS = {"model": "model", "tokenizer": "model", "compare": "compare", "select": "select"}
 # Shared by all threads, since a stage's own threads word messages too.
 _namings = [Naming()]
 

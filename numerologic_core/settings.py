@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -130,8 +130,12 @@ class Settings(BaseModel):
     def _keys_at(cls, path: list[str]) -> list[str]:
         model: Any = cls
         for key in path:
+            if get_origin(model) is dict:  # The key is a name of the user's, such as an arm's.
+                model = get_args(model)[1]
+                continue
             model = model.model_fields[key].annotation
-            model = (get_args(model) or [model])[0]  # A section that may be left out.
+            if get_origin(model) is not dict:
+                model = (get_args(model) or [model])[0]  # A section that may be left out.
         return list(getattr(model, "model_fields", ()))
 
 

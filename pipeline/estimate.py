@@ -5,11 +5,12 @@ import time
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from rich.filesize import decimal
 
-from numerologic_core.artifacts.dataset import SourceCounts
+from numerologic_core.artifacts.dataset import Dataset, SourceCounts
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import TextTable
 from pipeline.curation.curator import CONTAMINATED, FILTERED, Curator
@@ -43,6 +44,32 @@ def estimate(
         return _report(inputs, prepare_job(inputs, skip_bad=execution.skip_bad), execution)
     finally:
         STAGED.release()
+
+
+class Outlook(NamedTuple):
+    """What a dataset holds, or will hold once it is built."""
+
+    tokens: dict[str, int]  # Of each arm.
+    held_out: list[str]
+
+
+def outlook(settings: BuildSettings, out: str | Path, execution: Execution) -> Outlook:
+    """Read a finished dataset's size, or judge it from a sample. Nothing is written."""
+    folder = Folder.at(out)
+    if manifest := finished_manifest(settings, folder):
+        tokens = {name: arm.tokens for name, arm in manifest.arms.items()}
+        return Outlook(tokens, Dataset(out).validation_texts())
+    try:
+        prepared = prepare_job(resolve(settings, folder, execution), skip_bad=execution.skip_bad)
+    finally:
+        STAGED.release()
+    samples = prepared.samples
+    first = settings.budget or int(available_tokens(samples, settings))
+    tokens = dict.fromkeys(settings.formats, first)
+    if settings.match == "documents":
+        rates = {arm: sum(sample.tokens_per_byte[arm] for sample in samples) for arm in tokens}
+        tokens = {arm: round(first * rates[arm] / rates[settings.formats[0]]) for arm in tokens}
+    return Outlook(tokens, prepared.held_out["text"].to_pylist())
 
 
 def _time_one_chunk(inputs: Inputs, prepared: Preparation, execution: Execution) -> float:

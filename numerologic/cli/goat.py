@@ -1,14 +1,12 @@
 """`goat` and its subcommands."""
 
 import sys
-from functools import partial
 from typing import Any
 
 import click
 
 from numerologic.cli import options
-from numerologic.cli.evaluate import show_report
-from numerologic.cli.run import takes_a_recipe
+from numerologic.cli.run import LAUNCH_SETTINGS, run_recipe, takes_a_recipe
 
 _SETTINGS = "numerologic.experiments.goat_settings"
 _EXPRESSION = "Such as '397 * 4429', in quotes."
@@ -64,13 +62,11 @@ def data(out: str, **given: Any) -> None:
         show([f"{name}: {count:,} lines" for name, count in manifest.lines.items()])
 
 
-@options.command()
+@options.command(LAUNCH_SETTINGS)
 @takes_a_recipe
 def run(**given: Any) -> None:
     """Train, score and report as a recipe says."""
-    from numerologic import api
-
-    show_report(api.run_recipe(kind="goat", **given))
+    run_recipe("goat", **given)
 
 
 @options.command(f"{_SETTINGS}:ScoreSettings")
@@ -81,11 +77,9 @@ def score(model: str, out: str, **given: Any) -> None:
     """Score a model on the paper's grid, other shapes or BIG-bench."""
     from evaluation.rendering.terminal import show
     from numerologic.experiments.goat_settings import ScoreSettings
-    from numerologic.experiments.goat_stages import score_jobs
-    from numerologic.experiments.runner import run_jobs
+    from numerologic.experiments.goat_stages import score
 
-    [document] = run_jobs(out, "goat score", partial(score_jobs, model, ScoreSettings.parse(given)))
-    show(document)
+    show(score(model, ScoreSettings.parse(given), out))
 
 
 @options.command()

@@ -25,7 +25,8 @@ class _InOrder(click.Group):
     cls=_InOrder,
     context_settings={"max_content_width": 100},
     commands=[
-        *(text.encode, text.decode, text.formats, doctor.doctor, run.run, run.recipes),
+        *(text.encode, text.decode, text.formats, doctor.doctor),
+        *(run.run, run.status, run.recipes),
         *(dataset.build, dataset.verify, dataset.inspect, train.train, train.export),
         *(generate.generate, evaluate.evaluate, evaluate.report),
         *(run.arithmetic, goat.goat, probe.probe),

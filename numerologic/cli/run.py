@@ -1,4 +1,4 @@
-"""`run`, `recipes` and `arithmetic`."""
+"""`run`, `status`, `recipes` and `arithmetic`."""
 
 from collections.abc import Callable
 from itertools import groupby
@@ -10,7 +10,9 @@ import click
 from numerologic.cli import options
 from numerologic.cli.dataset import show_summary
 from numerologic.cli.evaluate import show_report
+from numerologic_core.errors import UsageError
 
+LAUNCH_SETTINGS = "numerologic.experiments.running.settings:LaunchSettings"
 _RECIPE_OPTIONS = (
     click.argument(
         "recipe", metavar="RECIPE|FILE", help="A name that `numerologic recipes` lists, or a file."
@@ -27,7 +29,14 @@ _RECIPE_OPTIONS = (
         help="Number formats in place of the recipe's. The first is the baseline.",
     ),
     click.option("--seeds", metavar="N,N", help="Seeds in place of the recipe's."),
-    click.option("--device", metavar="auto|cpu|cuda:N", help="Where every stage computes."),
+    click.option(
+        "--dry-run", is_flag=True, help="Print the jobs, their cost and the power. Write nothing."
+    ),
+    click.option(
+        "--tokens-per-second",
+        metavar="N",
+        help="For a dry run: how fast one device trains.  [default: from a short trial]",
+    ),
     options.own_format,
 )
 
@@ -39,7 +48,26 @@ def takes_a_recipe(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
-@options.command()
+def run_recipe(
+    kind: str | None, dry_run: bool, tokens_per_second: str | None, **given: Any
+) -> None:
+    """Run a recipe and print its report, or print its dry run."""
+    from numerologic import api
+    from numerologic_core.console import show
+
+    rate = options.count("tokens_per_second", tokens_per_second)
+    if rate is not None and not (dry_run and rate):
+        raise UsageError("--tokens-per-second is for --dry-run, and must be above 0.")
+    if dry_run:
+        return show(api.request(kind=kind, **given).dry_run(rate))
+    report = api.run_recipe(kind=kind, **given)
+    if report.documents and (dataset := Path(report, "dataset")).is_dir():
+        show_summary(str(dataset))
+        print()
+    show_report(report)
+
+
+@options.command(LAUNCH_SETTINGS)
 @takes_a_recipe
 @click.option(
     "--source",
@@ -50,24 +78,26 @@ def takes_a_recipe(function: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option("--mmlu", metavar="PATH", help="MMLU's files or Hub name, in place of the recipe's.")
 @click.option("--skip-bad", is_flag=True, help="As in `build`: go on past damaged files and lines.")
-def run(recipe: str, **given: Any) -> None:
-    """Run a whole experiment from a recipe of any kind. Finished stages are skipped."""
-    from numerologic import api
-
-    report = api.run(recipe, **given)
-    if (dataset := Path(report, "dataset")).is_dir():
-        show_summary(str(dataset))
-        print()
-    show_report(report)
+def run(skip_bad: bool, **given: Any) -> None:
+    """Run a whole experiment from a recipe of any kind. Finished jobs are skipped."""
+    run_recipe(None, skip_bad=skip_bad or None, **given)
 
 
 @options.command()
+@click.argument("experiment", metavar="DIR", help="The folder that `run` writes.")
+def status(experiment: str) -> None:
+    """Show each job of an experiment: its state, progress, loss and time left."""
+    from numerologic.experiments.running.status import status
+    from numerologic_core.console import show
+
+    show(status(experiment))
+
+
+@options.command(LAUNCH_SETTINGS)
 @takes_a_recipe
 def arithmetic(**given: Any) -> None:
     """Compare number formats on generated arithmetic."""
-    from numerologic import api
-
-    show_report(api.run_recipe(kind="arithmetic", **given))
+    run_recipe("arithmetic", **given)
 
 
 @options.command()

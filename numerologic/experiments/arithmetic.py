@@ -3,19 +3,22 @@
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import field_validator, model_validator
 
 from evaluation.problems.arithmetic.paper import TABLES
+from numerologic.experiments.problem_jobs import ProblemSet
 from numerologic.experiments.problems import ProblemRecipe
-from numerologic.experiments.recipe import Job
+from numerologic.experiments.running.graph import Job, report_job
 from numerologic_core.errors import UsageError
 from numerologic_core.problems.arithmetic.sampling import ProblemSettings, check_tasks, draw_tasks
 from numerologic_core.problems.arithmetic.tasks import Task
 from numerologic_core.problems.problem import OPENING
 from numerologic_core.settings import Positive
-from pipeline.settings import Formats
+
+if TYPE_CHECKING:
+    from evaluation.rendering import Document
 
 
 class ArithmeticRecipe(ProblemRecipe):
@@ -24,10 +27,9 @@ class ArithmeticRecipe(ProblemRecipe):
     COMMAND = "arithmetic"
     SECTIONS = ("tasks", "problems", "train", "curve")
     LISTS = ("formats",)
-    PATHS = ("model", *LISTS)
+    PATHS = ("model", *LISTS, *ProblemRecipe.ARM_PATHS)
 
     model: str | None = None
-    formats: Formats
     tasks: dict[str, Positive]  # The training problems of each.
     together: bool = False  # One model learns all the tasks.
     paper: int | None = None  # The table to show beside the results.
@@ -50,6 +52,8 @@ class ArithmeticRecipe(ProblemRecipe):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        if not self.model_fields_set & {"formats", "arms"}:
+            raise UsageError("formats: A value is required, unless `arms` is given.")
         for counts in self.datasets.values():
             check_tasks(counts, self.problems)
         return self
@@ -62,35 +66,36 @@ class ArithmeticRecipe(ProblemRecipe):
             return {"together": counts}
         return {str(task): {task: count} for task, count in counts.items()}
 
-    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
+    def _problem_set(self, name: str) -> ProblemSet:
         from evaluation.problems.answers import exact
-        from evaluation.problems.arithmetic.analysis import Run
+
+        counts, opening = self.datasets[name], {"opening": OPENING} if self.model else {}
+        plan = self.problems.model_dump(exclude={"loss"})
+        plan["tasks"] = [[str(task), count] for task, count in counts.items()]
+        return ProblemSet(
+            folder=name,
+            model=self.scratch or str(self.model),
+            count=sum(counts.values()),
+            draw=partial(draw_tasks, counts, self.problems, **opening),
+            plan=plan | opening,
+            targets_only=self.problems.loss == "target",
+            grade=exact,
+        )
+
+    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
         from evaluation.problems.arithmetic.report import report
-        from pipeline.writing.problems import Layout, build_problems
 
-        checked_device = self.checked_device(device)
-        tokenizer, context = self.tokenizer_and_context(self.model)
-        layout = Layout(tokenizer, self.formats, context, self.problems.loss == "target")
-        results = {name: {arm: list[Run]() for arm in self.formats} for name in self.datasets}
+        lessons, sets = self.lessons(root, device), [*map(self._problem_set, self.datasets)]
+        jobs = lessons.jobs(sets)
+        for problems, (arm, model) in product(sets, self.outside_models.items()):
+            jobs.append(lessons.outside_job(problems, arm, model))
 
-        def generate() -> None:
-            opening = {"opening": OPENING} if self.model else {}
-            for name, counts in self.datasets.items():
-                plan = self.problems.model_dump(exclude={"loss"})
-                plan["tasks"] = [[str(task), count] for task, count in counts.items()]
-                draw = partial(draw_tasks, counts, self.problems, **opening)
-                build_problems(draw, plan | opening, layout, root / name / "dataset")
+        def write() -> "Document":
+            trained = self.description(str(self.model))
+            if len(self.tasks) > 1:
+                trained += ", for all tasks at once" if self.together else ", for each task"
+            arms = self.all_arms(self.formats)
+            results = [{arm: lessons.read(problems, arm) for arm in arms} for problems in sets]
+            return report(trained, results, root / "report", paper=self.paper)
 
-        def run_arm(name: str, seed: int, arm: str) -> None:
-            run = self.train_and_answer(self.model, root / name, arm, seed, checked_device, exact)
-            results[name][arm].append(run)
-
-        trained = self.description(str(self.model))
-        if len(self.tasks) > 1:
-            trained += ", for all tasks at once" if self.together else ", for each task"
-        arms = [
-            Job(f"{name}: {arm}, seed {seed}", partial(run_arm, name, seed, arm), "train")
-            for name, seed, arm in product(self.datasets, self.seeds, self.formats)
-        ]
-        write = partial(report, trained, [*results.values()], root / "report", paper=self.paper)
-        return [Job("Generating the problems", generate), *arms, Job("Reporting", write)]
+        return [*jobs, report_job(write, jobs)]

@@ -1,7 +1,7 @@
 """Goat's experiments: make the examples, ask the base models, train and ask each arm, report."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -10,11 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from numerologic.experiments.goat_settings import ChainName, Shots
+from numerologic.experiments.problem_jobs import ProblemSet, read_run
 from numerologic.experiments.problems import ProblemRecipe
-from numerologic.experiments.recipe import Job, folder_name
+from numerologic.experiments.recipe import folder_name
+from numerologic.experiments.running.graph import Job, report_job
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.models import describe
-from numerologic_core.problems.goat.examples import Examples, draw_tests, source_named, with_shots
+from numerologic_core.problems.goat.examples import (
+    Examples,
+    Test,
+    draw_tests,
+    source_named,
+    with_shots,
+)
 from numerologic_core.problems.goat.settings import ExampleSettings
 from numerologic_core.problems.goat.shapes import Mix, Shape
 from numerologic_core.problems.goat.solver import Chain
@@ -23,6 +31,7 @@ from numerologic_core.settings import Names, Positive, comma_separated
 
 if TYPE_CHECKING:
     from evaluation.problems.arithmetic.analysis import Run
+    from evaluation.rendering import Document
 
 # The chains that change some targets of an operation.
 _ABLATIONS = {
@@ -35,14 +44,13 @@ _GOAT_TASK = re.compile(r"mix|(?!sin|sqrt)[a-z]+_\d+(x\d+)?")
 
 def answer_with_shots(
     model: str, problems: Sequence[Problem], shots: int, out: Path, device: str
-) -> "Run":
+) -> None:
     """Have a model answer some problems as it is, after `shots` solved examples."""
     from evaluation.problems.answers import answer
-    from evaluation.problems.arithmetic.analysis import Run
     from evaluation.problems.goat.grading import grade
 
     grader = partial(grade, taught=bool(shots) or describe(model).trained)
-    return Run(answer(model, with_shots(problems, shots), out, grader, device=device), [])
+    answer(model, with_shots(problems, shots), out, grader, device=device)
 
 
 class GoatRecipe(ProblemRecipe):
@@ -50,7 +58,8 @@ class GoatRecipe(ProblemRecipe):
 
     COMMAND = "goat run"
     SECTIONS = ("tasks", "mix", "problems", "train", "curve")
-    PATHS = LISTS = ("model", "formats", "test_on")
+    LISTS = ("model", "formats", "test_on")
+    PATHS = (*LISTS, *ProblemRecipe.ARM_PATHS)
 
     model: Names = ()
     tasks: dict[str, Positive]  # `mix` or shapes, each with its examples and a model of its own.
@@ -99,55 +108,72 @@ class GoatRecipe(ProblemRecipe):
             words = [folder_name(model), *words]
         return " ".join(words) or "tuned"
 
-    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
+    def _problem_set(
+        self, task: str, model: str | None, chain: Chain, tests: Sequence[Test]
+    ) -> ProblemSet:
         from evaluation.problems.goat.grading import grade
-        from evaluation.problems.goat.report import report
-        from pipeline.writing.problems import Layout, build_problems
 
-        checked_device = self.checked_device(device)
-        models: Sequence[str | None] = self.model or [None]
-        readers = {model: self.tokenizer_and_context(model) for model in models}
+        source, count = self.mix if task == "mix" else Shape.named(task), self.tasks[task]
+        examples = Examples(source, count, tests, chain, self.problems, OPENING if model else "")
+        return ProblemSet(
+            folder=f"{task}/{folder_name(model)}-{chain}",
+            model=self.scratch or str(model),
+            count=count,
+            draw=examples.draw,
+            plan=examples.plan,
+            targets_only=True,
+            grade=grade,
+        )
+
+    def _base_models(self, task: str) -> Iterator[tuple[str, str, str, int]]:
+        """Yield the arm, folder, model and shots of each of the models before its training."""
+        for model, shots in product(self.model, self.untuned):
+            arm = self._arm_name(model, [f"{shots}-shot"])
+            yield arm, f"{task}/{folder_name(model)}-{shots}-shot", model, shots
+
+    def jobs(self, root: Path, *, device: str | None = None) -> list[Job]:
+        from evaluation.problems.goat.report import report
+
+        lessons, models = self.lessons(root, device), self.model or [None]
         tests = {
             task: draw_tests(self.test_on or ["grid" if task == "mix" else task], self.problems)
             for task in self.tasks
         }
-        folders = {
-            (task, model, chain): root / task / f"{folder_name(model)}-{chain}"
+        sets = {
+            (task, model, chain): self._problem_set(task, model, chain, tests[task])
             for task in self.tasks
             for model, chain in product(models, self._chains_of(task))
         }
-        results: dict[str, dict[str, list[Run]]] = {task: {} for task in self.tasks}
+        jobs = lessons.jobs([*sets.values()])
+        # The folders of the answers of the models that are not trained here, by task and arm.
+        before, outside = dict[tuple[str, str], str](), dict[tuple[str, str], str]()
 
-        def generate() -> None:
-            for (task, model, chain), folder in folders.items():
-                source = self.mix if task == "mix" else Shape.named(task)
-                count, opening = self.tasks[task], OPENING if model else ""
-                examples = Examples(source, count, tests[task], chain, self.problems, opening)
-                tokenizer, context = readers[model]
-                layout = Layout(tokenizer, self.formats, context, targets_only=True)
-                build_problems(examples.draw, examples.plan, layout, folder / "dataset")
-
-        def ask_base_model(task: str, arm: str, model: str, shots: int) -> None:
+        def ask(task: str, folder: str, model: str, shots: int) -> None:
             problems = [test.problem(self.chains[0], OPENING) for test in tests[task]]
-            out = root / task / f"{folder_name(model)}-{shots}-shot"
-            results[task][arm] = [answer_with_shots(model, problems, shots, out, checked_device)]
+            work = partial(answer_with_shots, model, problems, shots, root / folder, lessons.device)
+            jobs.append(Job(folder, "evaluate", work))
 
-        def run_arm(
-            task: str, arm: str, model: str | None, chain: Chain, format: str, seed: int
-        ) -> None:
-            folder = folders[task, model, chain]
-            run = self.train_and_answer(model, folder, format, seed, checked_device, grade)
-            results[task].setdefault(arm, []).append(run)
+        for task in self.tasks:
+            for arm, folder, model, shots in self._base_models(task):
+                before[task, arm] = folder
+                ask(task, folder, model, shots)
+            for arm, model in self.outside_models.items():
+                outside[task, arm] = f"{task}/outside/{arm}"
+                ask(task, outside[task, arm], model, 0)
 
-        jobs = [Job("Generating the examples", generate)]
-        for task, base, shots in product(self.tasks, self.model, self.untuned):
-            arm = self._arm_name(base, [f"{shots}-shot"])
-            jobs.append(Job(f"{task}: {arm}", partial(ask_base_model, task, arm, base, shots)))
-        for (task, model, chain), seed, format in product(folders, self.seeds, self.formats):
-            choices = ((chain, self.chains), (format, self.formats))
-            arm = self._arm_name(model, [word for word, among in choices if len(among) > 1])
-            work = partial(run_arm, task, arm, model, chain, format, seed)
-            jobs.append(Job(f"{task}: {arm}, seed {seed}", work, "train"))
-        trained = self.description(" or ".join(self.model))
-        write = partial(report, trained, [*results.values()], root / "report")
-        return [*jobs, Job("Reporting", write)]
+        def write() -> "Document":
+            results: dict[str, dict[str, list[Run]]] = {task: {} for task in self.tasks}
+            for (task, arm), folder in before.items():
+                results[task][arm] = [read_run(root / folder)]
+            for ((task, model, chain), problems), variant in product(
+                sets.items(), lessons.variants
+            ):
+                choices = ((chain, self.chains), (variant.arm, lessons.variants))
+                arm = self._arm_name(model, [word for word, among in choices if len(among) > 1])
+                results[task][arm] = lessons.read(problems, variant.arm)
+            for (task, arm), folder in outside.items():
+                results[task][arm] = [read_run(root / folder)]
+            trained = self.description(" or ".join(self.model))
+            return report(trained, [*results.values()], root / "report")
+
+        return [*jobs, report_job(write, jobs)]

@@ -3,10 +3,15 @@
 from functools import partial
 from pathlib import Path
 
+from evaluation.rendering import Document
 from numerologic.experiments.goat import answer_with_shots
 from numerologic.experiments.goat_settings import DataSettings, ScoreSettings
-from numerologic.experiments.recipe import Job
+from numerologic.experiments.problem_jobs import read_run
+from numerologic.experiments.running import launcher
+from numerologic.experiments.running.graph import Experiment, Job, report_job
+from numerologic.experiments.running.settings import LaunchSettings
 from numerologic_core.artifacts.dataset import Dataset
+from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import note
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.models import FROM_SCRATCH, describe
@@ -26,7 +31,7 @@ def examples_of(settings: DataSettings) -> Examples:
     return Examples(source, settings.examples, tests, settings.chain, settings, opening)
 
 
-def score_jobs(model: str, settings: ScoreSettings, root: Path) -> list[Job]:
+def _score_jobs(model: str, settings: ScoreSettings, root: Path) -> list[Job]:
     """Return the jobs that have one model answer Goat's problems, and report on it."""
     from evaluation.problems.goat.report import report
 
@@ -48,13 +53,20 @@ def score_jobs(model: str, settings: ScoreSettings, root: Path) -> list[Job]:
             "This model may have trained on these tests. "
             f"{option('dataset')} gives those that it has not."
         )
-    arms = {}
+    answers = root / "answers"
 
-    def answer() -> None:
-        run = answer_with_shots(model, problems, settings.shots, root / "answers", settings.device)
-        arms[f"{settings.shots}-shot"] = [run]
+    def write() -> Document:
+        return report(name, [{f"{settings.shots}-shot": [read_run(answers)]}], root / "report")
 
-    return [
-        Job("Answering", answer),
-        Job("Reporting", partial(report, name, [arms], root / "report")),
-    ]
+    ask = partial(answer_with_shots, model, problems, settings.shots, answers, settings.device)
+    jobs = [Job(answers.name, "evaluate", ask)]
+    return [*jobs, report_job(write, jobs)]
+
+
+def score(model: str, settings: ScoreSettings, out: str) -> Document:
+    """Have one model answer Goat's problems, and return the report."""
+    root, command = Folder.at(out).path, "goat score"
+    launcher.check_folder(root, command)
+    experiment = Experiment(root, command, _score_jobs(model, settings, root))
+    [document] = launcher.launch(experiment, LaunchSettings())
+    return document

@@ -1,6 +1,7 @@
 """Finding a recipe of any kind, and loading it with a user's options on top."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def kind_of(values: dict[str, Any]) -> str:
     """Tell a recipe's kind from its keys, and from the names of its tasks."""
     if isinstance(values.get("tasks"), dict):
         return "goat" if GoatRecipe.recognises(values) else "arithmetic"
-    if values.keys() & {"build", "train", "evaluate", "seeds"}:
+    if values.keys() & {"build", "train", "evaluate", "seeds", "arms"}:
         return "pretraining"
     probes = values.keys() & ProbeRecipe.offered() or isinstance(values.get("model"), list)
     return "probe" if probes else "pretraining"
@@ -41,12 +42,24 @@ def _located(key: str, value: Any, folder: Path) -> Any:
         return value | {"path": _located(key, value["path"], folder)}
     if not isinstance(value, str) or (key, value) == ("decontaminate", MMLU):
         return value
-    if key == "formats":
+    if key in ("formats", "format", "loss"):
         file, colon, class_name = value.rpartition(":")
         return f"{folder.absolute() / os.path.expanduser(file)}:{class_name}" if colon else value
     if key == "test_on" and not set(value) & set("/."):
         return value  # A shape stays a shape beside an experiment's folder of that name.
     return recipe_file.beside(folder, value)
+
+
+def _places(values: Any, dotted: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yield the mapping and the key of each value at a path such as `arms.*.format`."""
+    if not isinstance(values, dict):
+        return
+    if dotted in values:  # A sweep's keys have points in them.
+        yield values, dotted
+    section, _, rest = dotted.partition(".")
+    if rest:
+        for inner in values.values() if section == "*" else [values.get(section)]:
+            yield from _places(inner, rest)
 
 
 def load_recipe(name: str | Path, kind: str | None = None, **options: Any) -> Recipe:
@@ -65,11 +78,6 @@ def load_recipe(name: str | Path, kind: str | None = None, **options: Any) -> Re
             raise UsageError(
                 f"{name}: {section}: Write its settings below it, indented, as `key: value`."
             )
-
-    def holder(dotted: str) -> tuple[dict[str, Any], str]:
-        section, _, key = dotted.rpartition(".")
-        return values[section] if section else values, key
-
     given = {
         each: value
         for each, value in options.items()
@@ -80,14 +88,14 @@ def load_recipe(name: str | Path, kind: str | None = None, **options: Any) -> Re
             raise UsageError(
                 f"{name} is a recipe of the kind {kind}, which takes no {option(each)}."
             )
-        settings, key = holder(recipe.REPLACEABLE[each])
-        settings[key] = value
+        section, _, key = recipe.REPLACEABLE[each].rpartition(".")
+        (values[section] if section else values)[key] = value
     replaced = [recipe.REPLACEABLE[each] for each in given]
     for dotted in recipe.PATHS:
-        settings, key = holder(dotted)
-        if key in settings:
+        folder = Path() if dotted in replaced else path.parent
+        for settings, key in _places(values, dotted):
             value = comma_separated(settings[key]) if dotted in recipe.LISTS else settings[key]
-            settings[key] = _located(key, value, Path() if dotted in replaced else path.parent)
+            settings[key] = _located(dotted.rpartition(".")[2], value, folder)
     with recipe_section("", beside_recipe=given):
         try:
             recipe.prepare(values, list(given))

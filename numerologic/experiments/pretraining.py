@@ -1,36 +1,38 @@
-"""The main experiment: build, score the base model, train and score each arm, and report."""
+"""The recipe of the main experiment: continued pretraining, scored on MMLU and held-out text."""
 
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
-from evaluation.settings import EvaluateSettings
-from numerologic.experiments.recipe import Job, Recipe, Seeds
-from numerologic_core.artifacts.dataset import Dataset
-from numerologic_core.artifacts.run import milestones
-from numerologic_core.errors import UsageError
+from evaluation.power_settings import PowerSettings
+from evaluation.settings import BASE_NAMES, Comparisons, EvaluateSettings, ReportSettings
+from numerologic.experiments import arms
+from numerologic.experiments.arms import Sweep, Variant
+from numerologic.experiments.pretraining_jobs import Design
+from numerologic.experiments.recipe import ArmsRecipe
+from numerologic.experiments.running.graph import Job
+from numerologic_core.errors import UsageError, unknown
+from numerologic_core.formats import controlled_format
+from numerologic_core.modeling.models import describe
 from numerologic_core.options import recipe_section
-from numerologic_core.settings import ModelSettings
 from pipeline.settings import MMLU, BuildSettings, Execution
-from pretrain.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from evaluation.power import Forecast
 
 
-class PretrainingRecipe(Recipe):
+class PretrainingRecipe(ArmsRecipe):
     """Continued pretraining on a corpus, scored on MMLU and on held-out text."""
 
     COMMAND = "run"
-    SECTIONS = ("build", "train", "evaluate")
-    LISTS = ("build.formats", "evaluate.tasks")
+    SECTIONS = ("build", "train", "evaluate", "power")
+    LISTS = ("build.formats", "evaluate.tasks", "sweep.train.loss")
     PATHS = (
-        "model",
-        "build.source",
-        "build.sources",
-        "build.decontaminate",
-        "evaluate.mmlu",
-        *LISTS,
+        *("model", "build.source", "build.sources", "build.decontaminate", "evaluate.mmlu"),
+        *("power.pilot", *LISTS, *ArmsRecipe.ARM_PATHS),
     )
     REPLACEABLE = {
         "model": "model",
@@ -40,22 +42,26 @@ class PretrainingRecipe(Recipe):
         "mmlu": "evaluate.mmlu",
     }
     BESIDE = ("device", "skip_bad")
+    DERIVED = {"seed": "List the seeds at the top, as `seeds: [0, 1, 2]`."}
 
     model: str
-    seeds: Seeds = (0,)
+    sweep: Sweep = {}
+    compare: Comparisons = ()
+    select: Literal["equal", "best"] = "equal"
     score_milestones: Literal["none", "heldout", "all"] = "none"
     build: BuildSettings
-    train: TrainSettings
     evaluate: EvaluateSettings
+    power: PowerSettings
 
     @classmethod
     def prepare(cls, values: dict[str, Any], replaced: Sequence[str]) -> None:
+        super().prepare(values, replaced)
         if "tokenizer" in values["build"]:
             raise UsageError(
                 "build.tokenizer: A recipe uses its model's tokenizer. Remove the key."
             )
-        if "seed" in values["train"]:
-            raise UsageError("train.seed: List the seeds at the top, as `seeds: [0, 1, 2]`.")
+        if "name" in values["evaluate"]:
+            raise UsageError("evaluate.name: A recipe names each arm under `arms`. Remove the key.")
         if "mmlu" in replaced:
             values["evaluate"].pop("label", None)  # It named the recipe's own questions.
         if "source" in replaced:
@@ -67,24 +73,53 @@ class PretrainingRecipe(Recipe):
     def _something_to_score(self) -> Self:
         if self.score_milestones == "heldout" and not self.build.validation_docs:
             raise UsageError("score_milestones: `heldout` needs some build.validation_docs.")
+        if self.select == "best" and (not self.sweep or self.build.validation_docs < 4):
+            raise UsageError("select: `best` needs a `sweep`, and 4 or more build.validation_docs.")
         return self
 
+    @model_validator(mode="after")
+    def _compares_known_arms(self) -> Self:
+        known = dict.fromkeys([*(each.arm for each in self.variants), *self.outside_models])
+        for name in (name for comparison in self.compare for name in comparison.split(":")):
+            if name not in (*known, *BASE_NAMES):
+                raise UsageError(f"compare: {unknown('arm', name, [*known, BASE_NAMES[0]])}")
+        return self
+
+    @property
+    def variants(self) -> list[Variant]:
+        return arms.variants(self.all_arms(self.build.formats), self.train, self.sweep)
+
     def resolved(self) -> dict[str, Any]:
-        derived = {"build": {"tokenizer"}, "train": {"seed"}}
-        return self.model_dump(mode="json", exclude_none=True, exclude=derived)
+        derived = {"build": {"tokenizer", "formats"} if self.arms else {"tokenizer"}}
+        values = self.model_dump(
+            mode="json", exclude_none=True, exclude=derived | {"train": {"seed"}}
+        )
+        # A pilot replaces only the assumptions that were not set.
+        values["power"] = self.power.model_dump(mode="json", exclude_unset=True)
+        return {key: value for key, value in values.items() if value not in ({}, [])}
 
-    def _building(self) -> BuildSettings:
-        """Return the settings of `build`, in which `mmlu` is the copy that will be scored."""
+    def _design(self, root: Path, device: str | None = None, skip_bad: bool = False) -> Design:
         names = self.build.decontaminate
+        # `mmlu` stands for the copy that will be scored.
         copies = tuple((self.evaluate.mmlu or name) if name == MMLU else name for name in names)
-        return self.build.model_copy(update={"decontaminate": copies})
+        update = {"decontaminate": copies, "formats": self.arm_formats}
+        return Design(
+            root=root,
+            model=self.model,
+            variants=[variant.on(device) for variant in self.variants],
+            outside_models=self.outside_models,
+            seeds=self.seeds,
+            building=self.build.model_copy(update=update),
+            execution=Execution(skip_bad=skip_bad),
+            scoring=self.evaluate.changed(device=device),
+            score_milestones=self.score_milestones,
+            reporting=ReportSettings(compare=self.compare, select=self.select, replace=True),
+        )
 
-    def _check(self, training: TrainSettings, scoring: EvaluateSettings) -> None:
-        """Refuse a wrong source, model, device or question set before any long work."""
+    def check_inputs(self, root: Path, *, at_once: int) -> None:
         from evaluation.scoring.evaluate import check_inputs
-        from numerologic_core.modeling.devices import choose_placement
         from pipeline.sources.files import listing
-        from pretrain.train import check_model
+        from pretrain.plan import check_model
 
         with recipe_section("build"):
             for source in self.build.all_sources:
@@ -92,66 +127,53 @@ class PretrainingRecipe(Recipe):
                 if not listing.on_hub(path):  # `build` comes first and lists the Hub, once.
                     listing.list_source(path, reading=source)
         with recipe_section("train"):
-            check_model(self.model, training, self.build.seq_len)
-            choose_placement(training.device)
+            for variant in self.variants:
+                check_model(self.model, variant.settings, self.build.seq_len)
         with recipe_section("evaluate"):
-            check_inputs(scoring)
-            choose_placement(scoring.device, four_bit=scoring.four_bit)
+            check_inputs(self.evaluate)
+            for model in self.outside_models.values():
+                describe(model)
+        if at_once:
+            self._design(root).check_free_space(at_once)
+
+    def check_device(self, device: str | None) -> None:
+        from numerologic_core.modeling.devices import choose_placement
+
+        super().check_device(device)
+        with recipe_section("evaluate"):
+            choose_placement(device or self.evaluate.device, four_bit=self.evaluate.four_bit)
+
+    def _primary_comparisons(self) -> int:
+        """Count the comparisons that share the primary result's 5% of false alarms."""
+        counts = Counter(variant.arm for variant in self.variants)
+        if self.select == "best":
+            counts = Counter(counts.keys())
+        if self.compare:
+            return max(1, *(counts[name] for name in self.compare[0].split(":")))
+        treatments = {
+            variant.arm
+            for variant in self.variants
+            if variant.arm != "plain" and not controlled_format(variant.format)
+        }
+        return max(1, sum(counts[arm] for arm in treatments))
+
+    def forecast(self) -> "Forecast | None":
+        from evaluation.power import forecast
+        from evaluation.scoring.questions import load_questions
+
+        with recipe_section("evaluate"):
+            questions = load_questions(self.evaluate)
+        if questions is None:
+            return None
+        compared = {each.arm if self.select == "best" else each.name for each in self.variants}
+        with recipe_section("power"):
+            return forecast(
+                self.power,
+                questions=questions.record.n,
+                seeds=len(self.seeds),
+                arms=len(compared),
+                comparisons=self._primary_comparisons(),
+            )
 
     def jobs(self, root: Path, *, device: str | None = None, skip_bad: bool = False) -> list[Job]:
-        from evaluation.report import report
-        from evaluation.scoring.evaluate import evaluate
-        from numerologic.experiments.disk import check_free_space
-        from pipeline.build import build
-        from pretrain.schedule import make_schedule
-        from pretrain.train import train
-
-        training, scoring = self.train.changed(device=device), self.evaluate.changed(device=device)
-        dataset, scores = root / "dataset", list[Path]()
-        runs = {
-            root / "runs" / f"{arm}-seed{seed}": (arm, seed)
-            for seed in self.seeds
-            for arm in self.build.formats
-        }
-        check_space = partial(check_free_space, self.model, self.build, training, dataset, runs)
-        self._check(training, scoring)
-        check_space()
-
-        def build_dataset() -> None:
-            build(self._building(), dataset, Execution(skip_bad=skip_bad))
-            with recipe_section("train"):
-                # Refuse to train on more than the dataset holds now, and not after an hour.
-                for arm in self.build.formats:
-                    make_schedule(Dataset(dataset), arm, training)
-            if self.build.tokens == "all":  # Only now is the size known.
-                check_space()
-
-        def score(model: str | Path, name: str, settings: EvaluateSettings) -> None:
-            scores.append(root / "scores" / name)
-            held_out = dataset if Dataset(dataset).manifest.validation_documents else None
-            evaluate(model, scores[-1], settings, held_out)
-
-        def score_base_model() -> None:
-            score(self.model, "untouched", scoring)
-            check_space()  # The model's download may have taken some.
-
-        def score_run(run: Path) -> None:
-            score(run, run.name, scoring)
-            if self.score_milestones == "none":
-                return
-            settings = scoring
-            if self.score_milestones == "heldout":
-                loading = scoring.model_dump(include=set(ModelSettings.model_fields))
-                settings = EvaluateSettings(tasks=("none",), **loading)
-            for milestone in milestones(run):
-                score(milestone, f"{run.name}-at{milestone.name}", settings)
-
-        jobs = [
-            Job("Building the dataset", build_dataset, "build"),
-            Job("Scoring the base model", score_base_model, "evaluate"),
-        ]
-        for run, (arm, seed) in runs.items():
-            train_run = partial(train, dataset, arm, self.model, run, training.changed(seed=seed))
-            jobs.append(Job(f"Training on {arm}, seed {seed}", train_run, "train"))
-            jobs.append(Job(f"Scoring {arm}, seed {seed}", partial(score_run, run), "evaluate"))
-        return [*jobs, Job("Reporting", partial(report, scores, root / "report", replace=True))]
+        return self._design(root, device, skip_bad).jobs()

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from evaluation.probe.settings import ProbeSettings
 from evaluation.rendering import Document
-from numerologic.experiments.recipe import Job, Recipe, folder_name
+from numerologic.experiments.recipe import Recipe, folder_name
+from numerologic.experiments.running.graph import Job
 from numerologic_core.modeling.models import describe
 from numerologic_core.settings import Names
 
@@ -44,6 +45,10 @@ class ProbeRecipe(Recipe, ProbeSettings):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         return dict(zip(models, names, strict=True))
 
+    def check_inputs(self, root: Path, *, at_once: int) -> None:
+        for model in self.model:
+            describe(model)  # A gated or misspelt model shows now, and not after the others' hours.
+
     def jobs(
         self,
         root: Path,
@@ -53,10 +58,8 @@ class ProbeRecipe(Recipe, ProbeSettings):
         baseline: str | None = None,
     ) -> list[Job]:
         settings = ProbeSettings(**self.model_dump(exclude={"model"})).changed(device=device)
-        for model in self.model:
-            describe(model)  # A gated or misspelt model shows now, and not after the others' hours.
         work = partial(probe_model, settings=settings, dataset=dataset, baseline=baseline)
         return [
-            Job(f"Probing {model}", partial(work, model, root / name))
+            Job(name, "probe", partial(work, model, root / name))
             for model, name in self.folders().items()
         ]

@@ -139,8 +139,11 @@ def _check_size(root: yaml.Node, path: Path) -> None:
         pending += [(child, depth + 1) for child in children]
 
 
-def _plain(node: yaml.Node, path: Path, sections: Collection[str]) -> Any:
-    """Turn a node into dicts, lists and text. YAML's own rules would take `010` for 8."""
+def _plain(node: yaml.Node, path: Path, sections: Collection[str], *, arms: bool = False) -> Any:
+    """Turn a node into dicts, lists and text. YAML's own rules would take `010` for 8.
+
+    Where the node holds a recipe's `arms`, a key without a value is an arm without settings.
+    """
     place = f"{path}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
         if not node.style and node.value[:1] in ("“", "‘"):
@@ -155,7 +158,9 @@ def _plain(node: yaml.Node, path: Path, sections: Collection[str]) -> Any:
         key = re.sub(r"[-\s]+", "_", str(key_node.value).strip().lower())
         if key in values:
             raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} is set twice.")
-        if value_node.value == "" and key not in sections:
+        if value_node.value == "" and key not in sections and not arms:
             raise UsageError(f"{path}, line {key_node.start_mark.line + 1}: {key} has no value.")
-        values[key] = _plain(value_node, path, sections)
+        values[key] = _plain(value_node, path, sections, arms=key == "arms")
+        if arms and values[key] is None:
+            values[key] = {}
     return {key: value for key, value in values.items() if value is not None}

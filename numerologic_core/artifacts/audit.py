@@ -77,6 +77,17 @@ def _parts(folder: Folder, record: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([*listed, *on_disk]))
 
 
+def is_sound(folder: Folder) -> bool:
+    """Say whether a folder is finished, and whether it and those inside it match their checksums."""
+    try:
+        manifest = read_record(folder, MANIFEST)
+    except DamageError:
+        return False
+    if manifest is None or damage.find_damage(folder):
+        return False
+    return all(is_sound(folder / name) for name in _parts(folder, manifest))
+
+
 def audit(folder: Folder, check_dataset: DatasetCheck) -> str:
     """Return a line that says what was checked, or raise a `RunError` naming each damaged file."""
     findings = _Findings(check_dataset)

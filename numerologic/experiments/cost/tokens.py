@@ -1,0 +1,75 @@
+"""Counting the tokens that an experiment will train on and score, before its dataset is built."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evaluation.settings import EvaluateSettings
+from numerologic_core.formats import get_format
+from numerologic_core.options import recipe_section
+from pipeline.settings import BuildSettings, Execution
+
+if TYPE_CHECKING:
+    from pipeline.estimate import Outlook
+
+
+def token_lengths(tokenizer: str, format: str, texts: Sequence[str]) -> list[int]:
+    """Return the number of ids that each text has as a document in some format."""
+    from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
+
+    loaded = load_tokenizer(tokenizer)
+    add_markers(loaded, get_format(format))
+    codec = make_codec(loaded, get_format(format))
+    return [len(codec.prefix) + len(ids) + 1 for ids in codec.encode_batch(texts)]
+
+
+def _question_texts(settings: EvaluateSettings) -> list[str]:
+    """Return the text that scoring reads. A subject's solved examples are read only once."""
+    from evaluation.scoring.questions import load_questions
+
+    with recipe_section("evaluate"):
+        questions = load_questions(settings)
+    if questions is None:
+        return []
+    rows = [
+        row for split in (questions.test, questions.dev) for rows in split.values() for row in rows
+    ]
+    letters = ["\nA. ", "\nB. ", "\nC. ", "\nD. "] if settings.style == "letters" else [" "] * 4
+    return [
+        row.question + "".join(map(str.__add__, letters, row.choices)) + "\nAnswer:" for row in rows
+    ]
+
+
+@dataclass
+class TokenCounts:
+    """Counts an experiment's tokens, each once, from its datasets or a sample of their sources."""
+
+    tokenizer: str
+    datasets: Mapping[Path, BuildSettings]
+    execution: Execution
+    _outlooks: "dict[Path, Outlook]" = field(default_factory=dict)
+    _scored: dict[tuple[str, bool, bool], int] = field(default_factory=dict)
+
+    def _outlook(self, format: str) -> "Outlook":
+        from pipeline.estimate import outlook
+
+        path = next(path for path, each in self.datasets.items() if format in each.formats)
+        if path not in self._outlooks:
+            with recipe_section("build"):
+                self._outlooks[path] = outlook(self.datasets[path], path, self.execution)
+        return self._outlooks[path]
+
+    def of_an_epoch(self, format: str) -> int:
+        """Return the tokens of one format's copy of the dataset."""
+        return self._outlook(format).tokens[format]
+
+    def scored(self, format: str, settings: EvaluateSettings, has_heldout: bool) -> int:
+        """Return the tokens of MMLU and of the held-out text. Other tasks are not counted."""
+        key = format, bool(settings.questions), has_heldout
+        if key not in self._scored:
+            texts = _question_texts(settings)
+            if has_heldout:
+                texts += self._outlook(next(iter(self.datasets.values())).formats[0]).held_out
+            self._scored[key] = sum(token_lengths(self.tokenizer, format, texts))
+        return self._scored[key]

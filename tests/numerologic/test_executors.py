@@ -1,0 +1,146 @@
+"""One graph of jobs gives one report, whether it runs serially, side by side or on Slurm."""
+
+import os
+import re
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.numerologic.slurm_cluster import slurm_cluster, wait_until, why_not
+from tests.numerologic.studies import logged_steps, record, results
+from tests.support import COMMAND
+
+SLOW = "runs/slow-seed0"
+ON_SLURM = ("--executor", "slurm", "--device", "cpu", "--sbatch", "time=30")
+# With this set, every job of the study gets a process. That takes about ten minutes.
+WHOLE = bool(os.environ.get("NUMEROLOGIC_TEST_WHOLE_STUDY"))
+LOST = (
+    ("dataset", "runs", "scores")
+    if WHOLE
+    else ("runs/padded-lr-0.001-seed1", "scores/ntl-lr-0.0002-seed0")
+)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if reason := why_not():
+        pytest.skip(f"A real Slurm {reason}.")
+    with slurm_cluster() as running:
+        yield running
+
+
+def state_of(job, status):
+    return re.search(rf"^{job} +(\w+)", status, re.M)[1]
+
+
+def trains_on(out):
+    """Wait until the slow run has taken two more steps."""
+    steps = logged_steps(out / SLOW)
+    wait_until(lambda: logged_steps(out / SLOW) >= steps + 2)
+
+
+def test_the_serial_study_compares_what_its_recipe_says(serial_study):
+    comparisons = serial_study.report["comparisons"]
+    primary = [(each["model"], each["baseline"]) for each in comparisons if each["primary"]]
+    assert primary == [(f"mine lr={lr}", f"numerologic lr={lr}") for lr in (0.0002, 0.001)]
+    assert len(comparisons) == 6
+    trained = serial_study.report["models"][1:]
+    assert len(trained) == 10 and all(model["seeds"] == [0, 1] for model in trained)
+
+
+def test_jobs_side_by_side_give_the_serial_report(serial_study, partial_study, cli):
+    out = partial_study(*LOST)
+    cli("run", serial_study.recipe, "--out", out, "--devices", "cpu,cpu")
+    assert results(out) == results(serial_study.out)
+    assert record(out, "runs/padded-lr-0.001-seed1")["pid"] != os.getpid()
+
+
+def test_jobs_on_slurm_give_the_serial_report(serial_study, partial_study, cluster):
+    out = partial_study(*LOST)
+    cluster.run(COMMAND, "run", serial_study.recipe, "--out", out, *ON_SLURM)
+    assert results(out) == results(serial_study.out)
+    assert record(out, "runs/padded-lr-0.001-seed1")["slurm_id"]
+
+
+def test_a_job_with_two_devices_runs_in_two_processes(serial_study, partial_study, cli):
+    out = partial_study(run := "runs/ntl-lr-0.001-seed0", run.replace("runs", "scores"))
+    cli("run", serial_study.recipe, "--out", out, "--devices", "cpu,cpu", "--gpus-per-job", 2)
+    assert "2 processes" in (out / "jobs" / f"{run}.log").read_text()
+    bits, serial_bits = (
+        results(each)["heldout"]["all"]["scores"] for each in (out, serial_study.out)
+    )
+    assert bits == pytest.approx(serial_bits, rel=1e-4)
+
+
+def test_a_stopped_or_killed_launcher_leaves_no_process_and_continues(slow_study, cli):
+    out = slow_study.out
+    command = ["run", slow_study.recipe, "--out", out, "--devices", "cpu,cpu"]
+    for number in (signal.SIGINT, signal.SIGKILL):
+        with subprocess.Popen([COMMAND, *command], stderr=subprocess.DEVNULL) as launcher:
+            wait_until(lambda: record(out, SLOW).get("state") == "running")
+            trains_on(out)
+            if number == signal.SIGINT:
+                wait_until(lambda: record(out, SLOW)["loss"])
+                row = rf"{SLOW} +running +Training plain, 128 steps: \d+% +\d\.\d+ +\d:\d\d:\d\d"
+                assert re.search(row, cli("status", out).out)
+            children = psutil.Process(launcher.pid).children(recursive=True)
+            launcher.send_signal(number)
+        assert children and launcher.returncode
+        if number == signal.SIGINT:
+            assert not any(child.is_running() for child in children)
+        for child in children:
+            wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)  # noqa: B023
+        assert state_of(SLOW, cli("status", out).out) == "stopped"
+        assert (out / SLOW / "checkpoints" / str(logged_steps(out / SLOW))).is_dir()
+    assert "Continuing" in cli(*command[:-2]).err
+    assert results(out) == results(slow_study.serial)
+
+
+def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(slow_study, cluster):
+    out = slow_study.out
+    command = [COMMAND, "run", slow_study.recipe, "--out", out, *ON_SLURM]
+    log = out / "jobs" / f"{SLOW}.log"
+
+    def is_queued_again_and_continues(times):
+        wait_until(lambda: cluster.queue()[SLOW] == [job_id, "PENDING"])
+        assert record(out, SLOW)["state"] == "stopped"
+        cluster.run("scontrol", "update", f"JobId={job_id}", "StartTime=now", code=None)
+        wait_until(lambda: log.read_text().count("Continuing") == times)
+        trains_on(out)
+
+    with cluster.start(*command) as launcher:
+        wait_until(lambda: "report" in cluster.queue())
+        trains_on(out)
+        launcher.kill()
+    job_id = cluster.queue()[SLOW][0]
+    status = cluster.run(COMMAND, "status", out)
+    assert [state_of(job, status) for job in (SLOW, "report")] == ["running", "queued"]
+    assert "still has jobs on Slurm" in cluster.run(*command[:5], code=2)
+
+    with cluster.start(*command) as launcher:
+        line = next(line for line in launcher.stderr if "submitted" in line)
+        assert "submitted to Slurm: 0." in line and cluster.queue()[SLOW][0] == job_id
+        urgent = ["--partition=urgent", "--cpus-per-task=2", "--output=/dev/null"]
+        cluster.run("sbatch", *urgent, "--wrap=sleep 3")
+        is_queued_again_and_continues(1)
+        cluster.run("scancel", "--signal=USR2", job_id)  # As Slurm does before the time limit.
+        is_queued_again_and_continues(2)
+        cluster.run("scancel", job_id)
+        errors = launcher.stderr.read()
+    assert launcher.returncode == 1 and f"The job {SLOW} failed" in errors and str(log) in errors
+    status = cluster.run(COMMAND, "status", out)
+    jobs = (SLOW, "scores/slow-seed0", "report", "scores/plain-seed0")
+    assert [state_of(job, status) for job in jobs] == ["failed", "blocked", "blocked", "finished"]
+
+    slow_study.hold.unlink()
+    assert "submitted to Slurm: 3." in cluster.run(*command)
+    assert results(out) == results(slow_study.serial)
+
+
+def test_slurm_says_why_it_refuses_a_job(serial_study, partial_study, cluster):
+    out = partial_study("scores/untouched")
+    command = [COMMAND, "run", serial_study.recipe, "--out", out, "--executor", "slurm"]
+    refusal = cluster.run(*command, code=2)  # The cluster has no GPU.
+    assert "Slurm refused the job scores/untouched" in refusal and "gres" in refusal
