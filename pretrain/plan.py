@@ -66,6 +66,11 @@ def check_model(
     if isinstance(model, Architecture):
         return _check_scratch(model, settings, seq_len)
     info = describe(model, revision=revision)
+    if info.adapter:
+        raise UsageError(
+            f"{info.name} is a peft adapter, and training starts from a whole model. Give its base "
+            f"model, {info.base_model}, or merge the two with peft first."
+        )
     if info.trained:
         raise UsageError(
             f"{info.name} is already trained on the {info.format} format. "

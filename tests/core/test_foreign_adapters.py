@@ -16,6 +16,7 @@ from numerologic_core.modeling.loading import load_model
 from numerologic_core.modeling.models import Scored, describe
 from tests import support
 from tests.fake_hub import fake_hub
+from tests.pretrain.helpers import quick_train
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 TEXT = "the price rose by 12.5 to 300"
@@ -100,6 +101,12 @@ def test_it_is_described_as_plain_and_known_by_its_weights(adapter, tiny_model, 
     configure(tmp_path / "moved", lora_alpha=99)
     others = (tmp_path / "moved", save_adapter(tiny_model, tmp_path / "other", seed=1), tiny_model)
     assert len({info.identity, *(describe(other).identity for other in others)}) == 4
+
+
+def test_training_does_not_start_from_an_adapter(adapter, tiny_dataset, tmp_path):
+    with pytest.raises(UsageError, match="is a peft adapter, and training starts from a whole"):
+        quick_train(tiny_dataset, adapter, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_adapter_and_its_base_on_the_hub(adapter, tiny_model, tmp_path, monkeypatch):
