@@ -67,15 +67,15 @@ def micro_batches(
     if rows.loss_mask is not None:
         labels[:, :-1][~rows.loss_mask[:, 1:]] = IGNORE
     counted = labels != IGNORE
-    places = np.full_like(ids, NO_PLACE)
-    if finder:
-        places[:, :-1] = finder.find(ids).places[:, 1:]
-        places[~counted] = NO_PLACE
-    totals = int(counted.sum()), int((places != NO_PLACE).sum())
-    batches = []
     # Rows of like length share a micro-batch, so that little padding is left in it.
-    order = np.argsort(-rows.lengths, kind="stable")
-    for chosen in np.array_split(order[group.rank :: group.size], count):
+    own = np.argsort(-rows.lengths, kind="stable")[group.rank :: group.size]
+    places, step_digits = np.full_like(ids, NO_PLACE), 0
+    if finder:
+        places[own, :-1] = finder.find(ids[own]).places[:, 1:]
+        places[~counted] = NO_PLACE
+        step_digits = sum(group.gather(int((places != NO_PLACE).sum())))
+    batches, totals = [], (int(counted.sum()), step_digits)
+    for chosen in np.array_split(own, count):
         used = np.flatnonzero(counted[chosen].any(0))
         if len(used):
             # Padding comes last, so causal attention needs no mask, and it can be cut off.

@@ -77,7 +77,7 @@ class TrainSettings(Settings):
     ] = None
     marker_lr: Annotated[Rate, Help("The learning rate of the markers' rows.", "RATE")] = 3e-3
     embedding_lr: Annotated[
-        Rate, Help("The learning rate of the other rows, when all are trained.", "RATE")
+        Rate, Help("The learning rate of the other rows, with `full` embeddings.", "RATE")
     ] = 2e-5
     rank: Annotated[int, Field(ge=1, le=4096), Help("LoRA's rank.")] = 8
     alpha: Annotated[Positive, Help("LoRA's scale is alpha / rank.")] = 16
@@ -98,10 +98,7 @@ class TrainSettings(Settings):
     loss: Annotated[
         str,
         BeforeValidator(loss_text),
-        Help(
-            "A number loss to add to the cross-entropy: ntl, del, or your own as file.py:Class.",
-            "LOSS",
-        ),
+        Help("A number loss to add to the cross-entropy.", "cross-entropy|ntl|del|FILE.py:CLASS"),
     ] = CROSS_ENTROPY
     loss_weight: Annotated[
         float | None,

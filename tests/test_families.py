@@ -8,6 +8,7 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.pytorch_utils import Conv1D
 
 import numerologic
 from evaluation.scoring.evaluate import evaluate
@@ -20,7 +21,7 @@ from numerologic_core.modeling.models import describe
 from pretrain.export import export
 from tests import families, support
 from tests.evaluation import material
-from tests.pretrain.helpers import log, losses, quick_build, quick_train
+from tests.pretrain.helpers import log, losses, quick_build, quick_train, weights
 
 DOCS = [
     {"text": "the price rose by 12.5 in 1999, and the town of 3,400 people was", "answer": 0},
@@ -110,6 +111,21 @@ def test_a_run_scores_as_in_training_and_as_its_export_in_stock_transformers(fam
         for name in (family.run, tmp_path / "merged")
     ]
     assert written[0] == written[1]
+
+
+@pytest.mark.parametrize("method", [{"lora_targets": "all"}, {"full_finetune": True, "lr": 1e-3}])
+def test_more_capacity_and_a_number_loss_train_and_reload(family, method, tmp_path):
+    options = STEPS | method | {"loss": "ntl", "dtype": "bfloat16"}
+    run = quick_train(family.dataset, family.base, tmp_path / "run", **options)
+    assert losses(run)[1] < losses(run)[0] == pytest.approx(losses(family.run)[0], abs=0.05)
+    export(run, tmp_path / "merged")
+    model, _, codec, _ = load_model(tmp_path / "merged")
+    scores = score_documents(model, codec, Dataset(family.dataset).validation_texts())
+    logged = log(run)[-1]["heldout_bits_per_byte"]
+    assert summarise(scores)["bits_per_byte"] == pytest.approx(logged, rel=0.003)
+    if "lora_targets" in method:
+        linear = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear | Conv1D)]
+        assert sum("lora_A" in name for name in weights(run)) == len(linear) - 1
 
 
 @pytest.mark.parametrize("embeddings", ["new-rows", "full"])

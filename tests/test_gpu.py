@@ -14,7 +14,9 @@ from safetensors.torch import load_file
 
 import numerologic
 from numerologic.experiments.recipe_file import PACKAGED
+from pretrain import trial
 from pretrain.objective import Objective
+from pretrain.settings import TrainSettings
 from tests import fake_hub, pretend_gpu
 from tests.evaluation.probe import planted
 from tests.pretrain.helpers import (
@@ -25,6 +27,7 @@ from tests.pretrain.helpers import (
     quick_build,
     quick_train,
 )
+from tests.pretrain.test_loss_runs import OWN
 
 QUESTIONS = ["--mmlu", PACKAGED / "sample" / "questions", "--limit=1"]
 EXACT = "--dtype=float32"
@@ -75,18 +78,47 @@ def stop_after_two_steps(*arguments):
         return pretend_gpu.cli(*arguments, code=1)
 
 
-@pytest.mark.parametrize("embeddings", ["new-rows", "full"])
+@pytest.mark.parametrize(
+    "method",
+    [{}, {"embeddings": "full", "lora_targets": "all", "loss": "del"}],
+)
 def test_invariant_12_training_and_resuming_say_their_device_and_equal_the_cpus(
-    embeddings, gpu, gpu_cli, training, tiny_dataset, tiny_model, tmp_path
+    method, gpu, gpu_cli, training, tiny_dataset, tiny_model, tmp_path
 ):
-    command = [*training, "--out", tmp_path / "gpu", f"--embeddings={embeddings}"]
+    command = [*training, "--out", tmp_path / "gpu", *flags(**method)]
     assert "Training on gpu:0 in float32." in gpu(stop_after_two_steps, *command, EXACT).err
     assert "Give --dtype float32" in gpu_cli(*command, code=2).err
     assert "other settings" in gpu_cli(*command, EXACT, "--four-bit", code=2).err
     said = gpu_cli(*command, EXACT, "--no-liger").err
     assert "after step 2" in said and "they are switched off" in said
-    on_cpu = quick_train(tiny_dataset, tiny_model, tmp_path / "cpu", embeddings=embeddings)
+    on_cpu = quick_train(tiny_dataset, tiny_model, tmp_path / "cpu", **method)
     assert_same_training(tmp_path / "gpu", on_cpu)
+
+
+def test_a_full_fine_tune_with_a_users_loss_equals_the_cpus(
+    gpu, gpu_cli, training, tiny_dataset, tiny_model, tmp_path
+):
+    (tmp_path / "mine.py").write_text(OWN)  # It makes a tensor without naming a device.
+    method = {"full_finetune": True, "lr": 1e-3, "loss": f"{tmp_path}/mine.py:MyDistance"}
+    command = [*training, *flags(**method), "--out"]
+    gpu(stop_after_two_steps, *command, tmp_path / "gpu", EXACT)
+    gpu_cli(*command, tmp_path / "gpu", EXACT)
+    on_cpu = quick_train(tiny_dataset, tiny_model, tmp_path / "cpu", **method)
+    assert_same_training(tmp_path / "gpu", on_cpu)
+    assert "in float16" in gpu_cli(*command, tmp_path / "narrow", bfloat16=False).err
+    assert losses(tmp_path / "narrow") == pytest.approx(losses(on_cpu), abs=0.02)
+    said = gpu_cli(*command, tmp_path / "large", largest_tensor=200_000, code=1).err
+    assert "--gradient-checkpointing" in said and "--four-bit" not in said
+
+
+def brief_trial(model):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trial, "SECONDS", 0)
+        return trial.measure_speed(model, "numerologic", TrainSettings(loss="ntl"), 64)
+
+
+def test_a_trial_runs_on_the_gpu(gpu, tiny_model):
+    assert gpu(brief_trial, str(tiny_model)).device == "gpu:0 in bfloat16"
 
 
 @pytest.mark.parametrize(("bfloat16", "dtype"), [(True, "bfloat16"), (False, "float16")])

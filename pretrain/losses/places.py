@@ -6,7 +6,7 @@ of 42, so that is its place. Changing the first 2 changes no digit, so that is a
 """
 
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ NO_PLACE = -(2**31)  # The token is not one digit of the source.
 _WHOLE_AND_DECIMALS = re.compile(r"([0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(\.[0-9]+)?")
 _DIGIT = re.compile("[0-9]")
 _SAMPLES = ("0", "7", "42", "100", "0.001", "3.14", "1234567", "9876543210" * 3 + ".25")
-_OTHER_TEXT = "\0"  # Stands for a token that can be no part of a number.
+# The kinds of token: not met yet, no part of a number, perhaps part of one, and with a digit.
+_UNKNOWN, _OTHER_TEXT, _MAYBE_NUMBER, _WITH_DIGIT = range(4)
 
 
 class Digits(NamedTuple):
@@ -56,32 +57,52 @@ class DigitFinder:
         parts = [*sorted(codec.marker_ids, key=len, reverse=True), *sorted(self._characters)]
         # A stretch of whatever the format writes numbers with. It may hold several numbers.
         self._stretch = re.compile(f"(?:{'|'.join(map(re.escape, parts))})+")
-        self._spelling = cache(self._spell)
-        self._read = lru_cache(2**16)(self._read_stretch)
+        self._kinds = np.full(codec.vocabulary_size, _UNKNOWN, np.int8)
+        self._spellings: dict[int, str] = {}
+        self._read = lru_cache(2**16)(self._read_tokens)
 
     def find(self, ids: NDArray[np.integer]) -> Digits:
         """Find the digits of some rows, each of which is read on its own."""
+        for id in np.unique(ids[self._kinds[ids] == _UNKNOWN]).tolist():
+            self._learn(id)
+        # Only runs of tokens that may hold a number are read, which keeps a GPU from waiting.
+        kinds = np.pad(self._kinds[ids], ((0, 0), (1, 1)), constant_values=_OTHER_TEXT)
+        rows, bounds = np.nonzero(np.diff(kinds != _OTHER_TEXT))
+        rows, starts, ends = rows[::2], bounds[::2], bounds[1::2]
+        digits_before = np.cumsum(kinds == _WITH_DIGIT, axis=1)
+        has_digit = digits_before[rows, ends] > digits_before[rows, starts]
         places, total = np.full(ids.shape, NO_PLACE), 0
-        for row, row_places in zip(ids, places, strict=True):
-            spellings = list(map(self._spelling, row.tolist()))
-            text = "".join(spellings)
-            offsets, powers = [], []
-            for stretch in self._stretch.finditer(text):
-                at_edge = stretch.start() == 0 or stretch.end() == len(text)
-                for offset, power in self._read(stretch[0], at_edge):
-                    offsets.append(stretch.start() + offset)
-                    powers.append(power)
-            ends = np.cumsum(list(map(len, spellings)))
-            row_places[np.searchsorted(ends, offsets, side="right")] = powers
-            total += len(offsets)
-        return Digits(np.where(np.isin(ids, self._digit_ids), places, NO_PLACE), total)
+        for row, start, end in np.stack([rows, starts, ends], 1)[has_digit].tolist():
+            run = self._read(tuple(ids[row, start:end].tolist()), start == 0, end == ids.shape[1])
+            places[row, start:end] = run.places
+            total += run.total
+        return Digits(places, total)
 
-    def _spell(self, id: int) -> str:
+    def _learn(self, id: int) -> None:
+        """Record the spelling and the kind of a token."""
         if id in self._markers:
-            return self._markers[id]
-        is_text = id not in self._codec.reserved_ids
-        text = self._codec.continued([id]) if is_text else ""
-        return _OTHER_TEXT if self._characters.isdisjoint(text) else text
+            self._spellings[id], self._kinds[id] = self._markers[id], _MAYBE_NUMBER
+            return
+        text = "" if id in self._codec.reserved_ids else self._codec.continued([id])
+        if self._characters.isdisjoint(text):
+            self._kinds[id] = _OTHER_TEXT
+            return
+        self._spellings[id] = text
+        self._kinds[id] = _WITH_DIGIT if _DIGIT.search(text) else _MAYBE_NUMBER
+
+    def _read_tokens(self, ids: tuple[int, ...], opens_row: bool, ends_row: bool) -> Digits:
+        """Find the digits of a run of tokens."""
+        text = "".join(self._spellings[id] for id in ids)
+        token_at = [index for index, id in enumerate(ids) for _ in self._spellings[id]]
+        places, total = np.full(len(ids), NO_PLACE), 0
+        for stretch in self._stretch.finditer(text):
+            start, end = stretch.span()
+            at_edge = (opens_row and start == 0) or (ends_row and end == len(text))
+            for offset, power in self._read_stretch(stretch[0], at_edge):
+                total += 1
+                if ids[index := token_at[start + offset]] in self._digit_ids:
+                    places[index] = power
+        return Digits(places, total)
 
     def _read_stretch(self, written: str, at_edge: bool) -> list[tuple[int, int]]:
         """Return the offset and the power of ten of each digit of the source in a stretch."""

@@ -90,6 +90,13 @@ def test_a_cut_number_without_a_count_is_read_as_its_row_shows_it(tiny_model):
     assert digits_of(term, codec.encode("34.5 and 67")) == [(3, 1), (4, 0), (5, -1), (6, 1), (7, 0)]
 
 
+def test_a_number_does_not_run_on_into_the_next_row(tiny_model):
+    _, codec, term = arm(tiny_model, "plain")
+    rows = np.array(codec.encode("123456")).reshape(3, 2)
+    assert term.finder.find(rows).places.tolist() == [[1, 0]] * 3
+    assert term.finder.find(rows[:0]).total == 0  # A process may have no row of a step.
+
+
 def test_del_equals_its_formula():
     def naive(z, y, place):
         weight = 2 ** min(place + 1, 7) if place >= 0 else 1.02 ** -(-place + 1)
