@@ -10,7 +10,7 @@ is the job of `seed_noise`. docs/statistics.md gives the formulas and their meas
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -118,6 +118,7 @@ def mcnemar_power(flips: ArrayLike, share_lost: Number, alpha: float = ALPHA) ->
     return np.asarray(special.bdtr(losses.clip(0), flips, share_lost) * (losses >= 0))
 
 
+@lru_cache(maxsize=1024)
 def _detectable_by_mcnemar(flips: int, n: int) -> float | None:
     """Return the smallest gain that the exact test finds with POWER, if `flips` of `n` flip."""
     if n < _FEWEST_FLIPS:
