@@ -1,6 +1,5 @@
-# The continued pretraining of NumeroLogic (Schwartz et al. 2024). It needs a GPU, and access to
-# the gated model. The paper gives the model, the tokens, the rank and the trained embeddings; the
-# batch, the rates, the row length and the three seeds are this project's choices.
+# `paper` as the first release had it, so that experiments begun with it can be finished. Its three
+# seeds would usually miss the gain that it looks for.
 model: meta-llama/Llama-2-7b-hf
 seeds: [0, 1, 2]
 score_milestones: all

@@ -1,9 +1,10 @@
 # The continued pretraining of NumeroLogic (Schwartz et al. 2024). It needs a GPU, and access to
 # the gated model. The paper gives the model, the tokens, the rank and the trained embeddings; the
-# batch, the rates, the row length and the three seeds are this project's choices.
+# batch, the rates, the row length and the seeds are this project's choices.
 model: meta-llama/Llama-2-7b-hf
-seeds: [0, 1, 2]
-score_milestones: all
+seeds: [0, 1, 2, 3, 4, 5, 6]  # The fewest that give 80% power under these assumptions:
+power: {gain: 0.5, flips: 10, seed_sd: 0.2}
+score_milestones: heldout
 build:
   tokens: 22M
   seq_len: 2048
@@ -12,6 +13,6 @@ train:
   rank: 8
   batch_tokens: 65536
   marker_lr: 1e-3
-  milestone_tokens: 2M
+  milestone_tokens: 5.5M
   checkpoint_seconds: 900
   gradient_checkpointing: true

@@ -95,7 +95,8 @@ def slurm_cluster():
             (folder / name).mkdir()
         host = socket.gethostname().partition(".")[0]
         (config := folder / "slurm.conf").write_text(CONFIG.format(host=host, folder=folder))
-        script = "ip link set lo up && echo up && read line"
+        # Without a second address, glibc takes IPv4 to be absent, and Slurm cannot listen.
+        script = "ip link set lo up && ip address add 127.0.0.2/8 dev lo && echo up && read line"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         holder = subprocess.Popen(["unshare", "--net", "sh", "-c", script], **pipes)
         stack.enter_context(holder)
@@ -114,7 +115,11 @@ def slurm_cluster():
         wait_until((folder / "munge.socket").exists, 30)
         daemon("slurmctld", "-D")
         daemon("slurmd", "-D")
-        wait_until(lambda: "idle" in cluster.run("sinfo", "--noheader", code=None), 60)
+        try:
+            wait_until(lambda: "idle" in cluster.run("sinfo", "--noheader", code=None), 60)
+        except AssertionError as error:
+            error.add_note(Path(log.name).read_text())
+            raise
         try:
             yield cluster
         finally:

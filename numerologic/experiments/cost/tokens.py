@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from evaluation.settings import EvaluateSettings
@@ -56,8 +57,10 @@ class TokenCounts:
 
         path = next(path for path, each in self.datasets.items() if format in each.formats)
         if path not in self._outlooks:
-            with recipe_section("build"):
-                self._outlooks[path] = outlook(self.datasets[path], path, self.execution)
+            # A dataset that adds a format to the first is sampled as a new one would be.
+            with recipe_section("build"), TemporaryDirectory() as empty:
+                out = path if path == next(iter(self.datasets)) else empty
+                self._outlooks[path] = outlook(self.datasets[path], out, self.execution)
         return self._outlooks[path]
 
     def of_an_epoch(self, format: str) -> int:

@@ -53,7 +53,7 @@ def slots_of(settings: LaunchSettings) -> list[Slot]:
     return [tuple(devices[start : start + size]) for start in range(0, len(devices), size)]
 
 
-def _environment(slot: Slot) -> dict[str, str]:
+def environment_of(slot: Slot) -> dict[str, str]:
     """Show a process only its own GPUs, which are numbered among those that this one is shown."""
     if "cpu" in slot:
         return {}
@@ -113,7 +113,7 @@ def run_side_by_side(experiment: Experiment, jobs: Sequence[Job], slots: Sequenc
                     recipe,
                     devices=len(slot),
                     on_cpu="cpu" in slot,
-                    environment=_environment(slot),
+                    environment=environment_of(slot),
                 )
                 running.append(_Running(job, slot, child.start()))
                 waiting.remove(job)

@@ -1,0 +1,228 @@
+"""An experiment as a graph of jobs: failures, extensions, its status, and where jobs are sent."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+import numerologic
+from numerologic.experiments.running import local, slurm
+from numerologic.experiments.running.graph import Job
+from numerologic.experiments.running.settings import LaunchSettings
+from numerologic_core.artifacts.checksums import SEAL
+from numerologic_core.modeling import devices
+from tests.numerologic.studies import results, stamps
+from tests.support import save_model
+
+FAILING_LOSS = """
+import os
+from numerologic import Loss
+
+class Failing(Loss):
+    def cost(self, logits, digits, places):
+        if os.path.exists(%r):  # Only once the run has begun.
+            raise KeyError("my mistake")
+        return logits.softmax(-1)[:, 0]
+"""
+TASK = {
+    "task": "sums",
+    "dataset_path": "json",
+    "test_split": "train",
+    "output_type": "multiple_choice",
+    "doc_to_text": "{{question}}",
+    "doc_to_choice": "choices",
+    "doc_to_target": "answer",
+    "metric_list": [{"metric": "acc"}],
+}
+
+
+def jobs_run(printed):
+    return re.findall(r"^\[\d+/\d+\] (\S+)$", printed.err, re.M)
+
+
+def states(cli, out):
+    return dict(re.findall(r"^([a-z]\S+) +([a-z]+) ", cli("status", out).out, re.M))
+
+
+def test_a_failed_job_stops_only_what_needs_it(write_recipe, tmp_path, cli):
+    out = tmp_path / "out"
+    (tmp_path / "loss.py").write_text(FAILING_LOSS % str(out / "runs" / "bad-seed0"))
+    arms = {"bad": {"format": "plain", "train": {"loss": "loss.py:Failing"}}, "plain": {}}
+    command = ["run", write_recipe(tmp_path, arms=arms), "--out", out]
+    failure, log = cli(*command, code=1).err, out / "jobs" / "runs" / "bad-seed0.log"
+    assert re.search(f"The job runs/bad-seed0 failed: .*my mistake.* Its log is {log}", failure)
+    assert "could therefore not start: 2." in failure and 'raise KeyError("my' in log.read_text()
+    assert states(cli, out) == {
+        **dict.fromkeys(("dataset", "scores/untouched", "runs/plain-seed0"), "finished"),
+        **{"runs/bad-seed0": "failed", "scores/plain-seed0": "finished"},
+        **dict.fromkeys(("scores/bad-seed0", "report"), "blocked"),
+    }
+    (tmp_path / "loss.py").write_text(FAILING_LOSS % "nowhere")
+    assert jobs_run(cli(*command)) == ["runs/bad-seed0", "scores/bad-seed0", "report"]
+    assert set(states(cli, out).values()) == {"finished"}
+    loss = json.loads((out / "runs/bad-seed0/manifest.json").read_text())["metrics"]["loss"]
+    assert re.search(rf"runs/bad-seed0 +finished +100% +{loss:.3f}", cli("status", out).out)
+
+
+def test_a_finished_experiment_takes_an_arm_a_seed_and_a_task(write_recipe, tmp_path, cli):
+    out, keys = tmp_path / "out", {"arms": {"plain": {}, "numerologic": {}}}
+
+    def extend(**more):
+        keys.update(more)
+        before = stamps(out)
+        printed = cli("run", write_recipe(tmp_path, **keys), "--out", out)
+        assert before.items() <= stamps(out).items()
+        return jobs_run(printed)
+
+    assert len(extend()) == 7
+    keys["arms"]["mine"] = {"format": "mine.py:Mine"}
+    keys["arms"]["rival"] = {"model": str(save_model(tmp_path / "other", "neox"))}
+    assert extend() == [
+        *("dataset-mine", "scores/rival", "runs/mine-seed0", "scores/mine-seed0", "report")
+    ]
+    assert not any("also differ" in note for note in results(out)["notes"])
+
+    rows = [{"question": f"{n} + 1 =", "choices": [f"{n + 1}", "9"], "answer": 0} for n in range(3)]
+    (tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    files = {"dataset_kwargs": {"data_files": str(tmp_path / "sums.jsonl")}}
+    (tmp_path / "sums.yaml").write_text(json.dumps(TASK | files))
+    scored = ("untouched", "rival", "plain-seed0", "numerologic-seed0", "mine-seed0")
+    assert extend(evaluate={"tasks": ["sums.yaml"]}) == [
+        *(f"scores/{name}+sums" for name in scored),
+        "report",
+    ]
+    assert extend(seeds=[0, 1]) == [
+        *(
+            f"{part}/{arm}-seed1"
+            for arm in ("plain", "numerologic", "mine")
+            for part in ("runs", "scores")
+        ),
+        "report",
+    ]
+    assert cli("verify", out).out.startswith("OK")
+
+    # All that gives the numbers of an experiment that was asked for whole.
+    cli("run", tmp_path / "recipe.yaml", "--out", tmp_path / "whole")
+    extended, whole = results(out), results(tmp_path / "whole")
+    assert extended["slices"] == whole["slices"] and extended["tasks"] == whole["tasks"] != {}
+    assert extended["heldout"]["all"]["scores"] == pytest.approx(
+        whole["heldout"]["all"]["scores"], rel=1e-3
+    )
+
+
+def test_a_changed_setting_is_refused_before_any_job_begins_with_it(write_recipe, tmp_path, cli):
+    out = tmp_path / "out"
+    for job in ("dataset", "runs/numerologic-seed0"):
+        assert not cli("run", write_recipe(tmp_path), "--out", out, "--job", job).out
+    (out / "runs/numerologic-seed0/manifest.json").unlink()
+    refusal = cli("run", write_recipe(tmp_path, train={"lr": 0.5}), "--out", out, code=2).err
+    assert "but you asked for lr=0.5" in refusal and not (out / "runs/plain-seed0").exists()
+    assert (
+        "Did you mean 'report'"
+        in cli("run", tmp_path / "recipe.yaml", "--out", out, "--job", "reprot", code=2).err
+    )
+
+
+def test_status_needs_only_the_stages_folders(partial_study, cli, tmp_path):
+    out = partial_study()
+    (out / "scores/untouched/manifest.json").unlink()
+    listed = states(cli, out)
+    assert (len(listed), listed["dataset"], listed["scores/untouched"]) == (
+        42,
+        "finished",
+        "waiting",
+    )
+    assert "holds no experiment" in cli("status", out / "dataset", code=2).err
+    assert "holds no experiment" in cli("status", tmp_path / "nowhere", code=2).err
+
+
+def test_an_experiment_begun_with_the_released_paper_keeps_that_recipe(tmp_path):
+    def recipe_for(out):
+        return numerologic.api.request("paper", out, None).recipe
+
+    plan = {"format_version": 1, "kind": "experiment", "settings": {"command": "run"}}
+    assert SEAL not in plan  # As version 1 wrote it.
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    begun, new = recipe_for(tmp_path), recipe_for(tmp_path / "new")
+    assert (begun.seeds, begun.score_milestones) == ((0, 1, 2), "all")
+    assert begun.train.milestone_tokens == 2_000_000 < new.train.milestone_tokens
+
+
+def test_problems_take_the_same_arms_and_a_further_one(tmp_path, cli, tiny_model):
+    text = f"model: {tiny_model}\ntasks: {{add-int-2: 16}}\nproblems: {{tests: 4}}\nbatch: 8\n"
+    text += "curve: {points: 2, tests: 2}\narms:\n  plain:\n  ntl: {format: plain, train: {loss: ntl}}\n"
+    (file := tmp_path / "recipe.yaml").write_text(text)
+    cli("run", file, "--out", out := tmp_path / "out")
+    file.write_text(f"{text}  padded: {{control_for: numerologic}}\n  raw: {{model: {tiny_model}}}")
+    added = ["dataset-control-for-numerologic", "runs/padded-seed0", "answers/padded-seed0"]
+    added += ["answers/padded-seed0-milestones", "answers/raw"]
+    assert jobs_run(cli("run", file, "--out", out)) == [
+        *(f"add-int-2/{n}" for n in added),
+        "report",
+    ]
+    assert (results(out)["arms"], results(out)["seeds"]) == (["plain", "ntl", "padded", "raw"], [0])
+    manifest = json.loads((out / "add-int-2/runs/ntl-seed0/manifest.json").read_text())
+    assert manifest["training"]["loss"] == "ntl"
+
+    shutil.rmtree(out)
+    goat = file.read_text().replace("add-int-2", "add-2").replace("points: 2", "points: 1")
+    file.write_text(goat)
+    cli("run", file, "--out", out)
+    assert results(out)["arms"] == ["plain", "ntl", "padded", "raw"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--devices 0", "has no GPU 0"),
+        ("--devices cpu,0", "--devices: Give `all`"),
+        ("--devices cpu --device cpu", "not both"),
+        ("--devices cpu,cpu,cpu --gpus-per-job 2", "does not divide the devices"),
+        ("--gpus-per-job 2", "needs --devices or --executor slurm"),
+        ("--sbatch mem=1G", "need --executor slurm"),
+        ("--executor slurm --devices all", "Slurm chooses each job's GPUs"),
+        ("--executor slurm --sbatch job-name=x", "sets each job's job-name itself"),
+        ("--executor slurm --sbatch =x", "is no option of sbatch"),
+        ("--tokens-per-second 9", "is for --dry-run"),
+    ],
+)
+def test_a_wrong_way_to_launch_is_refused(write_recipe, tmp_path, cli, options, message):
+    command = ["run", write_recipe(tmp_path), "--out", tmp_path / "out", *options.split()]
+    assert message in cli(*command, code=2).err and not (tmp_path / "out").exists()
+
+
+def test_a_format_that_only_this_process_has_cannot_be_sent_away(write_recipe, tmp_path):
+    class Same(numerologic.Format):
+        def write(self, number):
+            return [number]
+
+        def decode(self, text):
+            return text
+
+    with pytest.raises(numerologic.UsageError, match="Only this process has the code of the arm"):
+        numerologic.run(write_recipe(tmp_path), out=tmp_path / "o", formats=[Same()], devices="cpu")
+
+
+def test_each_job_is_shown_only_its_own_gpus(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(devices, "gpus", lambda: [torch.device("cuda", n) for n in range(4)])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7, 5,GPU-ab,1")
+    slots = local.slots_of(LaunchSettings(devices="all", gpus_per_job=2))
+    shown = [local.environment_of(slot)["CUDA_VISIBLE_DEVICES"] for slot in slots]
+    assert shown == ["7,5", "GPU-ab,1"]
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    [slot] = local.slots_of(LaunchSettings(devices="cuda:3"))
+    assert local.environment_of(slot) == {"CUDA_VISIBLE_DEVICES": "3"}
+
+
+def test_slurm_is_asked_for_gpus_only_where_a_model_runs():
+    train, build = Job("a", "train", print), Job("b", "build", print)
+    settings = LaunchSettings(executor="slurm", gpus_per_job=4, sbatch=["--mem=64G", "exclusive"])
+    assert slurm.sbatch_options(build, settings) == {"mem": "64G", "exclusive": True}
+    assert slurm.sbatch_options(train, settings)["gres"] == "gpu:4"
+    own = {"gpus-per-node": "a100:1", "partition": "gpu"}
+    settings = LaunchSettings(executor="slurm", sbatch=own, sbatch_cpu="partition=cpu")
+    assert slurm.sbatch_options(train, settings) == own
+    assert slurm.sbatch_options(build, settings) == {"partition": "cpu"}
