@@ -25,6 +25,10 @@ QUESTIONS_SCHEMA = pa.schema(
 )
 # A further column of cloze scores: `has_uneven_numbers` of each question.
 UNEVEN_NUMBERS = "uneven_numbers"
+# Another, which older folders lack: the choices' log-likelihoods under the format's grammar.
+LOGPROBS_NORMALIZED = pa.field("logprobs_normalized", pa.list_(pa.float64()))
+# With the style `both`, `questions.parquet` holds the letters, and this file the cloze scores.
+CLOZE = "cloze.parquet"
 
 HELDOUT = "heldout.parquet"
 HELDOUT_SCHEMA = pa.schema(
@@ -39,8 +43,35 @@ HELDOUT_SCHEMA = pa.schema(
         "marker_bits": pa.float64(),  # The markers' part of `number_bits`.
     }
 )
+# Further columns, which older folders lack. `normalized` means under the format's grammar.
+HELDOUT_GRAMMAR_SCHEMA = pa.schema(
+    {
+        "number_bits_normalized": pa.float64(),
+        "other_bits_normalized": pa.float64(),
+        "marker_bits_normalized": pa.float64(),
+        "count_bits": pa.float64(),  # The counts' part of `number_bits`.
+        "count_bits_normalized": pa.float64(),
+        "numbers": pa.int64(),
+        "malformed_numbers": pa.float64(),  # How many the model is expected to write wrongly.
+    }
+)
 # A further column where the dataset has several sources: the index in `HeldOut.sources`.
 SOURCE = pa.field("source", pa.int32())
+
+# A row for each tested number of the held-out documents. Older folders lack the file.
+NUMBERS = "numbers.parquet"
+NUMBERS_SCHEMA = pa.schema(
+    {
+        "document": pa.int32(),
+        "offset": pa.int64(),  # In characters of the source text.
+        "number": pa.string(),
+        "is_year": pa.bool_(),
+        "other_magnitude": pa.string(),  # The number with a digit added or dropped.
+        "other_digit": pa.string(),  # The number with one digit replaced.
+        "magnitude_margin": pa.float64(),  # Bits by which the model prefers the true number.
+        "digit_margin": pa.float64(),
+    }
+)
 
 # tasks/<name>.parquet: a row for each question, metric and filter of an lm-eval task.
 TASKS = "tasks"
@@ -111,8 +142,13 @@ def default_arm_name(format: str, loss: str | None) -> str:
     return loss if format == "plain" else f"{format}-{loss}"
 
 
+def _is_none(value: object) -> bool:
+    """Keep a key out of a dump while it is unset, so that older folders keep their checksums."""
+    return value is None
+
+
 class QuestionSet(BaseModel):
-    """How the questions of `questions.parquet` were put."""
+    """How the questions of `questions.parquet` or `cloze.parquet` were put."""
 
     label: str = "MMLU"  # What a report calls them: the packaged sample is never called MMLU.
     style: Literal["letters", "cloze"] = "letters"
@@ -130,6 +166,16 @@ class HeldOut(BaseModel):
     window_bytes: int
     sha256: str  # Of their source text.
     sources: Annotated[list[str], Field(exclude_if=lambda names: not names)] = []
+    # Whether the format has a grammar. It is None where the table lacks the normalized columns.
+    has_grammar: Annotated[bool | None, Field(exclude_if=_is_none)] = None
+
+
+class NumberSet(BaseModel):
+    """Which numbers of the held-out documents `numbers.parquet` covers."""
+
+    n: int
+    per_document: int  # The most that are tested in one document.
+    sha256: str  # Of the numbers' places and their corruptions, by which two arms pair.
 
 
 class Task(BaseModel):
@@ -152,9 +198,11 @@ class ScoresManifest(ModelManifest):
 
     kind: str = "scores"
     # The name that `evaluate` was given. A stored report's checksums were taken without the key.
-    arm: Annotated[str | None, Field(exclude_if=lambda name: name is None)] = None
+    arm: Annotated[str | None, Field(exclude_if=_is_none)] = None
     questions: QuestionSet | None = None
+    cloze: Annotated[QuestionSet | None, Field(exclude_if=_is_none)] = None  # Only with `both`.
     heldout: HeldOut | None = None
+    numbers: Annotated[NumberSet | None, Field(exclude_if=_is_none)] = None
     tasks: dict[str, Task] = {}
     # Questions whose prompt was cut to fit the window, those of them that would have fitted in
     # plain, and questions with a number across the prompt's end.

@@ -1,5 +1,6 @@
 """What a user can choose about scoring and about a report. Light to import."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -50,6 +51,27 @@ def _comparisons(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_comparison, texts)))
 
 
+def _task_data(value: Any) -> dict[str, str]:
+    """Read a mapping from tasks to paths, a text `TASK=PATH`, or a list of such texts."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        for item in items:
+            if not isinstance(item, str) or "=" not in item:
+                raise UsageError(f"{item!r} is not TASK=PATH, such as gsm8k=data/gsm8k.")
+        pairs = [tuple(item.split("=", 1)) for item in items]
+    paths: dict[str, str] = {}
+    for task, path in pairs:
+        if not isinstance(task, str) or not task.strip():
+            raise UsageError(f"{path!r} is given to no task. Name one, as in gsm8k=data/gsm8k.")
+        if not isinstance(path, str | os.PathLike) or not str(path).strip():
+            raise UsageError(f"{task} needs the path of its files, not {path!r}.")
+        if paths.setdefault(task.strip(), os.fspath(path)) != os.fspath(path):
+            raise UsageError(f"{task} is given two paths. Put its files in one folder.")
+    return paths
+
+
 ArmName = Annotated[str, AfterValidator(_arm_name)]
 Comparisons = Annotated[tuple[str, ...], BeforeValidator(_comparisons)]  # Each is `arm:baseline`.
 
@@ -65,7 +87,8 @@ class EvaluateSettings(ModelSettings):
         Positive | None, Help("Only the first N questions of each subject or task.", default="all")
     ] = None
     style: Annotated[
-        Literal["letters", "cloze"], Help("Score the letters A to D, or the choices' text.")
+        Literal["letters", "cloze", "both"],
+        Help("Score the letters A to D, the choices' text, or both."),
     ] = "letters"
     shots: Annotated[
         Count | None, Help("Solved examples before each question.", default="0, or a task's own")
@@ -79,6 +102,16 @@ class EvaluateSettings(ModelSettings):
             repeatable=True,
         ),
     ] = ()
+    task_data: Annotated[
+        dict[str, str],
+        BeforeValidator(_task_data),
+        Help(
+            "Local files for a task, in place of its download.",
+            "TASK=PATH",
+            "none",
+            repeatable=True,
+        ),
+    ] = {}
     name: Annotated[
         ArmName | None,
         Help("What reports call this model's arm.", "ARM", "from its format and loss"),
@@ -102,6 +135,11 @@ class EvaluateSettings(ModelSettings):
         return self.mmlu or (HUB_MMLU if not self.tasks or "mmlu" in self.tasks else None)
 
     @property
+    def styles(self) -> tuple[Literal["letters", "cloze"], ...]:
+        """The styles in which MMLU is scored."""
+        return ("letters", "cloze") if self.style == "both" else (self.style,)
+
+    @property
     def other_tasks(self) -> list[str]:
         """The tasks to score beside MMLU."""
         return [name for name in self.tasks if name not in ("mmlu", "none")]
@@ -120,6 +158,10 @@ class ReportSettings(Settings):
             repeatable=True,
         ),
     ] = ()
+    primary: Annotated[
+        _Text | None,
+        Help("The measure of the primary result. Name it in advance.", "MEASURE", "accuracy"),
+    ] = None
     select: Annotated[
         Literal["equal", "best"],
         Help("Compare swept arms at equal settings, or each at its best on held-out documents."),

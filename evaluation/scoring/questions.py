@@ -44,7 +44,7 @@ def load_questions(settings: EvaluateSettings) -> Questions | None:
     content = {name: [astuple(row) for row in dev[name] + rows] for name, rows in test.items()}
     record = QuestionSet(
         label=settings.label,
-        style=settings.style,
+        style=settings.styles[0],
         shots=shots,
         limit=settings.limit,
         n=sum(map(len, test.values())),
