@@ -45,7 +45,7 @@ def test_invariant_8_a_model_that_lost_its_format_is_not_taken_for_plain(quick_r
     bare = shutil.copytree(quick_run, tmp_path / "bare")
     for record in ("manifest.json", "plan.json"):
         (bare / record).unlink()
-    with pytest.raises(UsageError, match="adapter without our manifest.json"):
+    with pytest.raises(UsageError, match="adapter without our manifest"):
         load_model(bare)
     for part in load_model(quick_run)[:2]:
         part.save_pretrained(tmp_path / "merged-elsewhere")
