@@ -27,9 +27,12 @@ import os, sys, time
 from numerologic import Loss
 
 class Slow(Loss):
+    calls = 0
+
     def cost(self, logits, digits, places):
         if "--job" in sys.argv and os.path.exists(%r):
-            time.sleep(0.4)
+            self.calls += 1
+            time.sleep(min(self.calls / 30, 3))
         return logits.softmax(-1)[:, 0]
 """
 
