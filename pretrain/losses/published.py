@@ -26,8 +26,8 @@ class DigitEntropyLoss(Loss):
 
     name = "del"
     weight = 0.01
-    # The weight stops doubling at the millions, or one long identifier would outweigh its step.
-    HIGHEST_PLACE = 6
+    # The weight stops growing at the billions, or one long identifier would outweigh its step.
+    HIGHEST_PLACE = 9
 
     def cost(self, logits: "Tensor", digits: "Tensor", places: "Tensor") -> "Tensor":
         import torch
@@ -36,5 +36,5 @@ class DigitEntropyLoss(Loss):
         is_true = (torch.arange(10, device=digits.device) == digits[:, None]).to(logits.dtype)
         entropies = binary_cross_entropy_with_logits(logits, is_true, reduction="none")
         powers = places.clamp(max=self.HIGHEST_PLACE).to(logits.dtype)
-        place_weights = torch.where(places >= 0, 2 ** (powers + 1), 1.02 ** (powers - 1))
+        place_weights = torch.where(places >= 0, 2 * (powers + 1), 1.02 ** (powers - 1))
         return (logits.softmax(-1) * entropies).mean(-1) * place_weights

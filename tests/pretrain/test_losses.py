@@ -99,7 +99,7 @@ def test_a_number_does_not_run_on_into_the_next_row(tiny_model):
 
 def test_del_equals_its_formula():
     def naive(z, y, place):
-        weight = 2 ** min(place + 1, 7) if place >= 0 else 1.02 ** -(-place + 1)
+        weight = min(2 * (place + 1), 20) if place >= 0 else 1.02 ** -(-place + 1)
         total = 0
         for j in range(10):
             p, s = z[j].exp() / z.exp().sum(), 1 / (1 + (-z[j]).exp())
@@ -107,7 +107,7 @@ def test_del_equals_its_formula():
         return total / 10
 
     torch.manual_seed(0)
-    places = torch.tensor([-400, -3, -1, 0, 1, 2, 6, 7, 2000])
+    places = torch.tensor([-400, -3, -1, 0, 1, 2, 9, 10, 2000])
     logits = (3 * torch.randn(9, 10, dtype=torch.float64)).requires_grad_()
     digits = torch.randint(10, (9,))
     costs = LOSSES["del"].cost(logits, digits, places)
