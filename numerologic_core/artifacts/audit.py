@@ -78,7 +78,7 @@ def _parts(folder: Folder, record: dict[str, Any]) -> list[str]:
 
 
 def is_sound(folder: Folder) -> bool:
-    """Say whether a folder is finished, and whether it and those inside it match their checksums."""
+    """Say whether a folder and those inside it are finished, and match their checksums."""
     try:
         manifest = read_record(folder, MANIFEST)
     except DamageError:

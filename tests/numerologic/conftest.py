@@ -39,7 +39,7 @@ class Slow(Loss):
 
 @pytest.fixture(scope="session")
 def write_recipe(tiny_model, tiny_source):
-    """Write a tiny recipe with some further keys into a folder, beside the format `mine.py:Mine`."""
+    """Write a tiny recipe with some further keys, beside the format `mine.py:Mine`."""
 
     def write(folder, **keys):
         values = {

@@ -151,7 +151,8 @@ def test_an_experiment_begun_with_the_released_paper_keeps_that_recipe(tmp_path)
 
 def test_problems_take_the_same_arms_and_a_further_one(tmp_path, cli, tiny_model):
     text = f"model: {tiny_model}\ntasks: {{add-int-2: 16}}\nproblems: {{tests: 4}}\nbatch: 8\n"
-    text += "curve: {points: 2, tests: 2}\narms:\n  plain:\n  ntl: {format: plain, train: {loss: ntl}}\n"
+    text += "curve: {points: 2, tests: 2}\n"
+    text += "arms:\n  plain:\n  ntl: {format: plain, train: {loss: ntl}}\n"
     (file := tmp_path / "recipe.yaml").write_text(text)
     cli("run", file, "--out", out := tmp_path / "out")
     file.write_text(f"{text}  padded: {{control_for: numerologic}}\n  raw: {{model: {tiny_model}}}")
