@@ -31,6 +31,11 @@ def cluster():
         yield running
 
 
+def heed_ctrl_c():
+    """Undo what a shell does to a command in the background, as these tests may be."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def state_of(job, status):
     return re.search(rf"^{job} +(\w+)", status, re.M)[1]
 
@@ -78,7 +83,7 @@ def test_a_stopped_or_killed_launcher_leaves_no_process_and_continues(slow_study
     out = slow_study.out
     command = ["run", slow_study.recipe, "--out", out, "--devices", "cpu,cpu"]
     for number in (signal.SIGINT, signal.SIGKILL):
-        with subprocess.Popen([COMMAND, *command], stderr=subprocess.DEVNULL) as launcher:
+        with subprocess.Popen([COMMAND, *command], preexec_fn=heed_ctrl_c) as launcher:
             wait_until(lambda: record(out, SLOW).get("state") == "running")
             trains_on(out)
             if number == signal.SIGINT:
