@@ -27,16 +27,19 @@ import os, sys, time
 from numerologic import Loss
 
 class Slow(Loss):
+    calls = 0
+
     def cost(self, logits, digits, places):
         if "--job" in sys.argv and os.path.exists(%r):
-            time.sleep(0.4)
+            self.calls += 1
+            time.sleep(min(self.calls / 30, 3))
         return logits.softmax(-1)[:, 0]
 """
 
 
 @pytest.fixture(scope="session")
 def write_recipe(tiny_model, tiny_source):
-    """Write a tiny recipe with some further keys into a folder, beside the format `mine.py:Mine`."""
+    """Write a tiny recipe with some further keys, beside the format `mine.py:Mine`."""
 
     def write(folder, **keys):
         values = {
