@@ -19,6 +19,7 @@ from numerologic_core.console import Progress, no_progress, progress
 from numerologic_core.errors import RunError, StoppedError, UsageError
 from numerologic_core.modeling import heldout
 from numerologic_core.modeling.devices import without_cudnn_attention
+from numerologic_core.modeling.grammar import has_grammar
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
 from numerologic_core.tokenization.codec import Codec
@@ -132,7 +133,10 @@ class Session:
         model = self.objective.model.eval()
         with self.placement.autocast(), without_cudnn_attention():
             scores = heldout.score_documents(model, self.codec, self._heldout_texts)
-        return {f"heldout_{name}": value for name, value in heldout.summarise(scores).items()}
+        means = heldout.summarise(scores)
+        if scores and has_grammar(self.codec):
+            means |= heldout.summarise_normalized(scores)
+        return {f"heldout_{name}": value for name, value in means.items()}
 
     def _record(self, record: Record) -> None:
         self._log(record)

@@ -9,9 +9,12 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import Any
+
+from numerologic_core.formats.grammar import TextGrammar
 
 DIGITS = "0123456789"
 NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
@@ -26,6 +29,7 @@ SAMPLES = (
     *("007", "0.0", "0.50", "0.001", "-12", "1,234,567.8", "1.2.3", "H2O", ".5", "5.", "$1e10"),
     *("12+35=47", "3.5 * 2 = 7", "{2:42}", "1999-12-31\n"),
 )
+SAMPLE_NUMBERS = tuple(filter(NUMBER.fullmatch, SAMPLES))
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,29 @@ class Format(ABC):
     @abstractmethod
     def decode(self, text: str) -> str:
         """Turn a text form back into its source, and leave what `write` cannot have produced."""
+
+    def grammar(self, state: Any, symbol: str) -> Hashable | None:
+        """Read one symbol of a number, and return the next state, or None to forbid the symbol.
+
+        This is optional. `state` is None before a number's first symbol, and then whatever was
+        last returned. `symbol` is a marker's text, one character, or "" to ask whether the number
+        may end here. The rules for the text between numbers are added for you.
+        """
+        raise NotImplementedError
+
+    def text_grammar(self) -> TextGrammar | None:
+        """Return the grammar of a whole text, or None for a format that has no grammar."""
+        if type(self).grammar is Format.grammar:
+            return None
+        return self._text_grammar(TextGrammar)
+
+    def _text_grammar(self, make: Callable[..., TextGrammar]) -> TextGrammar:
+        written = {number: symbols(self.write(number)) for number in SAMPLE_NUMBERS}
+        return make(self.grammar, [marker.text for marker in self.markers], written)
+
+    def for_generation(self) -> "Format":
+        """Return this format with a grammar that may also forbid numbers too long to generate."""
+        return self
 
     def spans(self, text: str) -> Iterator[Span]:
         """Yield a whole text as pieces. A number's must not depend on the text after it."""
@@ -124,6 +151,12 @@ class Derived(Format):
 def spell(pieces: Sequence[Piece]) -> str:
     """Join pieces into their text form."""
     return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
+
+
+def symbols(pieces: Sequence[Piece]) -> list[str]:
+    """Return what a grammar reads of some pieces: each character, and each marker's text."""
+    parts = (piece if isinstance(piece, str) else [piece.text] for piece in pieces)
+    return [symbol for part in parts for symbol in part if symbol]
 
 
 def fingerprint(format: Format) -> str:

@@ -5,8 +5,9 @@ others follow it, when a model has already read it. Delimiters that are ordinary
 their neighbours, so the ids are counted in context, up to halfway to the next number.
 """
 
+import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import groupby, product
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from numerologic_core.errors import UsageError
 from numerologic_core.formats.base import (
     DIGITS,
     NUMBER,
+    SAMPLE_NUMBERS,
     SAMPLES,
     CountIds,
     Cut,
@@ -26,8 +28,10 @@ from numerologic_core.formats.base import (
     Split,
     spell,
     split_numbers,
+    symbols,
 )
-from numerologic_core.formats.fillers import FILLER, Whitespace
+from numerologic_core.formats.fillers import FILLER, Filled, Whitespace
+from numerologic_core.formats.grammar import END_OF_NUMBER, TextGrammar
 
 PREFIX = "control-for-"
 _SEVENS = ("7", "77", "7.77", "77777")  # No digit count or power of ten of these holds a 7.
@@ -86,6 +90,36 @@ class Control(Whitespace, Derived):
     def write(self, number: str) -> Sequence[Piece]:
         return self._alone(number)[0]
 
+    def grammar(self, state: Filled | None, symbol: str) -> Hashable | None:
+        state = state or Filled()
+        if not state.whole and state.before < self._fillers_around("7")[0]:
+            return Filled(state.before + 1) if symbol == FILLER.text else None
+        if symbol not in (FILLER.text, END_OF_NUMBER):
+            return None if state.after else state.extended(symbol)
+        if state.number is None:
+            return None
+        owed = self._fillers_around(state.number)[1] - state.after
+        if symbol == END_OF_NUMBER:
+            return None if owed else state
+        return state._replace(after=state.after + 1) if owed else None
+
+    def text_grammar(self) -> TextGrammar | None:
+        """Return a grammar if `origin` has one, and a number's length decides its fillers."""
+        if self.origin.text_grammar() is None or not self.by_number:
+            return None
+        before = self._fillers_around("7")[0]
+        for number in SAMPLE_NUMBERS:
+            after = self._fillers_around(re.sub("[0-9]", "7", number))[1]
+            if self._fillers_around(number) != (before, after):
+                return None
+        return super().text_grammar()
+
+    def _fillers_around(self, number: str) -> tuple[int, int]:
+        """Count the fillers before a number and after it."""
+        written = symbols(self.write(number))
+        before = written.index(number[0])
+        return before, len(written) - len(number) - before
+
     def spans(self, text: str) -> Iterator[Span]:
         if self.by_number:
             return super().spans(text)
@@ -114,16 +148,15 @@ class Control(Whitespace, Derived):
         """Whether no number's fillers depend on the text around it, which `build` does faster."""
         if not self.origin.by_number:
             return False
-        numbers = list(filter(NUMBER.fullmatch, SAMPLES))
         if self._count_ids([[_PROSE]]) != [len(_PROSE)]:  # The tokenizer joins characters.
-            for number in numbers:
+            for number in SAMPLE_NUMBERS:
                 pieces = [piece for piece in self.origin.write(number) if piece]
                 if not pieces or isinstance(pieces[0], str):
                     return False
                 last = pieces[-1]
                 if isinstance(last, str) and not (last[-1] in DIGITS and self._digits_end_tokens):
                     return False
-        return not any(self._alone(number)[1] for number in numbers)
+        return not any(self._alone(number)[1] for number in SAMPLE_NUMBERS)
 
     @cached_property
     def _digits_end_tokens(self) -> bool:

@@ -4,9 +4,13 @@ Nothing needs escaping: every digit of the source is rewritten, so delimiters th
 itself spells never come to stand around bare digits.
 """
 
+import copy
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from numerologic_core.formats.base import (
     DIGITS,
@@ -19,6 +23,8 @@ from numerologic_core.formats.base import (
     spell,
     split_numbers,
 )
+from numerologic_core.formats.count_grammar import CountGrammar, GroupedGrammar, OneSideGrammar
+from numerologic_core.formats.grammar import END_OF_NUMBER, TextGrammar
 
 START, MIDDLE, END = Marker("<sn>", DIGITS), Marker("<mn>", ":"), Marker("<en>", "}")
 
@@ -47,6 +53,9 @@ class Counted(Format):
         self.start, self.middle, self.end = start, middle, end
         self.markers = tuple(piece for piece in (start, middle, end) if isinstance(piece, Marker))
         delimiters = [spell([piece]) for piece in (start, middle, end)]
+        self._grammar = CountGrammar(
+            spell([start]), spell([middle]), spell([end]), grouped="," in self._characters
+        )
         opening, between, closing = map(re.escape, delimiters)
         number, count = self._number.pattern, "[0-9.]*"
         self._written = re.compile(f"{opening}{NUMBER.pattern}{between}({number}){closing}")
@@ -62,15 +71,22 @@ class Counted(Format):
             attempt = f"{begun}(?:{rest})?(?(opened)(?:{closing})?|(?(number){closing}))"
         self._attempt = re.compile(attempt)
         parts = "|".join(filter(None, [self._characters, opening, between, closing]))
-        partial = [re.escape(text[:size]) for text in delimiters for size in range(1, len(text))]
-        self._unsettled = re.compile(f"(?:{parts})*+(?:{'|'.join(partial)})?\\Z")
+        begun_delimiters = [
+            re.escape(text[:size]) for text in delimiters for size in range(1, len(text))
+        ]
+        self._unsettled = re.compile(f"(?:{parts})*+(?:{'|'.join(begun_delimiters)})?\\Z")
 
     def write(self, number: str) -> Sequence[Piece]:
         return [self.start, digit_count(number), self.middle, number, self.end]
 
-    def shapes(self, count: str) -> list[str]:
-        """Return the shapes of the numbers that may follow a count, with `#` for a digit."""
-        return [".".join("#" * int(run) for run in count.split("."))]
+    def grammar(self, state: Any, symbol: str) -> Hashable | None:
+        return self._grammar.after(state, symbol)
+
+    def for_generation(self) -> Format:
+        """Allow at most 99 digits on either side of the point."""
+        bounded = copy.copy(self)
+        bounded._grammar = replace(self._grammar, count_digits=2)
+        return bounded
 
     def decode(self, text: str) -> str:
         return self._written.sub(r"\1", text)
@@ -112,10 +128,8 @@ class Grouped(Counted):
             yield from (([run], run != ",") for run in re.split("(,)", part))
             yield [self.end], True
 
-    def shapes(self, count: str) -> list[str]:
-        (bare,) = super().shapes(count)
-        whole, point, decimals = bare.partition(".")
-        return [bare, re.sub("(?<=#)(?=(?:###)+$)", ",", whole) + point + decimals]
+    def text_grammar(self) -> TextGrammar:
+        return self._text_grammar(GroupedGrammar)
 
 
 class CountToken(WithinWords):
@@ -127,6 +141,8 @@ class CountToken(WithinWords):
     lengths = {Marker(f"<{n}digitnumber>", f"{n}:"): n for n in range(1, LONGEST + 1)}
     markers = (*lengths, Marker("<longnumber>", f"{DIGITS}:"))
 
+    # The digits that each marker announces. After the last marker there may be more.
+    _announced = {marker.text: size for size, marker in enumerate(markers, 1)}
     _marker = re.compile("|".join(marker.text for marker in markers))
     _written = re.compile(f"(?:{_marker.pattern})(?=[0-9])")
     _attempt = re.compile(f"(?:({_marker.pattern})|(?=[0-9]))([0-9]*)")
@@ -136,6 +152,27 @@ class CountToken(WithinWords):
         for run in number.split("."):
             pieces += [".", self.markers[min(len(run), len(self.markers)) - 1], run]
         return pieces[1:]
+
+    def grammar(self, state: Any, symbol: str) -> Hashable | None:
+        """The state is the digits owed (None before a marker), and whether more may follow them.
+
+        Its third part says whether the point has been written.
+        """
+        owed, is_long, has_point = state or (None, False, False)
+        if owed is None:
+            size = self._announced.get(symbol)
+            return (size, size > self.LONGEST, has_point) if size else None
+        if symbol.isdigit():
+            return (max(0, owed - 1), is_long, has_point) if owed or is_long else None
+        if symbol == "." and not owed and not has_point:
+            return None, False, True
+        return state if symbol == END_OF_NUMBER and not owed else None
+
+    def for_generation(self) -> Format:
+        """Forbid the marker that announces no exact length."""
+        bounded = copy.copy(self)
+        bounded._announced = {marker.text: size for marker, size in self.lengths.items()}
+        return bounded
 
     def decode(self, text: str) -> str:
         return self._written.sub("", text)
@@ -168,6 +205,17 @@ class OneSide(WithinWords):
 
     def write(self, number: str) -> Sequence[Piece]:
         return self._whole.write(number)
+
+    def grammar(self, state: Any, symbol: str) -> Hashable | None:
+        return self._whole.grammar(state, symbol)
+
+    def text_grammar(self) -> TextGrammar:
+        return self._text_grammar(partial(OneSideGrammar, rewrites_result=self._after))
+
+    def for_generation(self) -> Format:
+        bounded = copy.copy(self)
+        bounded._whole = self._whole.for_generation()
+        return bounded
 
     def spans(self, text: str) -> Iterator[Span]:
         for part, rewritten in self._sides(text):

@@ -2,8 +2,11 @@
 
 import copy
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from itertools import product
 from random import Random
+from typing import NamedTuple
 
 from numerologic_core.formats.base import (
     Cut,
@@ -16,9 +19,44 @@ from numerologic_core.formats.base import (
     split_numbers,
 )
 from numerologic_core.formats.counted import digit_count
+from numerologic_core.formats.grammar import END_OF_NUMBER
 
 # An added token, since tokenizers merge runs of spaces, and since it keeps the format lossless.
 FILLER = Marker("<ws>", " ")
+
+
+class Filled(NamedTuple):
+    """The state of a control's grammar: how much of a number and of its fillers is written."""
+
+    before: int = 0  # Fillers.
+    whole: int = 0
+    decimals: int | None = None  # None before the point.
+    after: int = 0  # Fillers.
+
+    @property
+    def number(self) -> str | None:
+        """A number of this shape, or None if the shape still needs a digit."""
+        if not self.whole or self.decimals == 0:
+            return None
+        return "7" * self.whole + ("." + "7" * self.decimals if self.decimals else "")
+
+    def extended(self, symbol: str) -> "Filled | None":
+        """Return the state after a digit or the point, or None if the symbol cannot come next."""
+        if symbol.isdigit() and self.decimals is None:
+            return Filled(self.before, self.whole + 1, None, self.after)
+        if symbol.isdigit() and self.decimals is not None:
+            return Filled(self.before, self.whole, self.decimals + 1, self.after)
+        if symbol == "." and self.whole and self.decimals is None:
+            return Filled(self.before, self.whole, 0, self.after)
+        return None
+
+
+@lru_cache(8)
+def _joins(split: Split) -> tuple[bool, bool]:
+    """Say whether a tokenizer joins the digits of a count, and whether it joins the point."""
+    digits = any(len(split(count)) < len(count) for count in map(str, range(10, 1001)))
+    pairs = product(range(1, 21), repeat=2)
+    return digits, any("." not in split(f"{whole}.{decimals}") for whole, decimals in pairs)
 
 
 class Whitespace(WithinWords):
@@ -43,6 +81,26 @@ class Whitespace(WithinWords):
     def write(self, number: str) -> Sequence[Piece]:
         return [*[FILLER] * (self._fillers(number) - 1), number, FILLER]
 
+    def grammar(self, state: Filled | None, symbol: str) -> Hashable | None:
+        state = state or Filled()
+        if state.after:
+            return state if symbol == END_OF_NUMBER else None
+        if symbol == FILLER.text and not state.whole:
+            return Filled(state.before + 1)
+        if symbol == FILLER.text:
+            fits = state.number and self._fillers(state.number) == state.before + 1
+            return state._replace(after=1) if fits else None
+        longer = state.extended(symbol)
+        return longer if longer and self._fewest_fillers(longer) <= state.before + 1 else None
+
+    def _fewest_fillers(self, state: Filled) -> int:
+        """Return a lower bound on the fillers of any number that begins as `state` says."""
+        joins_digits, joins_point = _joins(self._split)
+        if joins_point:
+            return 3 + 1
+        runs = [state.whole] if state.decimals is None else [state.whole, state.decimals]
+        return 3 + len(runs) - 1 + sum(1 if joins_digits else len(str(run)) for run in runs)
+
     def decode(self, text: str) -> str:
         return text.replace(FILLER.text, "")
 
@@ -64,6 +122,15 @@ class RandomWhitespace(Whitespace):
         for fillers, token in zip(gaps, [*tokens, ""], strict=True):
             pieces += [*[FILLER] * fillers, token] if fillers else [Cut(), token]
         return pieces
+
+    def grammar(self, state: Filled | None, symbol: str) -> Hashable | None:
+        """Allow the right number of fillers anywhere, as `write` does with some seed."""
+        state = state or Filled()
+        if symbol == FILLER.text:
+            return state._replace(before=state.before + 1)
+        if symbol == END_OF_NUMBER:
+            return state if state.number and self._fillers(state.number) == state.before else None
+        return state.extended(symbol)
 
     def spans(self, text: str) -> Iterator[Span]:
         """Seed a number's fillers by the text up to its end, so a prompt looks as in training."""

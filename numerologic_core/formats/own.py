@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from numerologic_core import user_code
-from numerologic_core.formats.base import Cut, Format, Marker, fingerprint
+from numerologic_core.formats.base import SAMPLES, Cut, Format, Marker, fingerprint, symbols
 
 GROUP = "numerologic.formats"
 # A name becomes a folder of the dataset, beside these.
@@ -67,4 +67,14 @@ def _problem(format: Format) -> str | None:
             return f"it writes {text!r} as {written!r}, and decodes that as {read!r}"
     if fingerprint(format) != fingerprint(format):
         return "it does not write the same text in the same way every time"
+    return _grammar_problem(format)
+
+
+def _grammar_problem(format: Format) -> str | None:
+    """Name a sample text that the format writes and its grammar forbids, if there is one."""
+    if (grammar := format.text_grammar()) is None:
+        return None
+    for text in (*_NUMBERS, *SAMPLES, _TEXT):
+        if not grammar.admits(symbols([piece for span, _ in format.spans(text) for piece in span])):
+            return f"it writes {text!r} as {format.encode(text)!r}, which its grammar forbids"
     return None

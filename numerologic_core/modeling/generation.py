@@ -91,21 +91,10 @@ class Model:
             self._codec, max_new_tokens, temperature, seed, constraint=constraint, options=sampling
         )
         tokens = self._tokens(steps(self.model, [ids], decoding))
-        written = written_pieces(
-            self._codec, self._whole_numbers(ids, tokens) if constrain else tokens
-        )
+        if constraint:
+            tokens = constraint.whole_numbers(ids, tokens)
+        written = written_pieces(self._codec, tokens)
         return written if raw else readable_pieces(self._codec.format, written)
-
-    def _whole_numbers(self, prompt: list[int], tokens: Iterator[int]) -> Iterator[int]:
-        """Pass on the ids of a number only once it is closed."""
-        state = self.logits_processor.state(prompt)
-        held = []
-        for token in tokens:
-            held.append(token)
-            state = self.logits_processor.state([token], state)
-            if state.counted is None:
-                yield from held
-                held = []
 
     def _tokens(self, steps: Iterator[dict[int, int]]) -> Iterator[int]:
         """Take each step on the model's device, and leave torch as it was between the steps."""

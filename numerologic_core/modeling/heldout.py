@@ -3,16 +3,18 @@
 Loss per token does not, since markers are easy tokens that thin it out. Here every arm reads the
 same windows of source text and pays for each of its tokens, markers and counts included. For a
 rewritten arm that is an upper bound, because the model also spends probability on malformed text.
+The normalised bits are a closer one: they count only the tokens that the format's grammar allows.
 """
 
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from numerologic_core.formats import NUMBER
 from numerologic_core.modeling.models import context_of
+from numerologic_core.modeling.number_parts import NumberReader, Part
 from numerologic_core.tokenization.codec import Codec
 
 if TYPE_CHECKING:
@@ -39,6 +41,23 @@ class DocumentScore:
     tokens: int
     marker_tokens: int
     marker_bits: float  # The markers' part of `number_bits`.
+    # Older scores lack the rest. Normalised is under the grammar, or raw where there is none.
+    number_bits_normalized: float | None = None
+    other_bits_normalized: float | None = None
+    marker_bits_normalized: float | None = None
+    count_bits: float | None = None  # The part of `number_bits` that `Part.COUNT` describes.
+    count_bits_normalized: float | None = None
+    numbers: int | None = None  # In the source, so the same in every arm.
+    malformed_numbers: float | None = None  # How many of them the model is expected to break.
+
+
+class _Paid(NamedTuple):
+    """What one token of a document is, and what it costs."""
+
+    part: Part
+    ends_number: bool
+    bits: float
+    normalized: float
 
 
 def windows(text: str, size: int = WINDOW_BYTES) -> Iterator[str]:
@@ -67,10 +86,18 @@ def _outside_number(text: str, start: int, end: int) -> int:
 
 
 def token_bits(
-    model: "PreTrainedModel | PeftModel", ids: Sequence[int], context: int
+    model: "PreTrainedModel | PeftModel",
+    ids: Sequence[int],
+    context: int,
+    codec: Codec | None = None,
 ) -> "torch.Tensor":
-    """Return the cost of each id but the first. Past the context, the inputs overlap by half."""
+    """Return the cost of each id but the first. Past the context, the inputs overlap by half.
+
+    With a `codec` there are two rows: these raw bits, and the bits under its grammar.
+    """
     import torch
+
+    from numerologic_core.modeling.grammar import allowed_tokens, has_grammar, normalized_logprobs
 
     row = torch.tensor(ids, device=model.device)
     costs = []
@@ -80,10 +107,17 @@ def token_bits(
         end = min(start + context + 1, len(ids))
         with torch.no_grad():
             logits = model(input_ids=row[None, start : end - 1], use_cache=False).logits[0]
-        logits = logits[paid - start - 1 :].float()
-        costs.append(torch.nn.functional.cross_entropy(logits, row[paid:end], reduction="none"))
+        logits, labels = logits[paid - start - 1 :].float(), row[paid:end]
+        raw = normalized = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+        if codec and has_grammar(codec):
+            width = logits.shape[1]
+            allowed = allowed_tokens(codec, ids[:end], width, start=paid, device=logits.device)
+            logprobs = normalized_logprobs(logits, allowed).gather(1, labels[:, None])[:, 0]
+            normalized = torch.minimum(-logprobs, raw)  # Only rounding could make it the greater.
+        costs.append(torch.stack([raw, normalized]))
         paid = end
-    return torch.cat(costs).cpu().double() / math.log(2)
+    bits = torch.cat(costs, dim=1).cpu().double() / math.log(2)
+    return bits if codec else bits[0]
 
 
 def score_documents(
@@ -100,34 +134,65 @@ def score_documents(
     """
     context = min(context_of(model.config), _LONGEST_INPUT)
     opening = codec.prefix or [codec.eos_id]
-    markers = set(codec.marker_ids.values())
+    reader = NumberReader(codec)
     scores = []
     done = 0
     for index, text in enumerate(texts):
-        paid: list[tuple[int, bool, float]] = []
+        paid: list[_Paid] = []
         for window in windows(text):
             ids, in_number = codec.encode_labelled(window, space=True)
             if ids:
-                bits = token_bits(model, opening + ids, context).tolist()
-                paid += zip(ids, in_number, bits, strict=True)
+                raw, normalized = token_bits(model, opening + ids, context, codec).tolist()
+                paid += map(_Paid, *reader.read(ids, in_number), raw, normalized)
             done += len(window.encode())
             if on_progress:
                 on_progress(done)
-        number_bytes = sum(map(len, _SPACED_NUMBER.findall(text)))
-        marker_bits = [cost for token, _, cost in paid if token in markers]
-        scores.append(
-            DocumentScore(
-                document=index,
-                number_bytes=number_bytes,
-                other_bytes=len(text.encode()) - number_bytes,
-                number_bits=math.fsum(cost for _, number, cost in paid if number),
-                other_bits=math.fsum(cost for _, number, cost in paid if not number),
-                tokens=len(paid),
-                marker_tokens=len(marker_bits),
-                marker_bits=math.fsum(marker_bits),
-            )
-        )
+        scores.append(_document_score(index, text, paid))
     return scores
+
+
+def _document_score(index: int, text: str, paid: Sequence[_Paid]) -> DocumentScore:
+    """Add up a document's tokens."""
+    numbers = _SPACED_NUMBER.findall(text)
+    number_bytes = sum(map(len, numbers))
+    tokens = {
+        "number": [token for token in paid if token.part is not Part.OTHER],
+        "other": [token for token in paid if token.part is Part.OTHER],
+        "marker": [token for token in paid if token.part is Part.MARKER],
+        "count": [token for token in paid if token.part is Part.COUNT],
+    }
+    bits = {}
+    for name, some in tokens.items():
+        bits[f"{name}_bits"] = math.fsum(token.bits for token in some)
+        bits[f"{name}_bits_normalized"] = math.fsum(token.normalized for token in some)
+    return DocumentScore(
+        document=index,
+        number_bytes=number_bytes,
+        other_bytes=len(text.encode()) - number_bytes,
+        tokens=len(paid),
+        marker_tokens=len(tokens["marker"]),
+        numbers=len(numbers),
+        malformed_numbers=min(float(len(numbers)), _expected_malformed(paid)),
+        **bits,  # type: ignore[arg-type]
+    )
+
+
+def _expected_malformed(paid: Sequence[_Paid]) -> float:
+    """Add up each number's probability that the model draws a forbidden token for it.
+
+    A model breaks a number inside it, or by beginning one without its markers. So each number
+    answers for the text before it too, and the last one also for the text after it. The bits that
+    normalising saves on a stretch are minus the log of the probability that nothing is broken.
+    """
+    saved, stretch = [], 0.0
+    for token in paid:
+        stretch += token.bits - token.normalized
+        if token.ends_number:
+            saved.append(stretch)
+            stretch = 0.0
+    if saved:
+        saved[-1] += stretch
+    return math.fsum(1 - 2**-bits for bits in saved)
 
 
 def summarise(scores: Sequence[DocumentScore]) -> dict[str, float]:
@@ -139,4 +204,17 @@ def summarise(scores: Sequence[DocumentScore]) -> dict[str, float]:
         means["bits_per_byte"] = sum(s.number_bits + s.other_bits for s in scores) / size
     if markers:
         means["marker_loss"] = sum(score.marker_bits for score in scores) * math.log(2) / markers
+    return means
+
+
+def summarise_normalized(scores: Sequence[DocumentScore]) -> dict[str, float]:
+    """Return the bits per source byte under the grammar, and the share of malformed numbers."""
+    size = sum(score.number_bytes + score.other_bytes for score in scores)
+    bits = sum((s.number_bits_normalized or 0) + (s.other_bits_normalized or 0) for s in scores)
+    numbers = sum(score.numbers or 0 for score in scores)
+    means = {}
+    if size:
+        means["bits_per_byte_normalized"] = bits / size
+    if numbers:
+        means["malformed_rate"] = sum(score.malformed_numbers or 0 for score in scores) / numbers
     return means

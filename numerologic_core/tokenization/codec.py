@@ -116,6 +116,13 @@ class Codec:
         letter, size = self._letter
         return self.text_form([*letter, *ids])[size:]
 
+    def spellings(self) -> list[str]:
+        """Return what `continued` gives for each token of the vocabulary alone."""
+        letter, size = self._letter
+        rows = [[*letter, token] for token in range(self.vocabulary_size)]
+        texts = self._tokenizer.decode_batch(rows, skip_special_tokens=False)
+        return [text[size:] for text in texts]
+
     def decode(self, ids: Sequence[int]) -> str:
         """Return the source text of some ids, without BOS, EOS and padding."""
         markers = set(self.marker_ids.values())

@@ -1,9 +1,4 @@
-"""Finding in rows of ids the digits of the source text, and the place value of each.
-
-A format need not declare which of the digits that it writes are the number's own. Each is changed
-in turn, and the format reads the result back. Changing the 4 of `<sn>2<mn>42<en>` changes the tens
-of 42, so that is its place. Changing the first 2 changes no digit, so that is a count.
-"""
+"""Finding in rows of ids the digits of the source text, and the place value of each."""
 
 import re
 from functools import lru_cache
@@ -13,12 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numerologic_core.formats import DIGITS
+from numerologic_core.formats.places import DIGIT, digit_places
 from numerologic_core.tokenization.codec import Codec
 
 NO_PLACE = -(2**31)  # The token is not one digit of the source.
-# Across thousands commas, so that the 1 of 1,234 is in the thousands.
-_WHOLE_AND_DECIMALS = re.compile(r"([0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(\.[0-9]+)?")
-_DIGIT = re.compile("[0-9]")
 _SAMPLES = ("0", "7", "42", "100", "0.001", "3.14", "1234567", "9876543210" * 3 + ".25")
 # The kinds of token: not met yet, no part of a number, perhaps part of one, and with a digit.
 _UNKNOWN, _OTHER_TEXT, _MAYBE_NUMBER, _WITH_DIGIT = range(4)
@@ -29,21 +22,6 @@ class Digits(NamedTuple):
 
     places: NDArray[np.int64]  # For each id, its power of ten or `NO_PLACE`.
     total: int  # The source's digits, with those that are not a token of their own.
-
-
-def _places_in(source: str) -> dict[int, int]:
-    """Return the power of ten of each digit of a source text, by its index."""
-    places: dict[int, int] = {}
-    for number in _WHOLE_AND_DECIMALS.finditer(source):
-        whole = [index for index in range(*number.span(1)) if source[index] != ","]
-        places |= {index: power for power, index in enumerate(reversed(whole))}
-        point = number.end(1)
-        places |= {index: point - index for index in range(point + 1, number.end())}
-    return places
-
-
-def _code_points(text: str) -> NDArray[np.uint32]:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
 
 
 class DigitFinder:
@@ -88,7 +66,7 @@ class DigitFinder:
             self._kinds[id] = _OTHER_TEXT
             return
         self._spellings[id] = text
-        self._kinds[id] = _WITH_DIGIT if _DIGIT.search(text) else _MAYBE_NUMBER
+        self._kinds[id] = _WITH_DIGIT if DIGIT.search(text) else _MAYBE_NUMBER
 
     def _read_tokens(self, ids: tuple[int, ...], opens_row: bool, ends_row: bool) -> Digits:
         """Find the digits of a run of tokens."""
@@ -107,16 +85,6 @@ class DigitFinder:
     def _read_stretch(self, written: str, at_edge: bool) -> list[tuple[int, int]]:
         """Return the offset and the power of ten of each digit of the source in a stretch."""
         source = self._format.readable(written)
-        if at_edge and _DIGIT.findall(self._format.encode(source)) != _DIGIT.findall(written):
+        if at_edge and DIGIT.findall(self._format.encode(source)) != DIGIT.findall(written):
             return []  # The row's edge has cut a number, so its count may pass for its digits.
-        places, before = _places_in(source), _code_points(source)
-        digits = []
-        for digit in _DIGIT.finditer(written):
-            offset, other = digit.start(), "2" if digit[0] == "1" else "1"
-            after = self._format.readable(written[:offset] + other + written[offset + 1 :])
-            if len(after) != len(source):
-                continue
-            changed = np.flatnonzero(_code_points(after) != before).tolist()
-            if len(changed) == 1 and (source[changed[0]], after[changed[0]]) == (digit[0], other):
-                digits.append((offset, places[changed[0]]))
-        return digits
+        return list(digit_places(self._format, written).items())
