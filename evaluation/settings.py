@@ -12,6 +12,7 @@ from numerologic_core.settings import Count, Help, ModelSettings, Positive, Sett
 
 _Text = Annotated[str, Field(min_length=1)]
 
+Style = Literal["letters", "cloze"]
 BASE_NAMES = ("base", "untouched")  # What a comparison may call the base model.
 
 
@@ -135,7 +136,7 @@ class EvaluateSettings(ModelSettings):
         return self.mmlu or (HUB_MMLU if not self.tasks or "mmlu" in self.tasks else None)
 
     @property
-    def styles(self) -> tuple[Literal["letters", "cloze"], ...]:
+    def styles(self) -> tuple[Style, ...]:
         """The styles in which MMLU is scored."""
         return ("letters", "cloze") if self.style == "both" else (self.style,)
 

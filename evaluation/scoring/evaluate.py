@@ -1,8 +1,7 @@
 """The `evaluate` stage, which scores a model and writes a scores folder."""
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -10,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from evaluation import scores
-from evaluation.scoring import mmlu, tasks
+from evaluation.scoring import documents, mmlu, tasks
 from evaluation.scoring.questions import Questions, load_questions
-from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
-from evaluation.settings import EvaluateSettings
+from evaluation.scoring.work import Journal, Written, digest, parquet_bytes, run_stage
+from evaluation.settings import EvaluateSettings, Style
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder
@@ -28,12 +27,11 @@ if TYPE_CHECKING:
     from numerologic_core.modeling.devices import Placement
     from numerologic_core.modeling.loading import Loaded
 
-_DOCUMENTS_A_UNIT = 8
-
 
 @dataclass(frozen=True)
 class _Inputs:
     questions: Questions | None
+    styles: tuple[Style, ...]
     tasks: list[tasks.LoadedTask]
     texts: list[str]
     sources: list[str]  # Of each text, where the dataset has several.
@@ -49,7 +47,8 @@ class _Inputs:
             "dtype": settings.dtype,
             "four_bit": settings.four_bit or None,  # A plan of version 1 lacks the key.
             "questions": self.questions
-            and self.questions.record.model_dump(exclude={"n", "revision"}),
+            and self.questions.record.model_dump(exclude={"n", "revision"})
+            | {"style": settings.style},
             "tasks": {
                 task.name: task.record.model_dump(exclude={"n"}) | {"sha256": task.sha256}
                 for task in self.tasks
@@ -94,6 +93,7 @@ def evaluate(
     info = describe(model)
     inputs = _Inputs(
         questions,
+        settings.styles,
         tasks.load_tasks(settings),
         texts,
         sources,
@@ -124,51 +124,46 @@ def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: J
     lm = CodecLM(loaded, journal.run_batches)
     files: dict[str, bytes | str] = {}
     results = []
+    records: dict[str, Any] = {}  # The manifest's account of each table.
     if inputs.questions:
-        lm.label = inputs.questions.record.label
-        table, result = mmlu.score(lm, inputs.questions)
-        files[scores.QUESTIONS] = parquet_bytes(table)
-        results.append(result)
+        # The first style's scores are the `questions`, so `cloze` is there only with both styles.
+        places = [("questions", scores.QUESTIONS), ("cloze", scores.CLOZE)]
+        for style, (key, name) in zip(inputs.styles, places, strict=False):
+            questions = inputs.questions.in_style(style)
+            lm.label = f"{questions.record.label} ({style})"
+            table, result = mmlu.score(lm, questions)
+            files[name], records[key] = parquet_bytes(table), questions.record
+            results.append(result)
     for task in inputs.tasks:
         lm.label = task.name
         table, log, result = tasks.score(lm, task)
+        for sample in log:
+            if lm.has_grammar and (normalized := lm.normalized_logprobs(sample["task"], sample)):
+                sample[scores.LOGPROBS_NORMALIZED.name] = normalized
         files[f"{scores.TASKS}/{task.name}.parquet"] = parquet_bytes(table)
         files[f"{scores.TASKS}/{task.name}.jsonl"] = "".join(_json(row) + "\n" for row in log)
         results.append(result)
     if inputs.heldout:
-        table = _score_heldout(loaded, inputs.texts, journal)
+        table = documents.score_text(loaded, inputs.texts, journal)
         if inputs.sources:
             indices = list(map(inputs.heldout.sources.index, inputs.sources))
             table = table.append_column(scores.SOURCE, pa.array(indices, scores.SOURCE.type))
         files[scores.HELDOUT] = parquet_bytes(table)
+        records["heldout"] = inputs.heldout.model_copy(update={"has_grammar": lm.has_grammar})
+        table, records["numbers"] = documents.score_numbers(lm, inputs.texts)
+        files[scores.NUMBERS] = parquet_bytes(table)
 
     manifest = partial(
         scores.ScoresManifest,
         arm=inputs.arm,
-        questions=inputs.questions.record if inputs.questions else None,
-        heldout=inputs.heldout,
         tasks={task.name: task.record for task in inputs.tasks},
+        **records,
         **lm.counts(),
     )
     merged = _merged(results, loaded.info, placement.precision, inputs.limit if results else None)
     files[scores.LM_EVAL_RESULTS] = _json(merged, indent=1) + "\n"
     lm.tell_counts()
     return manifest, files
-
-
-def _score_heldout(loaded: "Loaded", texts: list[str], journal: Journal) -> pa.Table:
-    def compute(part: list[str], on_progress: Callable[[int], None]) -> list[dict[str, Any]]:
-        scored = heldout.score_documents(loaded.model, loaded.codec, part, on_progress=on_progress)
-        return [asdict(score) for score in scored]
-
-    units = []
-    for start in range(0, len(texts), _DOCUMENTS_A_UNIT):
-        part = texts[start : start + _DOCUMENTS_A_UNIT]
-        size = sum(len(text.encode()) for text in part)
-        units.append(Unit(digest(json.dumps(part).encode()), size, partial(compute, part)))
-    rows = [row for part in journal.run("Scoring held-out documents", units) for row in part]
-    rows = [row | {"document": index} for index, row in enumerate(rows)]
-    return pa.Table.from_pylist(rows, scores.HELDOUT_SCHEMA)
 
 
 def _json(value: Any, indent: int | None = None) -> str:

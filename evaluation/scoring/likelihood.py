@@ -9,18 +9,19 @@ examples cost once, a question's choices share its prompt, and only scored posit
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache, PreTrainedModel
 
+from numerologic_core.modeling.grammar import allowed_tokens, normalized_logprobs
 from numerologic_core.modeling.kernels import attention_name, visible_keys_only
+from numerologic_core.tokenization.codec import Codec
 
 Ids = NDArray[np.int32]
-Score = tuple[float, bool]  # The log-likelihood, and whether greedy decoding would write it.
 _Scored = tuple[list[int], torch.Tensor, int]  # Some nodes, their logits, and how many are done.
 
 # These take their positions from `position_ids` and their attention from the mask, and each has a
@@ -31,12 +32,23 @@ MICRO_BATCH_TOKENS = {"cpu": 384}
 GPU_MICRO_BATCH_TOKENS = 2048
 
 
+class Likelihood(NamedTuple):
+    """What a model makes of the scored ids of a span."""
+
+    logprob: float
+    is_greedy: bool  # Whether greedy decoding would write them.
+    normalized: float  # Under the grammar where the span asks for it, and otherwise `logprob`.
+
+
 @dataclass(frozen=True)
 class Span:
     """Some ids, of which the last `scored` are predicted from those before them."""
 
     ids: Ids
     scored: int
+    # The ids before these that did not fit the model's window. The grammar reads them all the same.
+    cut: Ids = field(default_factory=lambda: np.zeros(0, np.int32))
+    normalize: bool = False  # Whether they are also scored under the format's grammar.
 
     @property
     def inputs(self) -> Ids:
@@ -176,15 +188,28 @@ def _one_by_one(model: PreTrainedModel, tree: _Tree) -> Iterator[_Scored]:
             yield scored, logits.logits[0, [tree.depths[other] for other in scored]], start
 
 
+def _under_grammar(codec: Codec, span: Span, start: int, logits: torch.Tensor) -> float:
+    """Return the log-likelihood of the span's ids from `start` on, as far as there are logits."""
+    count, width = logits.shape
+    ids = [*span.cut.tolist(), *span.ids[: start + count].tolist()]
+    allowed = allowed_tokens(codec, ids, width, start=len(ids) - count, device=logits.device)
+    return sum(normalized_logprobs(logits, allowed)[list(range(count)), ids[-count:]].tolist())
+
+
 @torch.inference_mode()
 def score_spans(
     model: PreTrainedModel,
     spans: Sequence[Span],
     on_progress: Callable[[int], None] = lambda nodes: None,
-) -> list[Score]:
-    """Score spans in any order; neighbours share their common prefix."""
+    codec: Codec | None = None,
+) -> list[Likelihood]:
+    """Score spans in any order; neighbours share their common prefix.
+
+    Spans that are to be normalized need the `codec`, whose format has the grammar.
+    """
     tree = _Tree(spans)
     totals, greedy = [0.0] * len(spans), [True] * len(spans)
+    normalized: dict[int, float] = defaultdict(float)
     for nodes, logits, done in (_micro_batches if takes_trees(model) else _one_by_one)(model, tree):
         targets = [
             (row, *target) for row, node in enumerate(nodes) for target in tree.targets[node]
@@ -196,5 +221,16 @@ def score_spans(
             for index, token, logprob, top in zip(indices, tokens, logprobs, best, strict=True):
                 totals[index] += logprob
                 greedy[index] &= top == token
+        rows_of: dict[int, list[int]] = defaultdict(list)  # Of each span to normalize.
+        for row, index, _ in targets:
+            if spans[index].normalize:
+                rows_of[index].append(row)
+        for index, rows in rows_of.items():
+            assert codec is not None
+            start = tree.depths[nodes[rows[0]]] + 1
+            normalized[index] += _under_grammar(codec, spans[index], start, logits[rows])
         on_progress(done)
-    return list(zip(totals, greedy, strict=True))
+    return [
+        Likelihood(total, greedy[index], normalized.get(index, total))
+        for index, total in enumerate(totals)
+    ]

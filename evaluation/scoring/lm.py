@@ -4,9 +4,9 @@ import json
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stderr
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,13 @@ from lm_eval.api.model import LM
 
 from evaluation.scoring.answers import Options, write_answers
 from evaluation.scoring.harness import SEED
-from evaluation.scoring.likelihood import Score, Span, in_groups, score_spans
+from evaluation.scoring.likelihood import Likelihood, Span, in_groups, score_spans
 from evaluation.scoring.prompts import Notes, Prompts
 from evaluation.scoring.work import Unit, digest
 from numerologic_core.errors import RunError
+from numerologic_core.formats import NUMBER
 from numerologic_core.modeling.decoding import Rows
+from numerologic_core.modeling.grammar import has_grammar
 from numerologic_core.modeling.loading import Loaded
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
@@ -37,7 +39,9 @@ class CodecLM(LM):
         self.label = "questions"  # What the progress bar says is being scored.
         self._model, self._run_batches = loaded.model, run_batches
         self._stderr = sys.stderr  # `harness.run` hides lm-eval's bars, and must not hide ours.
-        self._prompts = Prompts(loaded.codec, loaded.tokenizer, loaded.info.context)
+        self.prompts = Prompts(loaded.codec, loaded.tokenizer, loaded.info.context)
+        self.has_grammar = has_grammar(loaded.codec)
+        self._normalized: dict[tuple[Any, ...], float] = {}  # By task, question and request.
         self._noted: dict[str, set[Any]] = {field.name: set() for field in fields(Notes)}
 
     def counts(self) -> dict[str, Any]:
@@ -49,7 +53,7 @@ class CodecLM(LM):
         counts, note = self.counts(), ProcessGroup.launched().note
         if cut := counts["truncated_prompts"]:
             note(
-                f"Prompts cut on the left to fit the window of {self._prompts.window:,} tokens: "
+                f"Prompts cut on the left to fit the window of {self.prompts.window:,} tokens: "
                 f"{cut:,}, of which {counts['truncated_by_rewriting']:,} only because their "
                 "numbers are rewritten."
             )
@@ -69,41 +73,68 @@ class CodecLM(LM):
             if getattr(notes, name):
                 questions.add((request.task_name, request.doc_id))
 
-    def loglikelihood(self, requests: list[Instance]) -> list[Score]:
+    def loglikelihood(self, requests: list[Instance]) -> list[tuple[float, bool]]:
         """Score each request's continuation. The choices of one question are encoded together."""
         questions: dict[Any, list[int]] = defaultdict(list)
         for index, request in enumerate(requests):
             questions[request.task_name, request.doc_id, request.args[0]].append(index)
         spans: list[list[Span]] = [[] for _ in requests]
         for (_, _, context), indices in questions.items():
-            choices = self._prompts.choices(context, [requests[index].args[1] for index in indices])
+            choices = self.prompts.choices(context, [requests[index].args[1] for index in indices])
             for index, (choice, notes) in zip(indices, choices, strict=True):
-                spans[index] = choice
+                has_number = notes.boundary_numbers or NUMBER.search(requests[index].args[1])
+                spans[index] = self.under_grammar(choice) if has_number else choice
                 self._note(requests[index], notes)
-        return self._score(spans)
+        likelihoods = self.score(spans)
+        for request, each in zip(requests, likelihoods, strict=True):
+            self._normalized[request.task_name, request.doc_id, *request.args] = each.normalized
+        return [(each.logprob, each.is_greedy) for each in likelihoods]
+
+    def normalized_logprobs(self, task: str, sample: Mapping[str, Any]) -> list[float] | None:
+        """Return the log-likelihoods under the grammar of the choices in one of lm-eval's samples.
+
+        A choice without a number keeps its raw one. A sample without choices gives None.
+        """
+        if not all(isinstance(part, str) for request in sample["arguments"] for part in request):
+            return None
+        keys = [(task, sample["doc_id"], *request) for request in sample["arguments"]]
+        return [self._normalized[key] for key in keys if key in self._normalized] or None
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         """Score each request's whole text."""
-        spans = [self._prompts.document(request.args[0]) for request in requests]
-        return [logprob for logprob, _ in self._score(spans)]
+        spans = [self.prompts.document(request.args[0]) for request in requests]
+        return [each.logprob for each in self.score(spans)]
 
-    def _score(self, requests: Sequence[Sequence[Span]]) -> list[Score]:
+    def under_grammar(self, spans: list[Span]) -> list[Span]:
+        """Return spans that are also to be scored under the grammar, if the format has one."""
+        return [replace(span, normalize=self.has_grammar) for span in spans]
+
+    def score(self, requests: Sequence[Sequence[Span]]) -> list[Likelihood]:
+        """Return the likelihood of each request, which is that of its spans together."""
         spans = [span for request in requests for span in request]
         units = [
             (group, self._unit([spans[index] for index in group], nodes))
             for group, nodes in in_groups(spans, UNIT_TOKENS)
         ]
-        scores = iter(self._run(f"Scoring {self.label}", units))
+        # A unit that an older release saved has no normalized figure, and needed none.
+        scores = (
+            Likelihood(logprob, is_greedy, normalized[0] if normalized else logprob)
+            for logprob, is_greedy, *normalized in self._run(f"Scoring {self.label}", units)
+        )
         parts = ([next(scores) for _ in request] for request in requests)
         return [
-            (math.fsum(score[0] for score in part), all(score[1] for score in part))
+            Likelihood(
+                math.fsum(each.logprob for each in part),
+                all(each.is_greedy for each in part),
+                math.fsum(each.normalized for each in part),
+            )
             for part in parts
         ]
 
     def _unit(self, spans: list[Span], nodes: int) -> Unit:
-        def compute(on_progress: Any) -> list[Score]:
-            scores = score_spans(self._model, spans, on_progress)
-            if any(math.isnan(logprob) for logprob, _ in scores):
+        def compute(on_progress: Any) -> list[Likelihood]:
+            scores = score_spans(self._model, spans, on_progress, self.prompts.codec)
+            if any(math.isnan(each.logprob) for each in scores):
                 raise RunError(
                     "The model gives log-likelihoods that are not numbers. Its training may have "
                     f"diverged; if it is scored in float16, try {option('dtype', 'float32')}."
@@ -111,7 +142,11 @@ class CodecLM(LM):
             return scores
 
         sizes = json.dumps([(len(span.ids), span.scored) for span in spans]).encode()
-        return Unit(digest(sizes, *(span.ids.tobytes() for span in spans)), nodes, compute)
+        parts = [sizes, *(span.ids.tobytes() for span in spans)]
+        # Only spans to normalize add to the key, so the other units of older releases still serve.
+        if cuts := {index: span.cut.tolist() for index, span in enumerate(spans) if span.normalize}:
+            parts.append(json.dumps(cuts).encode())
+        return Unit(digest(*parts), nodes, compute)
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
         """Continue each request's prompt, so that no task's answers depend on another task."""
@@ -125,13 +160,11 @@ class CodecLM(LM):
             )
         units = []
         for (task, spelling), indices in alike.items():
-            options = Options.of(json.loads(spelling), self._prompts.window, task)
+            options = Options.of(json.loads(spelling), self.prompts.window, task)
             prompts = {}
             for index in indices:
                 request = requests[index]
-                prompts[index], notes = self._prompts.for_generation(
-                    request.args[0], options.tokens
-                )
+                prompts[index], notes = self.prompts.for_generation(request.args[0], options.tokens)
                 self._note(request, notes)
             indices.sort(key=lambda index: -len(prompts[index]))
             for start in range(0, len(indices), UNIT_PROMPTS):
@@ -144,4 +177,4 @@ class CodecLM(LM):
         return self._run(f"Generating for {self.label}", units)
 
     def _complete(self, rows: Rows, options: Options, seed: int, _: object) -> list[str]:
-        return write_answers(self._model, self._prompts, rows, options, seed)
+        return write_answers(self._model, self.prompts, rows, options, seed)

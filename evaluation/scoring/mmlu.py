@@ -6,7 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from evaluation.scores import QUESTIONS_SCHEMA, UNEVEN_NUMBERS, has_uneven_numbers
+from evaluation.scores import (
+    LOGPROBS_NORMALIZED,
+    QUESTIONS_SCHEMA,
+    UNEVEN_NUMBERS,
+    has_uneven_numbers,
+)
 from evaluation.scoring import harness
 from evaluation.scoring.questions import Questions
 from numerologic_core.mmlu.files import task_folder
@@ -65,8 +70,9 @@ def score(lm: Any, questions: Questions) -> tuple[pa.Table, dict[str, Any]]:
             "index": sample["doc_id"],
             "logprobs": [logprob for logprob, _ in sample["filtered_resps"]],
             "correct": bool(sample["acc"]),
+            "normalized": lm.normalized_logprobs(task, sample),
         }
-        for samples in results.pop("samples").values()
+        for task, samples in results.pop("samples").items()
         for sample in samples
     ]
     rows.sort(key=lambda row: (row["subject"], row["index"]))
@@ -74,6 +80,8 @@ def score(lm: Any, questions: Questions) -> tuple[pa.Table, dict[str, Any]]:
     if questions.record.style == "cloze":
         flags = [has_uneven_numbers(row["choices"]) for row in rows]
         table = table.append_column(UNEVEN_NUMBERS, pa.array(flags))
+        normalized = pa.array([row["normalized"] for row in rows], LOGPROBS_NORMALIZED.type)
+        table = table.append_column(LOGPROBS_NORMALIZED, normalized)
     for config in results["configs"].values():
         del config["custom_dataset"]  # lm-eval records a function as its source code.
     return table, results

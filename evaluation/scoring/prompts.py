@@ -106,7 +106,7 @@ class Prompts:
         for first in range(known, len(ids), self.window):
             end = min(first + self.window, len(ids))
             start = self._outside_number(max(0, end - self.window - 1), first, len(ids), text)
-            spans.append(Span(ids[start:end], end - first))
+            spans.append(Span(ids[start:end], end - first, cut=ids[:start]))
         return spans
 
     def _outside_number(self, start: int, stop: int, length: int, text: str) -> int:

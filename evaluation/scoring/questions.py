@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from evaluation.scores import QuestionSet
-from evaluation.settings import EvaluateSettings
+from evaluation.settings import EvaluateSettings, Style
 from numerologic_core.errors import UsageError
 from numerologic_core.mmlu.files import Subjects, fetch, read_split
 from numerologic_core.options import option
@@ -19,9 +19,13 @@ class Questions:
     dev: Subjects
     record: QuestionSet
 
+    def in_style(self, style: Style) -> "Questions":
+        """Return the same questions, to be put in the given style."""
+        return replace(self, record=self.record.model_copy(update={"style": style}))
+
 
 def load_questions(settings: EvaluateSettings) -> Questions | None:
-    """Read the questions that the settings ask for, and check them row by row."""
+    """Read the questions that the settings ask for, in their first style, and check each row."""
     if settings.questions is None:
         return None
     shots = settings.shots or 0

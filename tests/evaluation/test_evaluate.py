@@ -6,7 +6,9 @@ import pytest
 
 from evaluation.scores import QUESTIONS_SCHEMA
 from evaluation.scoring import lm
+from evaluation.scoring.summary import figures
 from numerologic_core.mmlu.files import task_folder
+from numerologic_core.modeling import loading
 from numerologic_core.modeling.loading import load_model
 from tests import support
 from tests.evaluation import material
@@ -62,9 +64,9 @@ def test_invariant_8_lm_eval_scores_the_codecs_ids_in_the_runs_format(
         requests.extend(request.args for request in asked)
         return loglikelihood(self, asked)
 
-    def see_spans(model, given, on_progress):
+    def see_spans(model, given, *others):
         spans.extend(given)
-        return score_spans(model, given, on_progress)
+        return score_spans(model, given, *others)
 
     monkeypatch.setattr(lm.CodecLM, "loglikelihood", see_requests)
     monkeypatch.setattr(lm, "score_spans", see_spans)
@@ -159,7 +161,11 @@ def test_other_settings_are_refused_by_name_and_change_nothing(cli, tmp_path, mm
         (["--limit", "0"], "--limit: "),
         (["--limit", "0.5"], "--limit: '0.5' is not a count"),
         (["--shots", "-1"], "--shots: "),
-        (["--style", "close"], "--style: Input should be 'letters' or 'cloze'"),
+        (["--style", "close"], "--style: Input should be 'letters', 'cloze' or 'both'"),
+        (["--task-data", "gsm8k"], "--task-data: 'gsm8k' is not TASK=PATH"),
+        (["--task-data", "gsm8k="], "gsm8k needs the path of its files"),
+        (["--task-data", "=data"], "is given to no task"),
+        (["--task-data", "a=b", "--task-data", "a=c"], "a is given two paths"),
         (["--dtype", "int8"], "--dtype: "),
         (["--mmlu", "./nowhere"], "--mmlu ./nowhere does not exist"),
         (["--dataset", "./nowhere"], "does not exist"),
@@ -229,4 +235,28 @@ def test_held_out_text_can_be_scored_alone(cli, tmp_path, tiny_model, tiny_datas
     command = ["evaluate", tiny_model, "--tasks", "none", "--out", tmp_path / "out"]
     assert "Add --dataset" in cli(*command, code=2).err
     cli(*command, "--dataset", tiny_dataset)
-    assert [file.name for file in (tmp_path / "out").glob("*.parquet")] == ["heldout.parquet"]
+    tables = {file.name for file in (tmp_path / "out").glob("*.parquet")}
+    assert tables == {"heldout.parquet", "numbers.parquet"}
+
+
+def test_both_styles_load_the_model_once_and_equal_each_style_alone(
+    cli, tmp_path, mmlu, arms, monkeypatch
+):
+    command = ["evaluate", arms["numerologic"], "--mmlu", mmlu, "--shots", 1]
+    letters, cloze, both = (tmp_path / style for style in ("letters", "cloze", "both"))
+    for out in (letters, cloze):
+        cli(*command, "--style", out.name, "--out", out)
+    loads = []
+    monkeypatch.setattr(loading, "load_model", lambda *args: loads.append(1) or load_model(*args))
+    ran = cli(*command, "--style", "both", "--out", both)
+    assert len(loads) == 1
+    assert rows_of(both) == rows_of(letters)
+    assert rows_of(both, "cloze.parquet") == rows_of(cloze)
+    assert manifest_of(both)["questions"] == manifest_of(letters)["questions"]
+    assert manifest_of(both)["cloze"] == manifest_of(cloze)["questions"]
+    assert "cloze" not in manifest_of(cloze)
+    assert figures(both) == figures(cloze) | figures(letters) | {
+        "mmlu_cloze": figures(cloze)["mmlu"]
+    }
+    assert "(letters, 1-shot)" in ran.out and "(cloze, 1-shot)" in ran.out
+    assert 'style="both", but you asked for' in cli(*command, "--out", both, code=2).err

@@ -41,7 +41,8 @@ def alone(model, span):
         logits = model(input_ids=ids[None, :-1]).logits[0, -span.scored :]
     targets = ids[-span.scored :]
     total = -torch.nn.functional.cross_entropy(logits, targets, reduction="sum").item()
-    return pytest.approx(total, abs=1e-3), bool((logits.argmax(-1) == targets).all())
+    logprob = pytest.approx(total, abs=1e-3)
+    return logprob, bool((logits.argmax(-1) == targets).all()), logprob
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_scores_equal_those_of_each_sequence_alone(monkeypatch, kind, options, a
     expected = [alone(model, span) for span in spans]
     usual = "eager" if kind == "bloom" else "sdpa"
     assert takes_trees(model) == as_tree
-    assert {greedy for _, greedy in expected} == {True, False}
+    assert {greedy for _, greedy, _ in expected} == {True, False}
     ((order, _),) = in_groups(spans, 10**6)
     monkeypatch.setattr(kernels, "BLOCK", 5)
     for size in (7, 1000):

@@ -1,6 +1,7 @@
 """Resuming after a kill, and several processes: the scores must not change by a bit."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -35,7 +36,8 @@ def watched(*args):
 lm.score_spans = watched
 main()
 """
-FILES = ("questions.parquet", "heldout.parquet", "tasks/ask.parquet", "tasks/ask.jsonl")
+TABLES = ("questions", "cloze", "heldout", "numbers", "tasks/ask")
+FILES = (*(f"{name}.parquet" for name in TABLES), "tasks/ask.jsonl")
 
 
 @pytest.fixture
@@ -47,7 +49,7 @@ def whole(cli, tmp_path, mmlu, arms, tiny_dataset, monkeypatch):
     task = ask(tmp_path, until=[], max_gen_toks=4, do_sample=True, temperature=1.0)
     task.write_text(task.read_text() + "repeats: 6\n")
     command = ["evaluate", arms["numerologic"], "--mmlu", mmlu, "--dataset", tiny_dataset]
-    command = [*map(str, command), "--tasks", str(task), "--out"]
+    command = [*map(str, command), "--style", "both", "--tasks", str(task), "--out"]
     cli(*command, tmp_path / "whole")
 
     def check(out):
@@ -72,7 +74,7 @@ def test_a_killed_evaluation_resumes_with_the_same_scores(cli, tmp_path, whole):
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert not (out / "manifest.json").exists()
     units.clear()
-    assert f"3 of {total} parts were done before" in cli(*command, out).err
+    assert re.search(r"\(letters\): 3 of \d+ parts were done before", cli(*command, out).err)
     assert len(units) == total - 3
     check(out)
 
@@ -95,8 +97,9 @@ def test_two_processes_share_the_work_and_give_the_same_scores(tmp_path, whole):
     )
     assert ran.returncode == 0, ran.stderr
     shares = [ran.stderr.count(f"scored by {rank}") for rank in (0, 1)]
-    assert shares == [(len(units) + 1) // 2, len(units) // 2]
-    assert ran.stdout.count("accuracy") == 1
+    # The letters, the cloze choices and the held-out numbers may each leave one unit over.
+    assert sum(shares) == len(units) and 0 <= shares[0] - shares[1] <= 3 < shares[1]
+    assert ran.stdout.count("(letters, 0-shot): accuracy") == 1
     check(tmp_path / "out")
 
 
