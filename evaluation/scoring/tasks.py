@@ -1,4 +1,4 @@
-"""Any other lm-eval task, by name or from a YAML file."""
+"""Any lm-eval task but MMLU: by name, from a YAML file, or of the numeracy suite."""
 
 import difflib
 import hashlib
@@ -15,10 +15,13 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
+from evaluation.numeracy import SUITE, parse
 from evaluation.scores import TASK_SCHEMA, Task, has_number
 from evaluation.scoring import harness
+from evaluation.scoring.numeracy import NUMERACY_TASKS
+from evaluation.scoring.task_data import LocalData
 from evaluation.settings import EvaluateSettings
-from numerologic_core.errors import RunError, UsageError, first_line
+from numerologic_core.errors import RunError, UsageError, did_you_mean, first_line
 from numerologic_core.options import option
 
 _MEANS = ("mean", "nanmean")
@@ -31,11 +34,12 @@ class LoadedTask:
     name: str
     loaded: dict[str, Any]
     record: Task
-    sha256: str  # Of its own file and its questions.
+    sha256: str  # Of its own file, its questions and, where they are not fetched, its examples.
 
 
 def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
     """Load every task but MMLU with its data, and refuse any that could not be scored."""
+    _check_task_data(settings)
     tasks = [_load(spec, settings) for spec in settings.other_tasks]
     names = [name for task in tasks for name in {task.name, *task.loaded["tasks"]}]
     for name in names:
@@ -44,6 +48,16 @@ def load_tasks(settings: EvaluateSettings) -> list[LoadedTask]:
                 f"{option('tasks')} holds {name} twice. Drop one, or rename it in its file."
             )
     return tasks
+
+
+def _check_task_data(settings: EvaluateSettings) -> None:
+    for name, path in settings.task_data.items():
+        flag = option("task_data", f"{name}={path}")
+        if name == "mmlu":
+            raise UsageError(f"{flag}: give MMLU's files as {option('mmlu', path)}.")
+        if name not in settings.other_tasks:
+            hint = did_you_mean(name, settings.other_tasks) or " Add it there."
+            raise UsageError(f"{flag}: {name} is not among {option('tasks')}.{hint}")
 
 
 def task_names(settings: EvaluateSettings) -> dict[str, str]:
@@ -75,12 +89,22 @@ def _stock_manager() -> Any:
     return TaskManager()
 
 
+@cache
+def _numeracy_manager() -> Any:
+    from lm_eval.tasks import TaskManager
+
+    return TaskManager(include_path=NUMERACY_TASKS, include_defaults=False)
+
+
 def _find(spec: str) -> tuple[Any, str, bytes]:
     """Return the manager that can build `spec`, its name there, and its file's content."""
     if not _is_file(spec):
+        if spec.startswith(SUITE) and spec in _numeracy_manager().task_index:
+            return _numeracy_manager(), spec, b""
         manager = _stock_manager()
         if spec not in manager.task_index:
-            close = difflib.get_close_matches(spec.lower(), manager.all_tasks, n=3)
+            known = [*manager.all_tasks, *_numeracy_manager().all_tasks]
+            close = difflib.get_close_matches(spec.lower(), known, n=3)
             hint = f" Did you mean {' or '.join(close)}?" if close else ""
             raise UsageError(f"lm-eval has no task {spec!r}.{hint} `lm-eval ls tasks` lists them.")
         return manager, spec, b""
@@ -99,9 +123,10 @@ def _find(spec: str) -> tuple[Any, str, bytes]:
         name, entry = next(iter(own.items()))
         entry.yaml_path = path.resolve()
         manager = TaskManager(include_defaults=False)
-        if "group" in entry.cfg:  # Its members are lm-eval's own tasks, or files beside it.
+        if "group" in entry.cfg:  # Its members are known by name, or are files beside it.
             beside = TaskManager(include_path=path.resolve().parent, include_defaults=False)
-            manager.task_index.update(_stock_manager().task_index | beside.task_index)
+            for other in (_stock_manager(), _numeracy_manager(), beside):
+                manager.task_index.update(other.task_index)
         manager.task_index.update(own)
         return manager, name, path.read_bytes()
     except Exception as error:  # lm-eval checks nothing, so a bad file can raise anything.
@@ -116,13 +141,19 @@ def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
         manager, name, content = _find(spec)
         digest, count = hashlib.sha256(content), 0
         try:
-            loaded = dict(manager.load([name]))
+            if path := settings.task_data.get(spec):
+                config = manager.task_index[name].cfg
+                loaded = LocalData(name, config, path, settings.shots).load(manager)
+            else:
+                loaded = dict(manager.load([name]))
             harness.set_shots(loaded, settings.shots)
             for task in loaded["tasks"].values():
                 _check(task)
                 for _, doc in task.doc_iterator(limit=settings.limit):
-                    digest.update(json.dumps(doc, sort_keys=True, default=_type_name).encode())
+                    digest.update(_as_bytes(doc))
                     count += 1
+                if task.get_config("num_fewshot") and (path or parse(task.task_name)):
+                    digest.update(_as_bytes(list(task.fewshot_docs())))
         except (UsageError, MemoryError):
             raise
         except Exception as error:
@@ -132,6 +163,10 @@ def _load(spec: str, settings: EvaluateSettings) -> LoadedTask:
     shots = {task.get_config("num_fewshot") for task in loaded["tasks"].values()}
     record = Task(shots=shots.pop() if len(shots) == 1 else None, limit=settings.limit, n=count)
     return LoadedTask(_stored_name(name), loaded, record, digest.hexdigest())
+
+
+def _as_bytes(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, default=_type_name).encode()
 
 
 def _type_name(value: object) -> str:
@@ -144,7 +179,7 @@ def _explain(error: Exception, spec: str) -> UsageError:
     if isinstance(error, ConnectionError):
         return UsageError(
             f"Cannot fetch the data of the task {spec}: {first_line(error)}. Check the network "
-            "and HF_HUB_OFFLINE, or give a task file that reads a local copy."
+            f"and HF_HUB_OFFLINE, or give a local copy with {option('task_data')}."
         )
     if isinstance(error, DatasetNotFoundError):
         return UsageError(
@@ -171,6 +206,11 @@ def _check(task: Any) -> None:
     if not task.get_config("process_results"):
         _check_metrics(task)
     if shots := task.get_config("num_fewshot"):
+        if shots > (examples := len(task.fewshot_docs())):
+            raise UsageError(
+                f"The task {task.task_name} has {examples:,} solved examples, and is to show "
+                f"{shots}. Set a smaller {option('shots')}."
+            )
         task.fewshot_context(task.eval_docs[0], shots)
         task.set_fewshot_seed(seed=harness.SEED)  # That drew from it.
 

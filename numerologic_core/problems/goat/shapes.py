@@ -31,14 +31,15 @@ class Exercise(NamedTuple):
 Question = Expression | Exercise
 
 
-def _number(rng: Random, digits: int) -> int:
+def draw_integer(rng: Random, digits: int) -> int:
+    """Draw an integer of so many digits."""
     return rng.randrange(10 ** (digits - 1) if digits > 1 else 0, 10**digits)
 
 
 def _division(rng: Random, digits: int, divisor_digits: int, exact: bool) -> Expression:
     divisor = rng.randrange(10 ** (divisor_digits - 1), 10**divisor_digits)
     if not exact:
-        return Expression(_number(rng, digits), "/", divisor)
+        return Expression(draw_integer(rng, digits), "/", divisor)
     least = -(-(10 ** (digits - 1)) // divisor)
     return Expression(divisor * rng.randint(least, (10**digits - 1) // divisor), "/", divisor)
 
@@ -78,15 +79,17 @@ class Shape:
         if self.kind == "div":
             exact = not self.other or rng.random() < 0.5
             return _division(rng, self.digits, self.other or rng.randint(1, self.digits), exact)
-        a, b = _number(rng, self.digits), _number(rng, self.other or self.digits)
+        a, b = draw_integer(rng, self.digits), draw_integer(rng, self.other or self.digits)
         expression = Expression(a, OPERATORS[self.kind], b)
         return expression.swapped() if rng.random() < 0.5 else expression
 
     def _exercise(self, rng: Random) -> Exercise:
-        a = _number(rng, self.digits)
+        a = draw_integer(rng, self.digits)
         if self.kind in ("copy", "split"):
             return Exercise(str(a), str(a) if self.kind == "copy" else plus(place_values(a) or [0]))
-        b, c = (_number(rng, rng.choice([self.digits, rng.randint(1, self.digits)])) for _ in "bc")
+        b, c = (
+            draw_integer(rng, rng.choice([self.digits, rng.randint(1, self.digits)])) for _ in "bc"
+        )
         if self.kind == "compare":
             a, b = rng.sample([a, b], 2)
             return Exercise(f"{a}, {b}", f"{a} {'>' if a > b else '<' if a < b else '='} {b}")
@@ -109,21 +112,21 @@ class Mix(Settings):
         # The paper's shares, in thousandths, add up to 999.
         share, digits = rng.randrange(999), rng.randint(1, self.digits)
         if share < 235 + 235:
-            a, b = _number(rng, digits), _number(rng, rng.randint(1, self.digits))
+            a, b = draw_integer(rng, digits), draw_integer(rng, rng.randint(1, self.digits))
             return Expression(a, "+" if share < 235 else "-", b)
         if share < 470 + 75 + 239:
             other = 1
             if share >= 470 + 75:
                 digits = rng.randint(2, self.product_digits - 2)
                 other = rng.randint(2, self.product_digits - digits)
-            product = Expression(_number(rng, digits), "*", _number(rng, other))
+            product = Expression(draw_integer(rng, digits), "*", draw_integer(rng, other))
             return product.swapped() if rng.random() < 0.5 else product
         exact = rng.random() < 0.5
         if share < 784 + 75:
             if rng.random() < 0.01:
-                return Expression(_number(rng, digits), "/", 0)
+                return Expression(draw_integer(rng, digits), "/", 0)
             return _division(rng, digits, 1, exact)
         digits = rng.randint(1, min(self.quotient_digits, self.product_digits - 2))
-        divisor = _number(rng, rng.randint(2, self.product_digits - digits))
+        divisor = draw_integer(rng, rng.randint(2, self.product_digits - digits))
         remainder = 0 if exact else rng.randrange(1, divisor)
-        return Expression(_number(rng, digits) * divisor + remainder, "/", divisor)
+        return Expression(draw_integer(rng, digits) * divisor + remainder, "/", divisor)

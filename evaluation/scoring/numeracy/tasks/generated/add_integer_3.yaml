@@ -1,0 +1,4 @@
+include: ../_generated_yaml
+task: numeracy_add_integer_3_generated
+tag: numeracy_add_generated
+dataset_kwargs: {subtask: numeracy_add_integer_3_generated}

@@ -1,0 +1,4 @@
+include: ../_generated_yaml
+task: numeracy_compare_lengths_integer_3_generated
+tag: numeracy_compare_lengths_generated
+dataset_kwargs: {subtask: numeracy_compare_lengths_integer_3_generated}

@@ -1,0 +1,4 @@
+include: ../_generated_yaml
+task: numeracy_digit_decimal_5_generated
+tag: numeracy_digit_generated
+dataset_kwargs: {subtask: numeracy_digit_decimal_5_generated}

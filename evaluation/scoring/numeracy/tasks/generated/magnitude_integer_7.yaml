@@ -1,0 +1,4 @@
+include: ../_generated_yaml
+task: numeracy_magnitude_integer_7_generated
+tag: numeracy_magnitude_generated
+dataset_kwargs: {subtask: numeracy_magnitude_integer_7_generated}

@@ -1,0 +1,4 @@
+include: ../_generated_yaml
+task: numeracy_multiply_integer_5_generated
+tag: numeracy_multiply_generated
+dataset_kwargs: {subtask: numeracy_multiply_integer_5_generated}

@@ -1,0 +1,4 @@
+include: ../_generated_yaml
+task: numeracy_scientific_integer_2_generated
+tag: numeracy_scientific_generated
+dataset_kwargs: {subtask: numeracy_scientific_integer_2_generated}

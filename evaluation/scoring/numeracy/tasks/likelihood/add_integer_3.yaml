@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_add_integer_3_likelihood
+tag: numeracy_add_likelihood
+dataset_kwargs: {subtask: numeracy_add_integer_3_likelihood}

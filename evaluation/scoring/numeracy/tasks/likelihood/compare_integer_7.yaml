@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_compare_integer_7_likelihood
+tag: numeracy_compare_likelihood
+dataset_kwargs: {subtask: numeracy_compare_integer_7_likelihood}

@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_compare_lengths_integer_2_likelihood
+tag: numeracy_compare_lengths_likelihood
+dataset_kwargs: {subtask: numeracy_compare_lengths_integer_2_likelihood}

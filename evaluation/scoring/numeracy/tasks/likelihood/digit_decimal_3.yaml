@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_digit_decimal_3_likelihood
+tag: numeracy_digit_likelihood
+dataset_kwargs: {subtask: numeracy_digit_decimal_3_likelihood}

@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_multiply_decimal_3_likelihood
+tag: numeracy_multiply_likelihood
+dataset_kwargs: {subtask: numeracy_multiply_decimal_3_likelihood}

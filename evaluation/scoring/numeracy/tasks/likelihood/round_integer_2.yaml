@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_round_integer_2_likelihood
+tag: numeracy_round_likelihood
+dataset_kwargs: {subtask: numeracy_round_integer_2_likelihood}

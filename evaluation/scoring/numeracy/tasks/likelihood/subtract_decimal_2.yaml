@@ -1,0 +1,4 @@
+include: ../_likelihood_yaml
+task: numeracy_subtract_decimal_2_likelihood
+tag: numeracy_subtract_likelihood
+dataset_kwargs: {subtask: numeracy_subtract_decimal_2_likelihood}

@@ -1,0 +1,2 @@
+group: numeracy
+task: [numeracy_likelihood, numeracy_generated]
