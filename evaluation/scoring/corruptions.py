@@ -1,4 +1,4 @@
-"""Which numbers of a document are tested, and the wrong numbers that stand against them.
+"""Which numbers of some documents are tested, and the wrong numbers that stand against them.
 
 Everything here follows from the source text alone, so every arm is asked the same.
 """
@@ -18,22 +18,22 @@ _YEARS = range(1500, 2100)
 
 # A number that stands alone, with any thousands commas. It is no part of a name such as `H2O` or
 # `5th`, nor of `1.2.3`, `10:30` or `1/2`, whose syntax would give a wrong number away.
-_QUANTITY = re.compile(
+_QUANTITY = (
     r"(?<![A-Za-z0-9_.])(?<![0-9][,:/])"
     r"(?:[1-9][0-9]{0,2}(?:,[0-9]{3})++|[1-9][0-9]*+|0(?=\.0*[1-9]))(?:\.[0-9]++)?+"
     r"(?![A-Za-z0-9_]|[.,:/][0-9])"
 )
 # What follows a number, to the end of the next word. Text without spaces is cut between numbers.
-_FOLLOWING = re.compile(r"\S{0,8}\s{1,8}\S{1,24}(?!\S)|(?s:.{2,24})(?<![0-9])(?<![0-9][.,])")
+_FOLLOWING = r"\S{0,8}\s{1,8}\S{1,24}(?!\S)|(?s:.{2,24})(?<![0-9])(?<![0-9][.,])"
+_TESTABLE = re.compile(f"{_QUANTITY}(?=(?P<after>{_FOLLOWING}))")
 _WORD_START = re.compile(r"(?<=\s)\S")
 
 
 @dataclass(frozen=True)
-class TestedNumber:
+class NumberInText:
     """A number of a document, two corruptions of it, and the source text on either side."""
 
-    __test__ = False  # pytest would take the name for a class of tests.
-
+    document: int
     offset: int
     number: str
     is_year: bool
@@ -51,32 +51,35 @@ class TestedNumber:
         return [each + self.after for each in (self.number, self.other_magnitude, self.other_digit)]
 
 
-def choose_numbers(text: str) -> list[TestedNumber]:
-    """Return at most `PER_DOCUMENT` numbers of a document, evenly spaced among all of them."""
-    rng = random.Random(text)
-    testable = [
-        (match, following[0])
-        for match in _QUANTITY.finditer(text)
-        if len(match[0]) <= _LONGEST_NUMBER and (following := _FOLLOWING.match(text, match.end()))
-    ]
-    count = min(len(testable), PER_DOCUMENT)
-    chosen = [testable[(2 * index + 1) * len(testable) // (2 * count)] for index in range(count)]
-    matches = [match for match, _ in chosen]
+def choose_numbers(texts: Sequence[str]) -> list[NumberInText]:
+    """Return the numbers to test in some documents, in order, each with its corruptions."""
+    rng = random.Random("\0".join(texts))
+    by_document = [_evenly_spaced(text) for text in texts]
+    every = [match for matches in by_document for match in matches]
     # Reports show years apart, so they and the other numbers are each balanced on their own.
-    shortened = _to_shorten([match for match in matches if _is_year(match)], rng)
-    shortened += _to_shorten([match for match in matches if not _is_year(match)], rng)
+    shortened = _to_shorten([match for match in every if _is_year(match)], rng)
+    shortened |= _to_shorten([match for match in every if not _is_year(match)], rng)
     return [
-        TestedNumber(
+        NumberInText(
+            document=document,
             offset=match.start(),
             number=match[0],
             is_year=_is_year(match),
             other_magnitude=_drop_digit(match[0]) if match in shortened else _add_digit(match[0]),
             other_digit=_replace_digit(match[0], rng),
             before=text[start : match.start()],
-            after=after,
+            after=match["after"],
         )
-        for (match, after), start in zip(chosen, _context_starts(text, matches), strict=True)
+        for document, (text, matches) in enumerate(zip(texts, by_document, strict=True))
+        for match, start in zip(matches, _context_starts(text, matches), strict=True)
     ]
+
+
+def _evenly_spaced(text: str) -> list[re.Match[str]]:
+    """Return at most `PER_DOCUMENT` numbers of a document, evenly spaced among all of them."""
+    matches = [match for match in _TESTABLE.finditer(text) if len(match[0]) <= _LONGEST_NUMBER]
+    count = min(len(matches), PER_DOCUMENT)
+    return [matches[(2 * index + 1) * len(matches) // (2 * count)] for index in range(count)]
 
 
 def last_words(text: str, size: int) -> str:
@@ -104,14 +107,13 @@ def _is_year(match: re.Match[str]) -> bool:
     return match[0].isdigit() and int(match[0]) in _YEARS and not is_price
 
 
-def _to_shorten(matches: Sequence[re.Match[str]], rng: random.Random) -> list[re.Match[str]]:
+def _to_shorten(matches: Sequence[re.Match[str]], rng: random.Random) -> set[re.Match[str]]:
     """Draw the half of some numbers that lose a digit. The others gain one.
 
     `7` and `0.5` have none to lose, so longer numbers take their turns, as far as there are any.
     """
     able = [match for match in matches if re.match(r"0\.0|[0-9][0-9,]", match[0])]
-    half = (len(matches) + rng.randrange(2)) // 2
-    return rng.sample(able, min(half, len(able)))
+    return set(rng.sample(able, min(len(matches) // 2, len(able))))
 
 
 def _add_digit(number: str) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from evaluation import scores
-from evaluation.scoring.corruptions import PER_DOCUMENT, TestedNumber, choose_numbers, last_words
+from evaluation.scoring.corruptions import PER_DOCUMENT, NumberInText, choose_numbers, last_words
 from evaluation.scoring.work import Journal, Unit, digest
 from numerologic_core.modeling import heldout
 
@@ -44,15 +44,15 @@ def score_text(loaded: "Loaded", texts: list[str], journal: Journal) -> pa.Table
 
 def score_numbers(lm: "CodecLM", texts: Sequence[str]) -> tuple[pa.Table, scores.NumberSet]:
     """Return the rows of `numbers.parquet`, and their record for the manifest."""
-    tested = [(index, each) for index, text in enumerate(texts) for each in choose_numbers(text)]
+    tested = choose_numbers(texts)
     requests = [
         lm.under_grammar(spans)
-        for _, number in tested
+        for number in tested
         for spans in _candidate_spans(lm.prompts, number)
     ]
     lm.label = "numbers of the held-out documents"
     bits = [score.normalized / math.log(2) for score in lm.score(requests)]
-    rows = [{"document": index} | asdict(number) for index, number in tested]
+    rows = [asdict(number) for number in tested]
     sha256 = digest(json.dumps(rows).encode())
     for index, row in enumerate(rows):
         true, other_magnitude, other_digit = bits[3 * index : 3 * index + 3]
@@ -61,7 +61,7 @@ def score_numbers(lm: "CodecLM", texts: Sequence[str]) -> tuple[pa.Table, scores
     return pa.Table.from_pylist(rows, scores.NUMBERS_SCHEMA), record
 
 
-def _candidate_spans(prompts: "Prompts", number: TestedNumber) -> "list[list[Span]]":
+def _candidate_spans(prompts: "Prompts", number: NumberInText) -> "list[list[Span]]":
     """Return the spans of a number's three candidates, which all follow the same text.
 
     Cutting each to the model's window would leave a longer candidate less of that text.

@@ -24,8 +24,8 @@ def document(seed):
 
 def test_corruptions_are_well_formed_and_differ_only_as_they_should():
     for text in map(document, range(200)):
-        numbers = choose_numbers(text)
-        assert numbers and numbers == choose_numbers(text)
+        numbers = choose_numbers([text])
+        assert numbers and numbers == choose_numbers([text])
         for each in numbers:
             assert text[: each.offset].endswith(each.before)
             assert text.startswith(each.number + each.after, each.offset)
@@ -48,22 +48,22 @@ def test_corruptions_are_well_formed_and_differ_only_as_they_should():
     ],
 )
 def test_only_numbers_that_stand_alone_are_tested(text, tested):
-    assert [each.number for each in choose_numbers(text)] == tested
+    assert [each.number for each in choose_numbers([text])] == tested
 
 
 def test_years_are_four_bare_digits_from_1500_to_2099():
-    numbers = choose_numbers("1499 1500 2099 2100 1,999 1999.5 $1999 (1999) and so on")
+    numbers = choose_numbers(["1499 1500 2099 2100 1,999 1999.5 $1999 (1999) and so on"])
     assert [each.offset for each in numbers if each.is_year] == [5, 10, 40]
 
 
 def test_the_text_after_a_number_shows_that_it_has_ended():
-    numbers = choose_numbers("It is 12. Then 13 apples, 14,\nand 15 16.5 more")
+    numbers = choose_numbers(["It is 12. Then 13 apples, 14,\nand 15 16.5 more"])
     assert [each.after for each in numbers] == [". Then", " apples,", ",\nand", " 16.5", " more"]
 
 
 def test_a_long_document_gives_a_limited_number_from_all_over_it():
     text = "".join(f"{number} and " for number in range(1, 10 * PER_DOCUMENT + 1))
-    tested = [int(each.number) for each in choose_numbers(text)]
+    tested = [int(each.number) for each in choose_numbers([text])]
     assert tested == list(range(6, 10 * PER_DOCUMENT, 10))
 
 
@@ -72,6 +72,7 @@ def test_a_long_document_gives_a_limited_number_from_all_over_it():
 )
 def test_half_lose_a_digit_as_far_as_they_have_one_and_years_are_balanced_apart(numbers, shorter):
     for seed in range(20):
-        tested = choose_numbers(f"{numbers} in 1984 or 2001 {'x' * (seed + 1)}")
+        texts = [f"{number} and {'x' * seed}" for number in [*numbers.split(), 1984, 2001]]
+        tested = choose_numbers(texts)
         years = [each.is_year for each in tested if len(each.other_magnitude) < len(each.number)]
         assert (years.count(False), years.count(True)) == (shorter, 1)

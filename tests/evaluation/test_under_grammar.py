@@ -67,10 +67,10 @@ def test_a_margin_is_the_difference_between_two_whole_texts(
     monkeypatch.setitem(likelihood.MICRO_BATCH_TOKENS, "cpu", 13)  # So that candidates are cut.
     loaded = load_model(material.save_export(tmp_path / "model", bases[tokenizer], format))
     table, record = documents.score_numbers(codec_lm(loaded, tmp_path / "units"), TEXTS)
-    tested = [(index, each) for index, text in enumerate(TEXTS) for each in choose_numbers(text)]
+    tested = choose_numbers(TEXTS)
     assert record.n == len(tested) == 11
-    for row, (index, number) in zip(table.to_pylist(), tested, strict=True):
-        assert (row["document"], row["offset"]) == (index, number.offset)
+    for row, number in zip(table.to_pylist(), tested, strict=True):
+        assert (row["document"], row["offset"]) == (number.document, number.offset)
         true, magnitude, digit = (
             text_logprob(loaded, number.before + row[column] + number.after) / math.log(2)
             for column in ("number", "other_magnitude", "other_digit")
