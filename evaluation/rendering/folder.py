@@ -48,7 +48,7 @@ def _without_names(plan: dict[str, Any]) -> dict[str, Any]:
 
 
 def _concludes_otherwise(out: Folder, document: Document) -> bool:
-    """Say whether the finished report in `out` has another verdict or other findings."""
+    """Say whether the finished report in `out` has other sentences or other kinds of result."""
     if not out.exists(folders.MANIFEST):
         return False
     try:
@@ -56,6 +56,8 @@ def _concludes_otherwise(out: Folder, document: Document) -> bool:
         stored = json.loads(content)
     except (DamageError, ValueError):  # The repair that follows sees to it.
         return False
+    if document.data.keys() - stored.keys():
+        return True
     return any(stored.get(key) != document.data.get(key) for key in ("verdict", "findings"))
 
 

@@ -25,6 +25,7 @@ def report(
     replace: bool = False,
     compare: Sequence[str] = (),
     select: str = "equal",
+    primary: str | None = None,
 ) -> Document:
     """Compare the scores, write the report's files to `out`, and return the report.
 
@@ -34,14 +35,16 @@ def report(
     compare = ReportSettings.parse({"compare": compare, "select": select}).compare
     study = assign_roles(inputs.read_all(scores), compare, select)
     check_comparable(study)
-    results = analyse(study, categories)
+    results = analyse(study, categories, primary)
     narrative.describe(results, study)
     checksums = {m.name: [folder.checksum() for folder in m.folders] for m in study.models}
     baseline = study.pairs[0][1].name if study.pairs else None
     plan: dict[str, Any] = {"categories": categories, "baseline": baseline, "scores": checksums}
-    # A plan has these two only when they are set, so that reports stored without them still match.
+    # A plan has these only when they are set, so that reports stored without them still match.
     if compare:
         plan["compare"] = list(compare)
     if select != "equal":
         plan["select"] = select
+    if primary is not None:
+        plan["primary"] = results.primary_measure
     return write_report(document(study, results, str(Folder.at(out))), plan, replace=replace)

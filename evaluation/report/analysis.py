@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from evaluation import statistics
+from evaluation.measures import MEASURES
 from evaluation.report import paper, slices, totals
 from evaluation.report.arms.comparisons import Comparison
 from evaluation.report.arms.matching import differences
 from evaluation.report.arms.models import Model
-from evaluation.report.measure import Measure, Runs, adjusted
+from evaluation.report.measure import Measure, Runs
+from evaluation.report.measuring import adaptation, choices, heldout, primary, real_numbers, tasks
 from evaluation.report.reading.scores import Scores, logprobs, one_line
 from evaluation.report.results import ModelSummary, Pair, Questions, Results, Row
 from evaluation.report.slices import Slice
@@ -48,88 +50,13 @@ def _accuracy(study: Study, runs: Runs, results: Results) -> None:
         totals.add_unpaired(rows, whole_subjects, subjects, runs, results.comparisons)
     if not results.paired:
         return
-    everything, numbers, stem = (parts[key].mask for key in ("all", "with_numbers", "stem"))
-    assert everything is not None and numbers is not None and stem is not None
-    contrasts = {"numbers": measure.contrast("With minus without numbers", numbers, everything)}
-    if "moral_scenarios" in first.totals:
-        contrasts["numbers_no_moral_scenarios"] = measure.contrast(
-            "The same, no moral scenarios", numbers, subjects != "moral_scenarios"
-        )
-    contrasts["stem"] = measure.contrast("STEM minus the rest", stem, everything)
-    results.contrasts = adjusted(contrasts, results.comparisons)
+    results.contrasts = choices.contrasts(measure, parts)
 
     seeds = {run.seed for group in runs.values() if len(group) > 1 for run in group}
     for seed in sorted(seeds, key=lambda seed: seed or 0):
         own = {name: [r for r in group if r.seed in (seed, None)] for name, group in runs.items()}
         single = Measure.of(own, results.comparisons, _correct)
-        results.seeds[str(seed)] = single.row(Slice(f"Seed {seed}", "seed", everything))
-
-
-def _bits_per_byte(runs: Runs, pairs: Sequence[Pair], kinds: Sequence[str]) -> Measure:
-    """Measure the held-out documents' bits against their bytes, in these kinds of text."""
-
-    def total(table: Any, unit: str) -> Any:
-        return None if table is None else sum(table[f"{kind}_{unit}"].to_numpy() for kind in kinds)
-
-    measure = Measure.of(runs, pairs, lambda run: total(run.heldout, "bits"))
-    measure.sizes = total(_with_heldout(runs)[0].heldout, "bytes").astype(float)
-    return measure
-
-
-def _with_heldout(runs: Runs) -> list[Scores]:
-    return [run for group in runs.values() for run in group if run.heldout is not None]
-
-
-def _heldout(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
-    if not _with_heldout(runs):
-        return {}
-    rows = {}
-    for key, (label, kinds) in slices.HELDOUT_PARTS.items():
-        measure = _bits_per_byte(runs, pairs, kinds)
-        assert measure.sizes is not None
-        rows[key] = measure.row(Slice(label, "heldout", measure.sizes > 0))
-    return adjusted(rows, pairs)
-
-
-def _heldout_by_source(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
-    first = next(iter(_with_heldout(runs)), None)
-    if first is None or not first.source_names:
-        return {}
-    assert first.heldout is not None
-    source = first.heldout["source"].to_numpy()
-    _, kinds = slices.HELDOUT_PARTS["all"]
-    return _bits_per_byte(runs, pairs, kinds).rows(
-        {
-            name: Slice(one_line(name), "source", source == index)
-            for index, name in enumerate(first.source_names)
-        }
-    )
-
-
-def _tasks(runs: Runs, pairs: Sequence[Pair]) -> dict[str, Row]:
-    tasks = {name: task for g in runs.values() for run in g for name, task in run.tasks.items()}
-    rows = {}
-    for name, task in sorted(tasks.items()):
-
-        def values(run: Scores, name: str = name) -> Any:
-            return run.tasks[name].rows["value"] if name in run.tasks else None
-
-        measure = Measure.of(runs, pairs, values)
-        metrics, numbers = np.array(task.rows["metric"].to_pylist()), task.rows["has_numbers"]
-        numbers = numbers.to_numpy()
-        for metric in np.unique(metrics).tolist():
-            chosen = metrics == metric
-            binary = all(np.isin(v[:, chosen], (0, 1)).all() for v in measure.values.values())
-            measure.sizes = None if binary else np.ones(len(metrics))
-            parts = {"": chosen}
-            if numbers[chosen].any() and not numbers[chosen].all():
-                parts |= {"with_numbers": chosen & numbers, "without_numbers": chosen & ~numbers}
-            for part, mask in parts.items():
-                title = f"{name} {metric.removesuffix(',none')}"
-                label = one_line(f"{title}, {part.replace('_', ' ')}" if part else title)
-                key = "/".join(filter(None, (name, metric, part)))
-                rows[key] = measure.row(Slice(label, "accuracy" if binary else "mean", mask))
-    return adjusted(rows, pairs)
+        results.seeds[str(seed)] = single.row(Slice(f"Seed {seed}", "seed", parts["all"].mask))
 
 
 def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
@@ -146,7 +73,11 @@ def _milestones(study: Study, results: Results) -> dict[str, list[Row]]:
             )
             for name, group in arms.items()
         }
-        rows = {f"heldout_{key}": row for key, row in _heldout(runs, results.comparisons).items()}
+        rows = {
+            f"{table}_{key}": row
+            for table, by_key in heldout.tables(runs, results.comparisons).items()
+            for key, row in by_key.items()
+        }
         if results.questions:
             everything = Slice("All", "overall", np.ones(results.questions.n, dtype=bool))
             rows["accuracy"] = Measure.of(runs, results.comparisons, _correct).row(everything)
@@ -214,17 +145,7 @@ def _pair(comparison: Comparison, *, paired: bool) -> Pair:
     )
 
 
-def _adjust_families(results: Results) -> None:
-    """Adjust the overall p of the leading comparisons together, and that of the secondary ones."""
-    families = {"p_holm_over_arms": results.leading, "p_holm_over_secondary": results.secondary}
-    for field, family in families.items():
-        tested = [(pair, d.p) for pair in family if (d := results.slices["all"].between(pair))]
-        if len(tested) > 1:
-            for (pair, _), p in zip(tested, statistics.holm([p for _, p in tested]), strict=True):
-                setattr(pair, field, p)
-
-
-def analyse(study: Study, categories: str) -> Results:
+def analyse(study: Study, categories: str, primary_measure: str | None = None) -> Results:
     """Return all the report's numbers. `narrative.describe` adds its sentences."""
     # An outside model that has only totals leaves the experiment's own comparisons paired.
     inside = [model for model in study.models if model.role != "outside" and model.runs[0].asked]
@@ -240,14 +161,25 @@ def analyse(study: Study, categories: str) -> Results:
     runs = {model.name: model.runs for model in study.models}
     if any(scores.asked for scores in study.scores):
         _accuracy(study, runs, results)
-        _adjust_families(results)
+        choices.add(results, runs)
         comparable = any(
             p.paired and results.model(p.model).role != "plain" for p in results.leading
         )
         if comparable and results.questions and results.questions.label == "MMLU":
             results.paper = paper.RECORD
-    results.heldout = _heldout(runs, pairs)
-    results.heldout_by_source = _heldout_by_source(runs, pairs)
-    results.tasks = _tasks(runs, pairs)
+    for key, rows in heldout.tables(runs, pairs).items():
+        results.add(key, rows)
+    results.heldout_by_source = heldout.by_source(runs, pairs)
+    for model, summary in zip(study.models, results.models, strict=True):
+        summary.adaptation = adaptation.judge(model, study.models)
+    real_numbers.add(results, runs)
+    tasks.add(results, runs)
+    scored = {
+        key: measure
+        for key, measure in MEASURES.items()
+        if (row := results.rows(measure.table).get(measure.row)) and row.scores
+    }
+    results.measures = scored | results.measures
+    primary.choose(results, primary_measure)
     results.milestones = _milestones(study, results)
     return results

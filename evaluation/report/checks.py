@@ -94,13 +94,21 @@ def _check_heldout(first: Scores, second: Scores) -> None:
         raise _refusal(first, second, "held-out documents", _same("dataset"))
 
 
+def _check_numbers(first: Scores, second: Scores) -> None:
+    columns = ["document", "offset", "number", "other_magnitude", "other_digit"]
+    assert first.numbers is not None and second.numbers is not None
+    if not first.numbers.select(columns).equals(second.numbers.select(columns)):
+        raise _refusal(first, second, "the numbers tested in held-out text", "release")
+
+
 def check_comparable(study: Study) -> None:
     """Refuse scores that differ in anything that would pass for a difference between models."""
     asked = [scores for scores in study.scores if scores.asked]
-    # Scores with the questions' text go first, so that all such texts meet each other.
-    asked.sort(key=lambda s: (s.questions is None, not (s.asked and s.asked.prompts)))
-    for scores in asked[1:]:
-        _check_questions(asked[0], scores)
+    for same_style in (asked, [scores.cloze for scores in study.scores if scores.cloze]):
+        # Scores with the questions' text go first, so that all such texts meet each other.
+        same_style.sort(key=lambda s: (s.questions is None, not (s.asked and s.asked.prompts)))
+        for scores in same_style[1:]:
+            _check_questions(same_style[0], scores)
     # Only a milestone, or a variant that was not chosen, may have been scored without questions.
     for scores in (run for m in study.models if m.chosen is not False for run in m.runs):
         if asked and not scores.asked and scores.final:
@@ -109,6 +117,9 @@ def check_comparable(study: Study) -> None:
     read = [scores for scores in study.scores if scores.heldout is not None]
     for scores in read[1:]:
         _check_heldout(read[0], scores)
+    tested = [scores for scores in study.scores if scores.numbers is not None]
+    for scores in tested[1:]:
+        _check_numbers(tested[0], scores)
     firsts: dict[str, Scores] = {}
     for scores in study.scores:
         for name in scores.tasks:

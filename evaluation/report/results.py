@@ -1,9 +1,10 @@
 """What a report has found: the content of report.json, from which all else is rendered."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
+from evaluation.measures import Definition
 from evaluation.report.arms.comparisons import Family
 from evaluation.report.arms.models import Role
 from evaluation.statistics import Test
@@ -40,6 +41,9 @@ class Row(BaseModel):
     tokens: int | None = None  # For a milestone.
     scores: dict[str, float] = {}
     differences: list[Compared] = []
+    # For numeracy: the score of guessing, and whether each model's interval lies above it.
+    chance: Annotated[float | None, Field(exclude_if=lambda chance: chance is None)] = None
+    above_chance: Annotated[dict[str, bool], Field(exclude_if=lambda models: not models)] = {}
 
     def between(self, pair: "Pair") -> Compared | None:
         """Return this row's result for one comparison, if it has one."""
@@ -58,6 +62,16 @@ class Pair(BaseModel):
     p_holm_over_secondary: float | None = None  # Where the secondary family has several.
     differs_in: list[str] = []  # Settings, dataset or precision: all but the format and base.
     paired: bool = True  # False if either side has only totals for the questions.
+
+
+class Adaptation(BaseModel):
+    """Whether a rewritten arm has learnt its format, and the figures that tell."""
+
+    adapted: bool | None  # None where no milestone tells.
+    malformed: float | None  # The share of held-out numbers. None without a grammar.
+    since_tokens: int | None  # The milestone from which the falls are measured.
+    fall: float | None  # The share by which bits on numbers fell, for each doubling of tokens.
+    plain_fall: float | None  # The same for the plain arm with its settings.
 
 
 class ModelSummary(BaseModel):
@@ -80,6 +94,7 @@ class ModelSummary(BaseModel):
     at_chance: bool | None = None
     answers: list[float] | None = None  # The shares of A, B, C and D among its answers.
     marker_nats: float | None = None
+    adaptation: Adaptation | None = None
     # The most in any one run; None for lm-eval logs, which do not count them.
     truncated_prompts: int | None = None
     truncated_by_rewriting: int | None = None
@@ -112,7 +127,10 @@ class Questions(BaseModel):
 
 
 class Results(BaseModel):
-    """Everything that report.json holds."""
+    """Everything that report.json holds. Beside the fields are the rows that `add` was given."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, dict[str, Row]] = Field(init=False)
 
     verdict: str = ""
     findings: list[str] = []
@@ -122,6 +140,9 @@ class Results(BaseModel):
     categories: str
     models: list[ModelSummary]
     comparisons: list[Pair]
+    measures: dict[str, Definition] = {}  # Those that were scored.
+    primary_measure: str | None = None  # None where the verdict rests on held-out text unasked.
+    primary_named: bool = False  # Whether the user named it.
     slices: dict[str, Row] = {}
     contrasts: dict[str, Row] = {}
     subjects: dict[str, Row] = {}
@@ -131,6 +152,28 @@ class Results(BaseModel):
     tasks: dict[str, Row] = {}
     milestones: dict[str, list[Row]] = {}
     paper: dict[str, Any] | None = None
+
+    def add(self, key: str, rows: dict[str, Row]) -> None:
+        """Keep rows under their key in report.json."""
+        setattr(self, key, rows)
+
+    def rows(self, key: str) -> dict[str, Row]:
+        """Return the rows under a key of report.json, or none if nothing gave them."""
+        return getattr(self, key, {})
+
+    def overall(self, measure: Definition) -> Row:
+        """Return the row that sums up a measure that was scored."""
+        return self.rows(measure.table)[measure.row]
+
+    @property
+    def primary(self) -> Definition | None:
+        """The measure on which the verdict rests."""
+        return self.measures[self.primary_measure] if self.primary_measure else None
+
+    @property
+    def added(self) -> list[str]:
+        """The keys of the rows that are not among the fields."""
+        return list(self.__pydantic_extra__)
 
     @property
     def leading(self) -> list[Pair]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import pyarrow.compute as pc
+
 from evaluation.report.arms.models import Model
 from evaluation.report.reading.scores import Scores
 from numerologic_core.errors import UsageError
@@ -29,7 +31,10 @@ def _with_second_half(scores: Scores) -> Scores:
     if scores.heldout is None:
         return scores
     half = scores.heldout.slice(scores.heldout.num_rows // 2)
-    return replace(scores, heldout=half, parts=scores.folders)
+    numbers = scores.numbers
+    if numbers is not None:
+        numbers = numbers.filter(pc.is_in(numbers["document"], half["document"].combine_chunks()))
+    return replace(scores, heldout=half, numbers=numbers, parts=scores.folders)
 
 
 def choose_best(models: Sequence[Model]) -> str:

@@ -45,9 +45,18 @@ def files(results: Results, flips: Sequence[tuple[Pair, list[Flip]]]) -> Iterato
         "heldout",
         "heldout_by_source",
         "tasks",
+        *results.added,
     ):
-        if rows := getattr(results, name):
-            yield CsvFile(name, ["key", "label", "group", *_COLUMNS], [*_lines(rows.items())])
+        if rows := results.rows(name):
+            columns = ["key", "label", "group", *_COLUMNS]
+            if any(row.chance is not None for row in rows.values()):
+                columns.append("chance")
+            yield CsvFile(name, columns, [*_lines(rows.items())])
+    if overall := [
+        (key, results.overall(measure).model_copy(update={"label": measure.label}))
+        for key, measure in results.measures.items()
+    ]:
+        yield CsvFile("measures", ["key", "label", *_COLUMNS], [*_lines(overall)])
     if results.milestones:
         points = [(key, row) for key, rows in results.milestones.items() for row in rows]
         yield CsvFile("milestones", ["key", "tokens", *_COLUMNS], [*_lines(points)])

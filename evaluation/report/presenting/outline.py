@@ -3,15 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from evaluation.measures import DEFAULT, NORMALIZED
 from evaluation.rendering import Document, Section, Table
 from evaluation.rendering.cells import POINTS, ROUGH_POINTS
-from evaluation.report.presenting import csv, flips, narrative, plots, tables
+from evaluation.report.presenting import (
+    csv,
+    flips,
+    measure_tables,
+    narrative,
+    plots,
+    tables,
+    task_plots,
+)
 from evaluation.report.presenting.tables import Topic
 from evaluation.report.results import Results
 from evaluation.report.study import Study
 
 
 def _sections(results: Results) -> Iterator[Section]:
+    yield Section("measures", "All measures", measure_tables.overview(results))
     if results.questions:
         rows = tables.filled(results)
         slices = Topic(results, "slices", "Accuracy by slice", "Slice", rows).tables()
@@ -24,11 +34,20 @@ def _sections(results: Results) -> Iterator[Section]:
     yield Section("paper", "Beside the paper", [*tables.beside_paper(results)])
     topic = Topic(results, "seeds", "Each seed alone", "Seed", results.seeds.values())
     yield Section("seeds", "Seeds", topic.tables(tests=["p"]))
-    heldout = _heldout(results, "Bits per source byte").tables()
-    yield Section("heldout", "Held-out text", [*heldout, *_by_source(results).tables()])
+    choices = measure_tables.of_sources(results, "questions", "cloze")
+    yield Section("choices", "Other measures by slice", choices)
+    heldout = [*_heldout(results, "Bits per source byte").tables(), *_further_heldout(results)]
+    heldout += [*_by_source(results).tables(), *measure_tables.adaptation(results)]
+    yield Section("heldout", "Held-out text", heldout)
+    yield Section("numbers", "Numbers in real text", measure_tables.of_sources(results, "numbers"))
     milestones = [replace(table, folded=True) for table in _milestones(results)]
     yield Section("milestones", "During training", [*plots.curves(results), *milestones])
-    yield Section("tasks", "Other tasks", _tasks(results).tables())
+    skills = [*measure_tables.against_chance(results)]
+    skills += measure_tables.of_sources(results, "likelihood", "generated")
+    yield Section("numeracy", "Numeracy", [*task_plots.of_numeracy(results), *skills])
+    yield Section(
+        "tasks", "Other tasks", [*task_plots.of_tasks(results), *_tasks(results).tables()]
+    )
     subjects = [replace(table, sortable=True, groups=()) for table in _subjects(results).tables()]
     yield Section("subjects", "Subjects", subjects)
     yield Section("models", "Models", [tables.models(results)])
@@ -36,6 +55,19 @@ def _sections(results: Results) -> Iterator[Section]:
 
 def _heldout(results: Results, title: str) -> Topic:
     return Topic(results, "heldout", title, "Text", results.heldout.values(), bits=True)
+
+
+def _further_heldout(results: Results) -> Iterator[Table]:
+    """Yield the bits under the grammar, and those of a number's markers, count and digits."""
+    for key in tables.heldout_keys(results)[1:]:
+        title, note = "Bits per source byte", results.measures["heldout"].caveat
+        if not key.startswith("heldout"):
+            title, note = "Bits per source byte of numbers", "The parts add up to the Numbers row."
+        if key.endswith(NORMALIZED):
+            title += " under the grammar"
+        rows, name = results.rows(key).values(), key.replace("_", "-")
+        topic = Topic(results, name, title, "Part", rows, bits=True, note=note)
+        yield from topic.tables(results.leading + results.secondary)
 
 
 def _by_source(results: Results) -> Topic:
@@ -56,6 +88,8 @@ def _subjects(results: Results, *, rough: bool = False) -> Topic:
 def _milestones(results: Results) -> Iterator[Table]:
     for key, rows in results.milestones.items():
         part = tables.HELDOUT_LABELS.get(key)
+        if part and key.rpartition("_")[0] not in tables.heldout_keys(results):
+            continue
         title = f"Bits per byte of {part.lower()} by milestone" if part else "Accuracy by milestone"
         name = f"milestones-{key.replace('_', '-')}"
         topic = Topic(results, name, title, "Tokens", rows, bits=bool(part))
@@ -76,6 +110,9 @@ def _summary(results: Results) -> Iterator[str | Table]:
     yield from _by_source(results).tables(pairs, tests=())
     if results.heldout:
         yield narrative.heldout_note(results)
+    if results.primary and results.primary.source in ("likelihood", "generated"):
+        yield from measure_tables.in_detail(results, results.primary, results.leading, tests=())
+    yield from measure_tables.at_a_glance(results)
     if not results.questions:
         return
     yield tables.accuracy(results)
@@ -86,7 +123,7 @@ def _summary(results: Results) -> Iterator[str | Table]:
         rows.append(unflagged.model_copy(update={"label": "Not flagged"}))
     for pair in tables.compared(pairs or results.comparisons, rows):
         table = Topic(results, "slices", "Accuracy", "Slice", rows).comparison(pair, scores=False)
-        if pair.primary:
+        if pair.primary and results.primary_measure == DEFAULT:
             table.title += " (its first row is the primary result)"
         yield table
     if results.comparisons:

@@ -18,24 +18,25 @@ from evaluation.report.results import Pair, Results, Row
 from evaluation.statistics import ALPHA
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= 30 else f"{name[:12]}…{name[-17:]}"
+def shortened(name: str, most: int = 30) -> str:
+    """Cut the middle out of a name that is longer than `most`."""
+    return name if len(name) <= most else f"{name[:12]}…{name[13 - most :]}"
 
 
-def _label(results: Results, name: str) -> str:
+def model_label(results: Results, name: str) -> str:
     """Return a model's name for a plot. A variant's is never cut, since only its settings tell."""
     if results.model(name).swept:
         return textwrap.fill(name, 40, break_on_hyphens=False)
-    return _short(results.label(name))
+    return shortened(results.label(name))
 
 
-def _colours(results: Results) -> dict[str, str]:
+def model_colours(results: Results) -> dict[str, str]:
     """Return the colour of each model, which is its arm's, and of the paper's arms."""
     colours = arm_colours({*paper.CURVES, *(model.arm for model in results.models)})
     return colours | {model.name: colours[model.arm] for model in results.models}
 
 
-def _line(results: Results, name: str) -> dict[str, Any]:
+def line_style(results: Results, name: str) -> dict[str, Any]:
     """Return the marker and the dashes that tell a model from the other variants of its arm."""
     index = results.variants(name).index(results.model(name))
     dashes = ("-", "--", ":", "-.")
@@ -47,7 +48,7 @@ def _forest(results: Results, pair: Pair) -> Figure:
     rows = [row for row in rows if row.between(pair)]
     figure = Figure(figsize=(8, 1.5 + 0.25 * len(rows)))
     axes = figure.subplots()
-    colour = _colours(results)[pair.model]
+    colour = model_colours(results)[pair.model]
     published = {results.slices[key].label: change for key, change in paper.CHANGES.items()}
     heights: list[float] = []
     texts, handles = [], {}
@@ -86,7 +87,7 @@ def _forest(results: Results, pair: Pair) -> Figure:
     axes.grid(axis="x", color="#e8e8e8")
     axes.set_axisbelow(True)
     axes.set_xlabel(f"Points, with {'paired' if pair.paired else 'unpaired'} 95% intervals")
-    model, baseline = (_label(results, name) for name in (pair.model, pair.baseline))
+    model, baseline = (model_label(results, name) for name in (pair.model, pair.baseline))
     gap = "\n" if len(model + baseline) > 60 else " "
     figure.suptitle(f"Accuracy by slice (n): {model}{gap}minus {baseline}")
     return with_legend(figure, dict(sorted(handles.items())))
@@ -96,22 +97,22 @@ def _curves(
     results: Results, rows: Sequence[Row], top: Axes, bottom: Axes, *, bits: bool
 ) -> dict[str, Any]:
     """Draw each model's score above and the leading differences below, and return the legend."""
-    scale, colours, handles = 1 if bits else 100, _colours(results), {}
+    scale, colours, handles = 1 if bits else 100, model_colours(results), {}
     for model in results.models:
         points = [(r.tokens, scale * r.scores[model.name]) for r in rows if model.name in r.scores]
         bound = " (upper bound)" if bits and results.is_upper_bound(model.name) else ""
-        label, colour = _label(results, model.name) + bound, colours[model.name]
+        label, colour = model_label(results, model.name) + bound, colours[model.name]
         if points and model.is_constant:
             handles[label] = top.axhline(points[0][1], color=colour, linestyle="--", linewidth=1)
         elif points:
-            line = _line(results, model.name)
+            line = line_style(results, model.name)
             (handles[label],) = top.plot(*zip(*points, strict=True), color=colour, **line)
     for pair in tables.compared(results.leading, rows):
         by_tokens = [(row.tokens or 0, d) for row in rows if (d := row.between(pair))]
         colour = colours[pair.model]
         x, y = [tokens for tokens, _ in by_tokens], [scale * d.difference for _, d in by_tokens]
         swept = pair.model if results.model(pair.model).swept else pair.baseline
-        bottom.plot(x, y, color=colour, **_line(results, swept))
+        bottom.plot(x, y, color=colour, **line_style(results, swept))
         for tokens, d in by_tokens:
             if d.low is not None and d.high is not None:
                 bottom.plot([tokens] * 2, [scale * d.low, scale * d.high], "_-", color=colour, lw=1)
@@ -125,7 +126,7 @@ def _grid(results: Results, columns: int, unit: str) -> tuple[Figure, Any]:
     axes = figure.subplots(2, columns, sharex="col", squeeze=False, height_ratios=[3, 2])
     axes[0, 0].set_ylabel(unit)
     if results.leading:
-        baseline = _label(results, results.leading[0].baseline)
+        baseline = model_label(results, results.leading[0].baseline)
         if len({pair.baseline for pair in results.leading}) > 1:
             baseline = "its baseline"
         axes[1, 0].set_ylabel(f"Minus {baseline},\nwith 95% interval")
@@ -136,17 +137,21 @@ def _accuracy_curves(results: Results) -> Figure:
     assert results.questions
     figure, axes = _grid(results, 2 if results.paper else 1, "Accuracy (%)")
     handles = _curves(results, results.milestones["accuracy"], axes[0, 0], axes[1, 0], bits=False)
-    axes[0, 0].set_title(f"Ours: {_short(results.questions.label)} (n = {results.questions.n:,})")
+    axes[0, 0].set_title(
+        f"Ours: {shortened(results.questions.label)} (n = {results.questions.n:,})"
+    )
     if results.paper:
         top, bottom = axes[:, 1]
         top.set_title(f"The paper's Figure 2 ({paper.MODEL}, read off)")
         line = top.axhline(paper.BASE_MODEL_SCORE, color=GREY, linestyle="--", linewidth=1)
         handles.setdefault("base model", line)
         for name, curve in paper.CURVES.items():
-            (line,) = top.plot(paper.TOKENS, curve, "o-", color=_colours(results)[name], ms=3.5)
+            (line,) = top.plot(
+                paper.TOKENS, curve, "o-", color=model_colours(results)[name], ms=3.5
+            )
             handles.setdefault(name if name in handles else f"the paper's {name}", line)
         gaps = [b - a for a, b in zip(*paper.CURVES.values(), strict=True)]
-        bottom.plot(paper.TOKENS, gaps, "o-", color=_colours(results)["numerologic"], ms=3.5)
+        bottom.plot(paper.TOKENS, gaps, "o-", color=model_colours(results)["numerologic"], ms=3.5)
         bottom.set_ylabel("Minus plain\n(no interval given)")
         _curves(results, [], top, bottom, bits=False)
     return with_legend(figure, handles)
@@ -157,7 +162,7 @@ def _heldout_curves(results: Results, keys: Sequence[str]) -> Figure:
     handles: dict[str, Any] = {}
     for key, (top, bottom) in zip(keys, axes.T, strict=True):
         handles |= _curves(results, results.milestones[key], top, bottom, bits=True)
-        top.set_title(tables.HELDOUT_LABELS[key])
+        top.set_title(textwrap.fill(tables.HELDOUT_LABELS[key], 18))
         top.ticklabel_format(axis="y", useOffset=False)
     return with_legend(figure, handles)
 
@@ -174,6 +179,9 @@ def curves(results: Results) -> Iterator[Plot]:
     if "accuracy" in results.milestones:
         caption = "Accuracy against training tokens."
         yield Plot("accuracy-by-tokens", caption, partial(_accuracy_curves, results))
-    if keys := [key for key in results.milestones if key != "accuracy"]:
+    keys = ["heldout_all", "heldout_numbers", "heldout_other"]
+    if "heldout_normalized" in tables.heldout_keys(results):
+        keys.insert(2, "heldout_normalized_numbers")
+    if keys := [key for key in keys if key in results.milestones]:
         caption = "Held-out bits per source byte against training tokens."
         yield Plot("heldout-by-tokens", caption, partial(_heldout_curves, results, keys))

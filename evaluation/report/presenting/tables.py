@@ -4,15 +4,24 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from evaluation.measures import NORMALIZED
 from evaluation.rendering import Cell, Table
 from evaluation.rendering.cells import MISSING, POINTS, RAW, Unit, count, p_value
 from evaluation.report import paper
 from evaluation.report.arms.names import base_names
+from evaluation.report.measuring.heldout import NUMBER_PARTS, SPLIT
 from evaluation.report.presenting.narrative import heldout_note
 from evaluation.report.results import Compared, ModelSummary, Pair, Results, Row
 from evaluation.report.slices import HEADLINE, HELDOUT_PARTS
 
-HELDOUT_LABELS = {f"heldout_{key}": label for key, (label, _) in HELDOUT_PARTS.items()}
+_TEXT_PARTS = {part: label for part, (label, _) in HELDOUT_PARTS.items()}
+# What each curve of held-out bits over training is called.
+HELDOUT_LABELS = {
+    f"{table}{suffix}_{part}": label + words
+    for suffix, words in (("", ""), (NORMALIZED, " under the grammar"))
+    for table, parts in (("heldout", _TEXT_PARTS), (SPLIT, NUMBER_PARTS))
+    for part, label in parts.items()
+}
 _TESTS = ("p", "Holm", "Detectable")
 _MOST_MODEL_COLUMNS = 6  # With more models than this, the accuracy table has a row for each.
 
@@ -29,6 +38,18 @@ def slug(results: Results, pair: Pair) -> str:
     if unique and re.fullmatch(r"\w[\w-]{0,79}", names[index], re.ASCII):
         return names[index]
     return str(index + 1)
+
+
+def heldout_keys(results: Results) -> list[str]:
+    """Return the keys of held-out bits that add something: plain models have only the first."""
+    keys = ["heldout"]
+    if any(
+        results.is_upper_bound(name) for row in results.rows(SPLIT).values() for name in row.scores
+    ):
+        keys.append(SPLIT)
+    if results.rows(f"heldout{NORMALIZED}") not in ({}, results.heldout):
+        keys += [key + NORMALIZED for key in keys]
+    return sorted(keys)
 
 
 def headline(results: Results) -> list[Row]:
@@ -65,9 +86,13 @@ class Topic:
     rows: Collection[Row]
     unit: Unit = POINTS
     bits: bool = False  # Whether the scores are held-out bits per byte.
+    row_units: Sequence[Unit] = ()  # Each row's own, in place of `unit`.
+    note: str = ""
 
-    def _unit(self, row: Row) -> Unit:
-        return RAW if self.bits or row.group == "mean" else self.unit
+    def _units(self) -> Sequence[Unit]:
+        return self.row_units or [
+            RAW if self.bits or row.group == "mean" else self.unit for row in self.rows
+        ]
 
     def scores(self, names: Sequence[str] | None = None) -> Table:
         """Return a table of the named models' scores, or of all that have any."""
@@ -75,11 +100,11 @@ class Topic:
             scored = {name for row in self.rows for name in row.scores}
             names = [model.name for model in self.results.models if model.name in scored]
         cells = [
-            [row.label, count(row.n), *(self._unit(row).plain(row.scores.get(n)) for n in names)]
-            for row in self.rows
+            [row.label, count(row.n), *(unit.plain(row.scores.get(n)) for n in names)]
+            for row, unit in zip(self.rows, self._units(), strict=True)
         ]
         header = [self.row_heading, "n", *map(self.results.label, names)]
-        note = heldout_note(self.results) if self.key == "heldout" else ""
+        note = heldout_note(self.results) if self.key == "heldout" else self.note
         return Table(self.key, self.title, header, cells, note, [row.group for row in self.rows])
 
     def comparison(self, pair: Pair, *, scores: bool, tests: Sequence[str] = _TESTS) -> Table:
@@ -87,12 +112,12 @@ class Topic:
         results, table = self.results, self.scores([pair.baseline, pair.model] if scores else [])
         table.key += f"-{slug(results, pair)}"
         table.title += f": {results.title(pair, bits=self.bits)}"
-        if not pair.paired and not self.bits:
+        if any((d := row.between(pair)) and d.test == "unpaired" for row in self.rows):
             table.title += " (unpaired)"
         table.header = [*table.header, "Diff.", "95% interval", *tests]
         table.rows = [
-            [*cells, *_difference(row.between(pair), self._unit(row), tests)]
-            for cells, row in zip(table.rows, self.rows, strict=True)
+            [*cells, *_difference(row.between(pair), unit, tests)]
+            for cells, row, unit in zip(table.rows, self.rows, self._units(), strict=True)
         ]
         table.folded = pair not in results.leading
         return table

@@ -24,10 +24,12 @@ def _model_key(scores: Scores) -> tuple[str, ...]:
 def _contents(scores: Scores) -> dict[str, Any]:
     """Return each thing that an input holds, with its results and how they were got."""
     contents: dict[str, Any] = {f"the task {name}": task for name, task in scores.tasks.items()}
-    if scores.asked:
-        contents["the questions"] = scores.asked, scores.questions
+    for each in (scores, scores.cloze):
+        if each and each.asked:
+            what = "the questions in cloze" if each is scores.in_cloze else "the questions"
+            contents[what] = each.asked, each.questions
     if scores.manifest and scores.heldout is not None:
-        contents["held-out text"] = scores.manifest.heldout, scores.heldout
+        contents["held-out text"] = scores.manifest.heldout, scores.heldout, scores.numbers
     return contents
 
 
@@ -42,12 +44,15 @@ def _conflict(group: Sequence[Scores]) -> str | None:
 
 
 def _joined(group: Sequence[Scores]) -> Scores:
-    """Join inputs that do not conflict. The first one that has the questions gives the path."""
-    group = sorted(group, key=lambda s: (not s.asked, -len(_contents(s)), s.source))
+    """Join inputs that do not conflict. The first with questions, as letters, gives the path."""
+    group = sorted(
+        group, key=lambda s: (not s.asked, s.in_cloze is s, -len(_contents(s)), s.source)
+    )
     first = group[0]
     assert first.manifest is not None
     read = next((scores for scores in group if scores.heldout is not None), first)
     assert read.manifest is not None
+    cloze = next((scores.in_cloze for scores in group if scores.in_cloze), None)
     counts, counted = dict.fromkeys(_COUNTS, 0), set[str]()
     for scores in group:
         if asked := _contents(scores).keys() - counted - {"held-out text"}:  # Never twice.
@@ -58,7 +63,9 @@ def _joined(group: Sequence[Scores]) -> Scores:
     return replace(
         first,
         manifest=first.manifest.model_copy(update=update),
+        cloze=None if cloze is first else cloze,
         heldout=read.heldout,
+        numbers=read.numbers,
         tasks={name: task for scores in group for name, task in scores.tasks.items()},
         unread=sorted({name for scores in group for name in scores.unread}),
         parts=group,

@@ -14,7 +14,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from evaluation.report.reading.lm_eval_results import OLD_STYLE, ResultsFile, mmlu_tasks
-from evaluation.report.reading.scores import Asked, Scores, Task, check_choices, in_order, one_line
+from evaluation.report.reading.scores import Asked, Scores, check_choices, one_line
 from evaluation.scores import QUESTIONS_SCHEMA, TASK_SCHEMA, has_number
 from numerologic_core.errors import UsageError, first_line
 from numerologic_core.text_files import open_text
@@ -139,9 +139,7 @@ def _read_task(
         rows += own
     if not rows:
         return scores.unread.append(name)
-    table = pa.Table.from_pylist(rows, TASK_SCHEMA)
-    ordered = in_order(table, scores.source, "metric", "task", "index")
-    scores.tasks[name] = Task(results.shots(members[0]), ordered)
+    scores.add_task(name, results.shots(members[0]), pa.Table.from_pylist(rows, TASK_SCHEMA))
 
 
 def _mismatch(scores: Scores, task: str) -> UsageError:
@@ -173,6 +171,10 @@ def read_run(source: str, results_file: Path | None, log_files: Sequence[Path]) 
                 f"{source} has no results for `mmlu`, `mmlu_continuation` or `{OLD_STYLE}`. To "
                 "compare other tasks, run lm-eval with --log_samples."
             )
+        style, in_cloze = mmlu_tasks([task for task in tasks if task not in subjects])
+        if style == "cloze" and in_cloze.keys() <= logs.keys():
+            scores.cloze = Scores(source, scores.name)
+            _read_mmlu(scores.cloze, style, in_cloze, logs, results)
         groups: dict[str, list[str]] = defaultdict(list)
         for task in tasks:
             if task not in subjects:
@@ -196,7 +198,7 @@ def _read_mmlu(
     if files:
         shots, prompts = _read_questions(scores, files)
     if results.content:
-        _, listed = mmlu_tasks(results.tasks())
+        _, listed = mmlu_tasks([task for task in results.tasks() if task in subjects])
         totals = {subject: results.total(task) for task, subject in listed.items()}
         shots = {results.shots(task) for task in listed}
         for subject in files:

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from evaluation import numeracy
 from evaluation import scores as layout
 from numerologic_core.artifacts.folders import PLAN, read_record
 from numerologic_core.artifacts.storage import Folder
@@ -45,7 +49,9 @@ class Scores:
     asked: Asked | None = None
     questions: pa.Table | None = None
     totals: dict[str, tuple[int, int]] = field(default_factory=dict)  # Subject: right, asked.
+    cloze: "Scores | None" = None  # The questions in cloze, where `questions` has their letters.
     heldout: pa.Table | None = None
+    numbers: pa.Table | None = None  # The tested numbers of the held-out documents.
     tasks: dict[str, Task] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)  # Tasks with no score for each question.
     notes: list[str] = field(default_factory=list)  # What a reader must know about this input.
@@ -57,6 +63,16 @@ class Scores:
     def folders(self) -> "list[Scores]":
         """The inputs behind these scores, as they were read."""
         return self.parts or [self]
+
+    @property
+    def in_cloze(self) -> "Scores | None":
+        """The scores of the questions in cloze, whether or not letters were scored too."""
+        return self if self.asked and self.asked.style.startswith("cloze") else self.cloze
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model is known to read numbers as they are, and so to have no grammar."""
+        return bool(self.manifest and self.manifest.model.format == "plain")
 
     @property
     def given_name(self) -> str | None:
@@ -117,6 +133,18 @@ class Scores:
             row["subject"]: (row["correct_sum"], row["correct_count"]) for row in counts.to_pylist()
         }
 
+    def add_task(self, name: str, shots: int | None, table: pa.Table) -> None:
+        """Keep a task's rows in order. Numeracy's are kept by form, whatever their group."""
+        subtasks = {task: numeracy.parse(task) for task in table["task"].unique().to_pylist()}
+        groups = defaultdict(list)
+        for task, parsed in subtasks.items():
+            groups[f"numeracy_{parsed[3]}" if parsed else name].append(task)
+        for group, members in groups.items():
+            rows = table.filter(pc.is_in(table["task"], pa.array(members)))
+            if group in self.tasks:
+                rows = pa.concat_tables([self.tasks[group].rows, rows])
+            self.tasks[group] = Task(shots, in_order(rows, self.source, "metric", "task", "index"))
+
     def checksum(self) -> str:
         """Return a checksum that changes with the scores, but not when their folder moves."""
         manifest = self.manifest and self.manifest.model_dump(exclude={"versions"})
@@ -127,6 +155,10 @@ class Scores:
             columns += [self.questions["correct"], logprobs(self.questions)]
         if self.heldout is not None:
             columns += self.heldout.columns
+        if self.manifest and self.cloze and self.cloze.questions is not None:
+            columns.append(logprobs(self.cloze.questions))
+        if self.numbers is not None:
+            columns += [self.numbers["magnitude_margin"], self.numbers["digit_margin"]]
         for column in columns:
             digest.update(np.asarray(column, np.float64).tobytes())
         return digest.hexdigest()[:16]
@@ -153,8 +185,12 @@ def _read(
     name: str,
     schema: pa.Schema,
     rows: int | None = None,
+    optional: Sequence[pa.Field] = (),
 ) -> pa.Table:
+    """Read and check a table. It has either all of the `optional` columns, or none."""
     table = manifest.read_table(folder, name)
+    if any(column.name in table.column_names for column in optional):
+        schema = pa.schema([*schema, *optional])
     try:
         table = table.select(schema.names).cast(schema)
         _check_values(table, rows)
@@ -179,19 +215,20 @@ def _check_values(table: pa.Table, rows: int | None) -> None:
 
 def check_choices(table: pa.Table) -> None:
     """Raise ValueError unless each question has four choices, a score for each, and an answer."""
-    for name in ("choices", "logprobs"):
+    likelihoods = [name for name in table.column_names if name.startswith("logprobs")]
+    for name in ("choices", *likelihoods):
         lists = table[name].combine_chunks()
         if (lists.value_lengths().to_numpy() != 4).any() or lists.flatten().null_count:
             raise ValueError(f"a question does not have four {name}")
-    if np.isnan(logprobs(table)).any():
+    if any(np.isnan(logprobs(table, name)).any() for name in likelihoods):
         raise ValueError("a log-likelihood is NaN, so the model's answer is unknown")
     if not np.isin(table["answer"].to_numpy(), range(4)).all():
         raise ValueError("an answer is not 0, 1, 2 or 3")
 
 
-def logprobs(questions: pa.Table) -> np.ndarray:
+def logprobs(questions: pa.Table, column: str = "logprobs") -> np.ndarray:
     """Return the log-likelihoods of the choices, as a row of four for each question."""
-    return np.asarray(questions["logprobs"].combine_chunks().flatten()).reshape(-1, 4)
+    return np.asarray(questions[column].combine_chunks().flatten()).reshape(-1, 4)
 
 
 def read_folder(folder: Folder) -> Scores:
@@ -200,20 +237,31 @@ def read_folder(folder: Folder) -> Scores:
     scores = Scores(str(folder), one_line(manifest.model.name), manifest)
     scores.identity = (read_record(folder, PLAN) or {}).get("settings", {}).get("model")
     read = partial(_read, manifest, folder)
-    if (asked := manifest.questions) and asked.n:
-        scores.asked = Asked(one_line(asked.label), asked.style, asked.shots, asked.limit)
-        scores.set_questions(read(layout.QUESTIONS, layout.QUESTIONS_SCHEMA, asked.n))
+
+    def read_questions(into: Scores, name: str, asked: layout.QuestionSet) -> None:
+        into.asked = Asked(one_line(asked.label), asked.style, asked.shots, asked.limit)
+        optional = [layout.LOGPROBS_NORMALIZED]
+        into.set_questions(read(name, layout.QUESTIONS_SCHEMA, asked.n, optional))
+
+    if manifest.questions and manifest.questions.n:
+        read_questions(scores, layout.QUESTIONS, manifest.questions)
+    if manifest.cloze and manifest.cloze.n:
+        scores.cloze = Scores(scores.source, scores.name)
+        read_questions(scores.cloze, layout.CLOZE, manifest.cloze)
     if manifest.heldout and manifest.heldout.documents:
         schema = layout.HELDOUT_SCHEMA
         if manifest.heldout.sources:
             schema = schema.append(layout.SOURCE)
-        table = read(layout.HELDOUT, schema, manifest.heldout.documents)
+        optional = list(layout.HELDOUT_GRAMMAR_SCHEMA)
+        table = read(layout.HELDOUT, schema, manifest.heldout.documents, optional)
         scores.heldout = in_order(table, scores.source, "document")
+    if manifest.numbers and manifest.numbers.n:
+        table = read(layout.NUMBERS, layout.NUMBERS_SCHEMA, manifest.numbers.n)
+        scores.numbers = in_order(table, scores.source, "document", "offset")
     for name, task in manifest.tasks.items():
         table = read(f"{layout.TASKS}/{name}.parquet", layout.TASK_SCHEMA)
         if table.num_rows:
-            rows = in_order(table, scores.source, "metric", "task", "index")
-            scores.tasks[name] = Task(task.shots, rows)
+            scores.add_task(name, task.shots, table)
         else:
             scores.unread.append(name)
     return scores

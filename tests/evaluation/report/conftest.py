@@ -14,10 +14,10 @@ from evaluation.report.study import assign_roles
 def findings():
     """What a report on these paths finds, without the seconds that drawing it takes."""
 
-    def find(*paths, categories="lm-eval", **choices):
+    def find(*paths, categories="lm-eval", primary=None, **choices):
         study = assign_roles(inputs.read_all(paths), **choices)
         check_comparable(study)
-        results = analyse(study, categories)
+        results = analyse(study, categories, primary)
         narrative.describe(results, study)
         return results
 

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evaluation import scores as layout
+from evaluation.numeracy import METRICS, SKILLS, SUBTASKS
 from numerologic_core.artifacts.storage import Folder
+from numerologic_core.formats import NUMBER
 from tests.support import SHARED
 
 SUBJECTS = ("anatomy", "college_physics", "moral_scenarios", "philosophy", "sociology", "virology")
@@ -70,6 +72,74 @@ def heldout(seed, number_cost=3.0, other_cost=1.1, documents=24, markers=False):
     }
 
 
+def under_grammar(documents, rewritten=True, malformed=0.01):
+    """Add the columns that older folders lack. The grammar saves four fifths of the markers."""
+    markers, numbers = documents["marker_bits"], documents["number_bytes"] // 5
+    return documents | {
+        "number_bits_normalized": documents["number_bits"] - 0.8 * markers,
+        "other_bits_normalized": documents["other_bits"] * (1 - 0.001 * rewritten),
+        "marker_bits_normalized": 0.2 * markers,
+        "count_bits": documents["number_bytes"] * 0.6 * rewritten,
+        "count_bits_normalized": documents["number_bytes"] * 0.5 * rewritten,
+        "numbers": numbers,
+        "malformed_numbers": numbers * malformed * rewritten,
+    }
+
+
+def likelihoods(rows, seed, skill=0.5, saved=None):
+    """Log-likelihoods that favour the right choice. The grammar saves `saved` on each number."""
+    right = np.arange(4) == np.array([row["answer"] for row in rows])[:, None]
+    common = np.random.default_rng(0).normal(-8, 1, right.shape)
+    columns = {"logprobs": common + np.random.default_rng([3, seed]).normal(skill * right, 0.3)}
+    if saved is not None:
+        numbers = [[len(NUMBER.findall(choice)) for choice in row["choices"]] for row in rows]
+        columns["logprobs_normalized"] = columns["logprobs"] + saved * np.array(numbers)
+    return columns
+
+
+def with_likelihoods(rows, columns):
+    correct = columns["logprobs"].argmax(axis=1) == [row["answer"] for row in rows]
+    table = pa.Table.from_pylist(rows).append_column("correct", pa.array(correct))
+    for name, values in columns.items():
+        table = table.append_column(name, pa.array(values.tolist()))
+    return table
+
+
+def real_numbers(seed, lead=1.0, documents=24, each=6):
+    """Every third number is a year. A document's numbers share a good part of their margins."""
+    rng, n = np.random.default_rng([4, seed]), documents * each
+    shared = np.repeat(rng.normal(lead, 1, (2, documents)), each, axis=1)
+    magnitude, digit = shared + rng.normal(size=(2, n))
+    return {
+        "document": np.repeat(range(documents), each),
+        "offset": np.tile(range(each), documents),
+        "number": ["12"] * n,
+        "is_year": np.arange(n) % 3 == 0,
+        "other_magnitude": ["120"] * n,
+        "other_digit": ["13"] * n,
+        "magnitude_margin": magnitude,
+        "digit_margin": digit,
+    }
+
+
+def numeracy(seed, lead=0.0, given_away=0.0, each=5, forms=tuple(METRICS)):
+    """The suite's rows, of a model that is `lead` above chance, and less on long numbers."""
+    rng, rows = np.random.default_rng([5, seed]), []
+    for subtask in (subtask for subtask in SUBTASKS if subtask.form in forms):
+        skill = SKILLS[subtask.skill]
+        gain = given_away if skill.given_away_by_count else lead * 2 / subtask.length
+        level = gain + (skill.chance if subtask.form == "likelihood" else 0.02)
+        binary, share = METRICS[subtask.form]
+        for index in range(each):
+            value = rng.beta(4 * level, 4 * (1 - level))
+            rows += [
+                (subtask.name, index, f"{binary},none", rng.random() < value),
+                (subtask.name, index, f"{share},none", value),
+            ]
+    names, indices, metrics, values = zip(*rows, strict=True)
+    return task(values) | {"task": names, "index": indices, "metric": metrics}
+
+
 def task(values, metric="exact_match,strict-match"):
     n = len(values)
     return {
@@ -87,7 +157,8 @@ def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, *
     """A scores folder: of the arm `format`, or of the untouched model.
 
     `more` takes `picks`, `asked`, `heldout` and `tasks`, the `identity` of the weights, and
-    any other field of the manifest.
+    any other field of the manifest. `likelihoods` and `cloze` are columns of log-likelihoods for
+    the two tables of questions, and `numbers` those of numbers.parquet.
     """
     folder.mkdir(parents=True)
     scored = {"name": folder.name, "base_model": "tiny"}
@@ -95,9 +166,11 @@ def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, *
         scored |= {"format": format, "trained": True, "seed": seed, "tokens": 4_000_000}
         scored |= {"dataset": "d", "training": {"learning_rate": 1e-4}}
     picks, asked = more.pop("picks", None), more.pop("asked", {})
-    identity = more.pop("identity", None)
+    identity, likelihoods = more.pop("identity", None), more.pop("likelihoods", None)
     if rows:
         answers = np.array([row["answer"] for row in rows])
+        if likelihoods:
+            picks = likelihoods["logprobs"].argmax(axis=1)
         picks = np.where(correct, answers, (answers + 1) % 4) if picks is None else picks
         full = [
             {
@@ -108,13 +181,26 @@ def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, *
             for row, pick in zip(rows, picks, strict=True)
         ]
         table = pa.Table.from_pylist(full, layout.QUESTIONS_SCHEMA)
+        if likelihoods:
+            table = with_likelihoods(rows, likelihoods)
         pq.write_table(table, folder / layout.QUESTIONS)
         checksum = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
         more["questions"] = layout.QuestionSet(n=len(rows), sha256=checksum, **asked)
+    if cloze := more.pop("cloze", None):
+        pq.write_table(with_likelihoods(rows, cloze), folder / layout.CLOZE)
+        more["cloze"] = more["questions"].model_copy(update={"style": "cloze"})
     if documents := more.pop("heldout", None):
-        pq.write_table(pa.table(documents, layout.HELDOUT_SCHEMA), folder / layout.HELDOUT)
-        n = len(documents["document"])
-        more["heldout"] = layout.HeldOut(documents=n, window_bytes=2048, sha256="h")
+        schema, grammar = layout.HELDOUT_SCHEMA, None
+        if "count_bits" in documents:
+            schema = pa.schema([*schema, *layout.HELDOUT_GRAMMAR_SCHEMA])
+            grammar = format not in (None, "plain")
+        pq.write_table(pa.table(documents, schema), folder / layout.HELDOUT)
+        more["heldout"] = layout.HeldOut(
+            documents=len(documents["document"]), window_bytes=2048, sha256="h", has_grammar=grammar
+        )
+    if tested := more.pop("numbers", None):
+        pq.write_table(pa.table(tested, layout.NUMBERS_SCHEMA), folder / layout.NUMBERS)
+        more["numbers"] = layout.NumberSet(n=len(tested["offset"]), per_document=8, sha256="n")
     tasks = {}
     for name, (shots, columns) in more.pop("tasks", {}).items():
         (folder / layout.TASKS).mkdir(exist_ok=True)
@@ -179,3 +265,35 @@ def run(root, rows, arm, seed=0, *, model=None, tag="", **settings):
 def sweep(root, rows, arms=tuple(ARMS), rates=(2e-4, 1e-3), seeds=(0, 1)):
     """The scores of every arm at every rate and seed."""
     return [run(root, rows, arm, seed, lr=lr) for arm in arms for lr in rates for seed in seeds]
+
+
+def with_everything(root, rows, formats=("plain", "numerologic"), seeds=(0,)):
+    """Arms scored on every measure, with a milestone. Each format is better than the last."""
+    paths = []
+    for place, format in enumerate(formats):
+        for seed in seeds:
+            draw, rewritten = 10 * place + seed, format != "plain"
+            early, last = (
+                under_grammar(heldout(draw, cost + rewritten, markers=rewritten), rewritten)
+                for cost in (3 + rewritten, 3)
+            )
+            common = {"format": format, "seed": seed}
+            milestone = {"tokens": 2_000_000, "final": False}
+            sums = task(outcomes(80, draw, 0.03 * place))
+            paths += [
+                write(root / f"{format}-{seed}-early", model=milestone, heldout=early, **common),
+                write(
+                    root / f"{format}-{seed}",
+                    rows,
+                    likelihoods=likelihoods(rows, draw, 0.5 + 0.1 * place),
+                    cloze=likelihoods(rows, draw + 5, 1 + 0.2 * place, saved=0.5 * rewritten),
+                    heldout=last,
+                    numbers=real_numbers(draw, 1 + place),
+                    tasks={
+                        "numeracy": (0, numeracy(draw, 0.2 + 0.1 * place, 0.2)),
+                        "sums": (0, sums),
+                    },
+                    **common,
+                ),
+            ]
+    return paths

@@ -1,0 +1,188 @@
+"""The tables that follow from the list of measures: all of them at a glance, then each one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from evaluation.measures import DEFAULT, NORMALIZED, Definition
+from evaluation.rendering import Cell, Table
+from evaluation.rendering.cells import MISSING, POINTS, count
+from evaluation.report.measuring.adaptation import MOST_FALL, MOST_MALFORMED
+from evaluation.report.measuring.primary import main_of_tasks
+from evaluation.report.presenting.findings import unit_of
+from evaluation.report.presenting.tables import Topic, compared
+from evaluation.report.results import Compared, Pair, Results
+
+_MOST_COMPARISONS = 3  # In one table of the terminal.
+_NOTES = {
+    "numbers": "n counts held-out numbers, and intervals take whole documents as the draws.",
+    "likelihood": "The skills below the last rule are left out of All: a count gives them away.",
+}
+_NOTES["generated"] = _NOTES["likelihood"]
+
+
+def _repeats_another(results: Results, measure: Definition) -> bool:
+    """Say whether a measure's figures are shown under another's name."""
+    if measure.normalized:  # Where no model has a grammar, every figure equals the raw one.
+        return all(
+            results.rows(other.table) == results.rows(other.table.removesuffix(NORMALIZED))
+            for other in results.measures.values()
+            if other.source == measure.source
+        )
+    in_cloze = results.questions is not None and results.questions.style.startswith("cloze")
+    return measure.source == "questions" and in_cloze and "cloze_accuracy" in results.measures
+
+
+def shown(results: Results) -> list[Definition]:
+    """Return the measures that were scored, each once, with only the main one of a task."""
+    main = [*main_of_tasks(results), results.primary]
+    return [
+        measure
+        for measure in results.measures.values()
+        if (measure in main if measure.source == "task" else not _repeats_another(results, measure))
+    ]
+
+
+def title(measure: Definition) -> str:
+    """Return a measure's label as it begins a row or a heading. A task's name stays as it is."""
+    if measure.source == "task":
+        return measure.label
+    return measure.label[0].upper() + measure.label[1:]
+
+
+def _direction(measure: Definition) -> str:
+    return "Lower is better." if measure.higher_is_better is False else ""
+
+
+def _overview(results: Results, *, brief: bool = False) -> Topic:
+    measures, rows = shown(results), []
+    for measure in measures:
+        label = title(measure) + (" (%)" if measure.unit == "share" else "")
+        if brief and measure.normalized:
+            label = "  under the grammar"
+        rows.append(results.overall(measure).model_copy(update={"label": label}))
+        rows[-1].group = measure.source
+    notes = [measure.caveat for measure in measures]
+    if any(measure.higher_is_better is False for measure in measures):
+        notes.insert(0, "Lower is better for Brier scores and bits per byte.")
+    if any(measure.source == "numbers" for measure in measures):
+        notes.append("True numbers are those of the held-out text, without years.")
+    if results.comparisons:
+        notes.append("No interval is adjusted for the number of measures.")
+    note = " ".join(filter(None, dict.fromkeys(notes)))
+    units = [unit_of(measure) for measure in measures]
+    return Topic(results, "measures", "All measures", "Measure", rows, row_units=units, note=note)
+
+
+def overview(results: Results) -> list[Table]:
+    """Return for each comparison a table with a row for each measure."""
+    return _overview(results).tables(tests=["p"])
+
+
+def _plus_minus(difference: Compared | None, measure: Definition) -> str:
+    if difference is None:
+        return MISSING
+    unit, estimate = unit_of(measure), difference.difference
+    if difference.low is None or difference.high is None:
+        return unit.signed(estimate)
+    half_width = max(estimate - difference.low, difference.high - estimate)
+    return f"{unit.signed(estimate)}\xa0±\xa0{unit.plain(half_width)}"
+
+
+def at_a_glance(results: Results) -> Iterator[Table]:
+    """Yield the terminal's table of the measures, with a column for each leading comparison."""
+    topic, measures = _overview(results, brief=True), shown(results)
+    pairs = compared(results.leading, topic.rows)
+    if not pairs and topic.rows:
+        yield topic.scores()
+    for start in range(0, len(pairs), _MOST_COMPARISONS):
+        some = pairs[start : start + _MOST_COMPARISONS]
+        rows = [
+            [row.label, count(row.n), *(_plus_minus(row.between(pair), measure) for pair in some)]
+            for row, measure in zip(topic.rows, measures, strict=True)
+        ]
+        heading = "Differences in all measures, ± the longer side of the 95% interval"
+        note = topic.note if pairs[-1] in some else ""
+        yield Table("measures", heading, ["Measure", "n", *map(results.title, some)], rows, note)
+
+
+def in_detail(
+    results: Results,
+    measure: Definition,
+    pairs: Sequence[Pair] = (),
+    tests: Sequence[str] = ("p", "Holm"),
+) -> list[Table]:
+    """Return the tables of one measure's rows and contrasts. Only the primary's are unfolded."""
+    rows = [*results.rows(measure.table).values()]
+    rows += results.rows(f"{measure.table}_contrasts").values() if results.comparisons else []
+    note = f"{_direction(measure)} {measure.caveat} {_NOTES.get(measure.source, '')}"
+    heading = {"likelihood": "Skill", "generated": "Skill", "numbers": "Numbers"}
+    topic = Topic(
+        results,
+        measure.key.replace("_", "-"),
+        title(measure) + {"share": " (%)", "bits": " (bits)"}.get(measure.unit, ""),
+        heading.get(measure.source, "Slice"),
+        [row for row in rows if row.n],
+        unit_of(measure),
+        note=" ".join(note.split()),
+    )
+    tables = topic.tables(pairs or results.leading + results.secondary, tests=tests)
+    if measure == results.primary:
+        return tables
+    return [replace(table, folded=True) for table in tables]
+
+
+def of_sources(results: Results, *sources: str) -> list[Table]:
+    """Return the detailed tables of the measures from these sources, but for plain accuracy's."""
+    measures = [each for each in shown(results) if each.source in sources and each.key != DEFAULT]
+    return [table for measure in measures for table in in_detail(results, measure)]
+
+
+def against_chance(results: Results) -> Iterator[Table]:
+    """Yield for each measure of numeracy's likelihood form which models do better than guessing."""
+    for measure in (each for each in results.measures.values() if each.source == "likelihood"):
+        rows = [row for row in results.rows(measure.table).values() if row.n]
+        names = list(rows[0].scores)
+        cells = [
+            [
+                row.label,
+                count(row.n),
+                POINTS.plain(row.chance),
+                *(
+                    POINTS.plain(row.scores[name]) + ("*" if row.above_chance[name] else "")
+                    for name in names
+                ),
+            ]
+            for row in rows
+        ]
+        yield Table(
+            f"{measure.key.replace('_', '-')}-chance",
+            f"{title(measure)} (%) against chance",
+            ["Skill", "n", "Chance", *map(results.label, names)],
+            cells,
+            f"A star marks a score whose 95% interval lies above chance. {_NOTES[measure.source]}",
+            [row.group for row in rows],
+        )
+
+
+def adaptation(results: Results) -> Iterator[Table]:
+    """Yield the figures from which each rewritten arm is judged to have adapted, or not."""
+    rows: list[list[str | Cell]] = [
+        [
+            model.name,
+            POINTS.plain(state.malformed),
+            count(state.since_tokens),
+            POINTS.plain(state.fall),
+            POINTS.plain(state.plain_fall),
+            {True: "yes", False: "not yet", None: "cannot tell"}[state.adapted],
+        ]
+        for model in results.models
+        if (state := model.adaptation)
+    ]
+    header = ["Arm", "Malformed (%)", "Since tokens", "Fall (%)", "Plain's fall (%)", "Adapted"]
+    note = (
+        "Fall is the drop in held-out bits on numbers for each doubling of the training tokens. "
+        f"An arm has adapted if its fall exceeds plain's by at most {100 * MOST_FALL:g} points, "
+        f"and it would write at most {MOST_MALFORMED:.0%} of the numbers against its grammar."
+    )
+    if rows:
+        yield Table("adaptation", "Has each arm adapted to its format?", header, rows, note)
