@@ -173,7 +173,7 @@ def _document_score(index: int, text: str, paid: Sequence[_Paid]) -> DocumentSco
         marker_tokens=len(tokens["marker"]),
         numbers=len(numbers),
         malformed_numbers=min(float(len(numbers)), _expected_malformed(paid)),
-        **bits,  # type: ignore[arg-type]
+        **bits,
     )
 
 
