@@ -27,7 +27,7 @@ class LocalData:
         self._config, self._path = config, Path(path).expanduser()
         if not self._path.exists():
             raise UsageError(f"{self._flag}: there is no such file or folder. Check the path.")
-        self._scored = config.get("test_split") or config.get("validation_split")
+        self._scored: str = config.get("test_split") or config.get("validation_split") or ""
         if not self._scored:
             raise UsageError(f"The task {name} names no test_split. Add one to its file.")
         self._files = {self._scored: self._questions()}

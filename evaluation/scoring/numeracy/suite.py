@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from datasets import Dataset
 from scipy.special import softmax
 
@@ -27,9 +28,10 @@ def splits(subtask: str, **_metadata: object) -> dict[str, Dataset]:
         parts.skill, parts.length, decimal=parts.numbers == "decimal", seed=SEED
     )
     docs = [_doc(question, parts.form) for question in islice(questions, EXAMPLES + QUESTIONS)]
+    # Computing a fingerprint would take longer than drawing the questions.
     return {
-        "examples": Dataset.from_list(docs[:EXAMPLES]),
-        "test": Dataset.from_list(docs[EXAMPLES:]),
+        split: Dataset(pa.Table.from_pylist(rows), fingerprint=f"{subtask}_{split}")
+        for split, rows in (("examples", docs[:EXAMPLES]), ("test", docs[EXAMPLES:]))
     }
 
 
