@@ -88,8 +88,6 @@ def end_with_parent() -> None:
     """If this process is a `Child`, have it stop once its parent has let go of it."""
     if not os.environ.pop(_HAS_PARENT, None):
         return
-    # Slurm warns every process of the time limit by this signal. The parent passes that on.
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
 
     def watch() -> None:
         os.read(0, 1)

@@ -32,8 +32,6 @@ def _devices(names: Sequence[str]) -> Sequence[str]:
     if not numbers:
         choose_placement()  # It refuses a card that torch cannot use, and says why.
     if list(names) == ["all"]:
-        if not numbers:
-            note("There is no GPU, so the jobs run on the CPU, one at a time.")
         return numbers or ["cpu"]
     for name in names:
         if name not in numbers:
@@ -103,6 +101,8 @@ def run_side_by_side(experiment: Experiment, jobs: Sequence[Job], slots: Sequenc
     records, recipe = Records(experiment.root), keep_recipe(experiment)
     waiting, running, free = list(jobs), list[_Running](), list(slots)
     unfinished, started = {job.name for job in jobs}, 0
+    if list(slots) == [("cpu",)]:
+        note("The jobs run on the CPU, one at a time.")
     try:
         while True:
             for job in [job for job in waiting if unfinished.isdisjoint(job.needs)][: len(free)]:

@@ -1,6 +1,7 @@
 """Submitting a graph of jobs to Slurm through submitit, and waiting for them."""
 
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -41,7 +42,11 @@ class _SlurmJob:
     process: "subprocess.Popen[bytes] | None" = None
 
     def __call__(self) -> None:
+        # Slurm warns every process of the time limit by this signal. The job's own
+        # processes start with it ignored, and are stopped by `checkpoint` instead.
+        handler = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
         self.process = self.child.start()
+        signal.signal(signal.SIGUSR2, handler)
         while self.process.poll() is None:  # `wait` would hold a lock that `checkpoint` needs.
             time.sleep(0.2)
         if self.process.returncode:
