@@ -139,9 +139,9 @@ def _totals(
 
 
 def _power(forecast: "Forecast") -> list[str]:
-    chance = f"The primary result has a {forecast.power:.0%} chance of finding the gain."
+    chance = f"The primary result would find the gain {forecast.power:.0%} of the time."
     if forecast.detectable is not None:
-        chance += f" One of {forecast.detectable:.2g} points would be found 80% of the time."
+        chance += f" A gain of {forecast.detectable:.2g} points would be found 80% of the time."
     warnings = [f"Warning: {forecast.warning}"] if forecast.warning else []
     return [chance, forecast.assumptions, *warnings]
 
