@@ -23,7 +23,7 @@ from pretrain.losses import CROSS_ENTROPY, is_instance_key, loss_text
 Rate = Annotated[float, Field(gt=0)]
 _DEFAULT_RATE, _FULL_FINETUNE_RATE = 2e-4, 2e-5
 # A full fine-tune tolerates these, so that one arm of a recipe can ask for it.
-_LORA_ONLY = ("rank", "alpha", "lora_dropout", "lora_targets", "embeddings", "embedding_lr")
+LORA_ONLY = ("rank", "alpha", "lora_dropout", "lora_targets", "embeddings", "embedding_lr")
 
 
 def _lora_targets(value: object) -> str | tuple[str, ...]:
@@ -178,7 +178,7 @@ class TrainSettings(Settings):
 
     def without_effect(self) -> list[str]:
         """Return the settings that are not at their defaults, but that others make moot."""
-        names = [*_LORA_ONLY] if self.full_finetune else []
+        names = [*LORA_ONLY] if self.full_finetune else []
         if self.loss == CROSS_ENTROPY:
             names.append("loss_weight")
         fields = type(self).model_fields

@@ -65,13 +65,10 @@ def check_inputs(settings: EvaluateSettings) -> None:
     tasks.load_tasks(settings)
 
 
-def evaluate(
-    model: AnyPath, out: AnyPath, settings: EvaluateSettings, dataset: AnyPath | None = None
-) -> None:
-    """Score a model in its own number format, doing only what `out` does not hold yet.
-
-    With `dataset`, its held-out documents are scored as well.
-    """
+def _plan_scoring(
+    model: AnyPath, out: AnyPath, settings: EvaluateSettings, dataset: AnyPath | None
+) -> tuple[_Inputs, Output]:
+    """Read and check what is to be scored, and decide the plan of the folder."""
     questions = load_questions(settings)
     data = None if dataset is None else Dataset(dataset)
     if not (questions or settings.other_tasks or data):
@@ -107,8 +104,28 @@ def evaluate(
         note(f"Only {len(questions.test)} of MMLU's {subjects} subjects are there.")
     if data and info.trained and info.dataset != data.manifest.identity:
         note(f"{info.name} was trained on another dataset, which may hold these documents.")
+    plan = inputs.plan(info, settings)
+    return inputs, Output(Folder.at(out), "scores", plan, ("dtype", "four_bit"))
+
+
+def check_scores(
+    model: AnyPath, out: AnyPath, settings: EvaluateSettings, dataset: AnyPath | None = None
+) -> None:
+    """Raise what `evaluate` would if `out` was begun with other settings, and do no work."""
+    _, output = _plan_scoring(model, out, settings, dataset)
+    output.is_finished()
+
+
+def evaluate(
+    model: AnyPath, out: AnyPath, settings: EvaluateSettings, dataset: AnyPath | None = None
+) -> None:
+    """Score a model in its own number format, doing only what `out` does not hold yet.
+
+    With `dataset`, its held-out documents are scored as well.
+    """
+    inputs, output = _plan_scoring(model, out, settings, dataset)
     run_stage(
-        Output(Folder.at(out), "scores", inputs.plan(info, settings), ("dtype", "four_bit")),
+        output,
         model,
         partial(_score, inputs),
         doing="Scoring",

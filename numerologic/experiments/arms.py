@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from evaluation.settings import BASE_NAMES
 from numerologic_core.errors import UsageError, did_you_mean, unknown
@@ -16,11 +16,13 @@ from numerologic_core.formats import (
     control_name,
     format_name,
     get_format,
+    is_name,
+    lacks_markers,
     own_format_names,
 )
 from numerologic_core.settings import Settings, comma_separated
 from pretrain.losses import CROSS_ENTROPY
-from pretrain.settings import TrainSettings
+from pretrain.settings import LORA_ONLY, TrainSettings
 
 MOST_VARIANTS = 256
 _NAME = re.compile(r"[a-z][a-z0-9.-]{0,59}")
@@ -36,9 +38,17 @@ class ArmSettings(Settings):
     """One entry of a recipe's `arms`."""
 
     format: Annotated[str, BeforeValidator(format_name)] | None = None  # Default: the arm's name.
-    control_for: str | None = None  # Another arm, or a format.
+    control_for: str | None = None  # The name of another arm, or of a format.
     model: str | None = None  # An outside model, which is scored and not trained.
     train: dict[str, Any] = {}  # Replaces values of the recipe's own `train`.
+
+    @field_validator("train")
+    @classmethod
+    def _one_name_for_epochs(cls, train: dict[str, Any]) -> dict[str, Any]:
+        """Let an arm's `passes` replace the recipe's `epochs`, which is the same setting."""
+        if "epochs" in train:
+            return train
+        return {"epochs" if key == "passes" else key: value for key, value in train.items()}
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -49,7 +59,7 @@ class ArmSettings(Settings):
         return self
 
 
-def _arm_name(key: object) -> str:
+def arm_name(key: object) -> str:
     """Return an arm's name with hyphens, which reading a recipe's keys turns into underscores."""
     return str(key).strip().lower().replace("_", "-")
 
@@ -65,12 +75,12 @@ def _named_arms(arms: Any) -> Any:
         arms = {name: {} for name in names}
     if not isinstance(arms, dict):
         return arms
-    named = {_arm_name(key): value for key, value in arms.items()}
+    named = {arm_name(key): value for key, value in arms.items()}
     for name in named:
-        if not _NAME.fullmatch(name) or name in BASE_NAMES:
+        if not _NAME.fullmatch(name) or name in BASE_NAMES or re.search(r"-seed\d", name):
             raise UsageError(
                 f"{name!r} cannot name an arm. Begin with a letter, go on with letters, digits, "
-                f"hyphens and points, and avoid {' and '.join(BASE_NAMES)}."
+                f"hyphens and points, and avoid {', '.join(BASE_NAMES)} and -seed<N>."
             )
     return named
 
@@ -105,6 +115,7 @@ class Variant:
     name: str  # Begins its folders' names: the arm's name, and the swept values if there are any.
     format: str
     settings: TrainSettings
+    swept: tuple[str, ...]  # The settings that it has from the sweep.
 
     def on(self, device: str | None) -> "Variant":
         """Return this variant for another device. None leaves it its own."""
@@ -115,7 +126,9 @@ def _treatment(name: str, arms: Mapping[str, ArmSettings]) -> tuple[str, dict[st
     """Return an arm's format and its own settings. A control takes those of its arm too."""
     arm = arms[name]
     if arm.control_for is not None:
-        target = _arm_name(arm.control_for)
+        if not is_name(arm.control_for):
+            raise UsageError(f"arms.{name}.control_for: Give the name of that format's arm.")
+        target = arm_name(arm.control_for)
         other = arms.get(target)
         if other and (other.control_for or other.model):
             raise UsageError(f"arms.{name}.control_for: {target} is no trained treatment.")
@@ -143,33 +156,39 @@ def _spelt(settings: TrainSettings, key: str) -> str:
     return re.sub(r"[^a-z0-9.+]+", "-", f"{key} {text}".lower())
 
 
-def _what_is_trained(settings: TrainSettings) -> dict[str, Any]:
-    """Return those settings that decide the weights and have an effect beside the others."""
-    names = {"tokens", "epochs", "batch_tokens", "dtype", "loss"}
-    if settings.loss != CROSS_ENTROPY:
-        names.add("loss_weight")
-    return settings.optimisation() | settings.model_dump(include=names)
+def _moot_settings(settings: TrainSettings, format: str) -> set[str]:
+    """Return the settings that mean nothing to a run, as LoRA's rank does to a full fine-tune."""
+    moot = {*LORA_ONLY} if settings.full_finetune else set()
+    if settings.embeddings != "full":
+        moot.add("embedding_lr")
+    if settings.loss == CROSS_ENTROPY:
+        moot.add("loss_weight")
+    if lacks_markers(format):
+        moot.add("marker_lr")
+    return moot
 
 
 def _variants_of(
     name: str, arms: Mapping[str, ArmSettings], shared: TrainSettings, sweep: Mapping[str, Any]
-) -> Iterator[Variant]:
+) -> list[Variant]:
     format, own = _treatment(name, arms)
-    base = shared.model_dump(exclude_unset=True)
-    if "passes" in own:
-        base.pop("epochs", None)
-    swept = {key.removeprefix("train."): values for key, values in sweep.items()}
+    swept = {key.removeprefix("train."): values for key, values in sorted(sweep.items())}
     swept = {key: values for key, values in swept.items() if key not in own}
-    trained: list[object] = []
-    for point in product(*swept.values()):
-        where = f"arms.{name}.train, with the sweep" if swept else f"arms.{name}.train"
-        values = base | dict(zip(swept, point, strict=True)) | own
-        settings = TrainSettings.parse(values, where=where)
-        # A swept value may mean nothing to this arm, as LoRA's rank does to full fine-tuning.
-        if (training := _what_is_trained(settings)) not in trained:
-            trained.append(training)
-            folder = "-".join([name, *(_spelt(settings, key) for key in swept)])
-            yield Variant(name, folder, format, settings)
+    where = f"arms.{name}.train, with the sweep" if swept else f"arms.{name}.train"
+
+    def settings_at(point: dict[str, Any]) -> TrainSettings:
+        return TrainSettings.parse(shared.model_dump(exclude_unset=True) | point | own, where=where)
+
+    crossed = []
+    for values in product(*swept.values()):
+        point = dict(zip(swept, values, strict=True))
+        moot = _moot_settings(settings_at(point), format)
+        point = {key: value for key, value in point.items() if key not in moot}
+        settings = settings_at(point)
+        folder = "-".join([name, *(_spelt(settings, key) for key in point)])
+        if (variant := Variant(name, folder, format, settings, tuple(point))) not in crossed:
+            crossed.append(variant)
+    return crossed
 
 
 def variants(
@@ -184,6 +203,11 @@ def variants(
             f"The arms and the sweep come to {count:,} variants, and the limit is {MOST_VARIANTS}."
         )
     crossed = [variant for name in names for variant in _variants_of(name, arms, shared, sweep)]
+    for key in sweep:
+        if not any(key.removeprefix("train.") in variant.swept for variant in crossed):
+            raise UsageError(
+                f"sweep: {key} would change no arm, since each sets it itself or has no use for it."
+            )
     folders = [variant.name for variant in crossed]
     if twice := [folder for folder in folders if folders.count(folder) > 1]:
         raise UsageError(f"Two variants would share the folder name {twice[0]}. Rename one.")

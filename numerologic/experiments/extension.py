@@ -1,4 +1,4 @@
-"""Where the further arms and tasks of a begun experiment go. Its folders stay as they are."""
+"""Adding to a begun experiment: where further arms and tasks go, so that its folders stay."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,9 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evaluation.settings import EvaluateSettings
-from numerologic_core.artifacts.folders import PLAN, read_record
+from numerologic_core.artifacts.checksums import DamageError
+from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record
+from numerologic_core.artifacts.run import RunManifest
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError
+from numerologic_core.formats import stored_format
+from pipeline.settings import MMLU
+from pretrain.settings import TrainSettings
 
 DATASET = "dataset"
 
@@ -30,6 +35,8 @@ class Datasets(NamedTuple):
     def in_folder(cls, parent: Path, formats: Sequence[str]) -> "Datasets":
         """Find where each of these formats is, or is to be, among the datasets in `parent`."""
         first = tuple((begun_with(parent / DATASET, "dataset") or {}).get("formats", formats))
+        for name in first:  # The arm may have been removed from the recipe, and its code with it.
+            stored_format(name, None, parent / DATASET)
         added = {f"{DATASET}-{name}": (*first, name) for name in formats if name not in first}
         return cls({DATASET: first, **added})
 
@@ -38,29 +45,52 @@ class Datasets(NamedTuple):
         return next(name for name, formats in self.formats.items() if format in formats)
 
 
-def score_parts(folder: Path, settings: EvaluateSettings) -> dict[str, EvaluateSettings]:
-    """Divide a model's scoring among `folder` and those beside it, by their names' endings.
+def check_precision(run: Path, settings: TrainSettings) -> None:
+    """Refuse to train a run if `dtype: auto` would come out otherwise than for those beside it.
 
-    A new folder gets everything, under the ending "". One that is begun keeps what it has, and each
-    further task gets a folder such as `plain-seed0+gsm8k`.
+    The runs would then be neither seeds of one arm nor a fair comparison.
+    """
+    if settings.dtype != "auto" or (run / MANIFEST).exists():
+        return
+    from numerologic_core.modeling.devices import choose_placement
+
+    placement = choose_placement(settings.device)
+    for other in sorted(path.parent for path in run.parent.glob(f"*/{MANIFEST}")):
+        if (begun_with(other, "run") or {}).get("dtype") != "auto":
+            continue
+        with suppress(DamageError):  # Its own job repairs it.
+            dtype = RunManifest.read(Folder.at(other)).training["dtype"]
+            if dtype != placement.dtype_name:
+                raise UsageError(
+                    f"{other} was trained in {dtype}, and this run would be on {placement}. "
+                    "Continue on a device of the first kind, or set train.dtype and begin again "
+                    "in a new folder."
+                )
+
+
+def _with_tasks(settings: EvaluateSettings, tasks: Sequence[str]) -> EvaluateSettings:
+    """Return the settings for scoring only some of their tasks, of which MMLU may be one."""
+    mmlu = settings.mmlu if MMLU in tasks else None  # Its path alone would ask for it.
+    return settings.model_copy(update={"tasks": tuple(tasks) or ("none",), "mmlu": mmlu})
+
+
+def score_parts(folder: Path, settings: EvaluateSettings) -> dict[str, EvaluateSettings]:
+    """Divide a model's scoring among `folder` and others beside it, by the folders' names.
+
+    A new folder gets everything. One that is begun keeps what it has, and each further task gets
+    a folder such as `plain-seed0+gsm8k`.
     """
     from evaluation.scoring.tasks import task_names
 
     begun = begun_with(folder, "scores")
     if begun is None:
-        return {"": settings}
-    names = task_names(settings)
-    added = {name: spec for spec, name in names.items() if name not in begun.get("tasks", {})}
-    kept = [spec for spec in settings.other_tasks if spec not in added.values()]
-
-    def only(tasks: Sequence[str]) -> EvaluateSettings:
-        mmlu = settings.mmlu if "mmlu" in tasks else None
-        return settings.model_copy(update={"tasks": tuple(tasks) or ("none",), "mmlu": mmlu})
-
-    if settings.questions and begun.get("questions"):
-        kept.append("mmlu")
-    elif settings.questions:
-        added["mmlu"] = "mmlu"
-    if not added:
-        return {"": settings}
-    return {"": only(kept), **{f"+{name}": only([spec]) for name, spec in added.items()}}
+        return {folder.name: settings}
+    # A task is asked for by its name or its file, and a plan records its name.
+    names = task_names(settings) | ({MMLU: MMLU} if settings.questions else {})
+    begun_names = [*begun.get("tasks", {}), *([MMLU] if begun.get("questions") else [])]
+    kept = [task for task, name in names.items() if name in begun_names]
+    parts = {folder.name: settings if len(kept) == len(names) else _with_tasks(settings, kept)}
+    for task, name in names.items():
+        if task not in kept:
+            parts[f"{folder.name}+{name}"] = _with_tasks(settings, [task])
+    return parts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from evaluation.power_settings import PowerSettings
 from evaluation.settings import BASE_NAMES, Comparisons, EvaluateSettings, ReportSettings
@@ -77,6 +77,17 @@ class PretrainingRecipe(ArmsRecipe):
             raise UsageError("select: `best` needs a `sweep`, and 4 or more build.validation_docs.")
         return self
 
+    @field_validator("compare")
+    @classmethod
+    def _spelt_as_arms_are(cls, comparisons: tuple[str, ...]) -> tuple[str, ...]:
+        for comparison in (spelt := tuple(map(arms.arm_name, comparisons))):
+            names = {
+                BASE_NAMES[0] if name in BASE_NAMES else name for name in comparison.split(":")
+            }
+            if len(names) == 1:
+                raise UsageError(f"{comparison} compares a model with itself.")
+        return spelt
+
     @model_validator(mode="after")
     def _compares_known_arms(self) -> Self:
         known = dict.fromkeys([*(each.arm for each in self.variants), *self.outside_models])
@@ -143,8 +154,12 @@ class PretrainingRecipe(ArmsRecipe):
         with recipe_section("evaluate"):
             choose_placement(device or self.evaluate.device, four_bit=self.evaluate.four_bit)
 
+    @property
+    def named_devices(self) -> set[str]:
+        return super().named_devices | {self.evaluate.device}
+
     def _primary_comparisons(self) -> int:
-        """Count the comparisons that share the primary result's 5% of false alarms."""
+        """Count the comparisons that the report will Holm-adjust together as its primary result."""
         counts = Counter(variant.arm for variant in self.variants)
         if self.select == "best":
             counts = Counter(counts.keys())

@@ -12,7 +12,7 @@ from numerologic.experiments.arms import Variant
 from numerologic.experiments.commands import own_format_flags, stage_command
 from numerologic.experiments.cost.disk import check_free_space, known_tokens
 from numerologic.experiments.cost.tokens import TokenCounts
-from numerologic.experiments.extension import DATASET, Datasets, score_parts
+from numerologic.experiments.extension import DATASET, Datasets, check_precision, score_parts
 from numerologic.experiments.running.graph import Job, report_job
 from numerologic.experiments.workload import Training, Workload
 from numerologic_core.artifacts.dataset import Dataset
@@ -128,6 +128,7 @@ class Design:
             # The model's download, or anything else, may have filled the disk since the launch.
             tokens = known_tokens(self.building, self.root / dataset)
             check_free_space(self.root, {out: self._training(variant, tokens)}, at_once=1)
+            check_precision(out, settings)
             train(*arguments)
 
         return Job(
@@ -145,8 +146,8 @@ class Design:
         """Return the folders for one model's scores. The first also gets the held-out text."""
         holds_out = self.building.validation_docs > 0
         return [
-            _Scoring(f"scores/{name}{ending}", model, part, holds_out and not ending)
-            for ending, part in score_parts(self.root / "scores" / name, settings).items()
+            _Scoring(f"scores/{folder}", model, part, holds_out and folder == name)
+            for folder, part in score_parts(self.root / "scores" / name, settings).items()
         ]
 
     def _scoring_of(self, variant: Variant) -> EvaluateSettings:
@@ -172,13 +173,12 @@ class Design:
             for part in self._parts(f"{run}-at{milestone.name}", milestone, settings)
         ]
 
-    def _score(self, *parts: _Scoring) -> None:
-        from evaluation.scoring.evaluate import evaluate
+    def _score(self, *parts: _Scoring, only_check: bool = False) -> None:
+        from evaluation.scoring.evaluate import check_scores, evaluate
 
+        stage = check_scores if only_check else evaluate
         for name, model, settings, has_heldout in parts:
-            evaluate(
-                model, self.root / name, settings, self.root / DATASET if has_heldout else None
-            )
+            stage(model, self.root / name, settings, self.root / DATASET if has_heldout else None)
 
     def _scoring_job(self, part: _Scoring, format: str, reads: Sequence[str]) -> Job:
         words = ["evaluate", str(part.model), "--out", str(self.root / part.name)]
@@ -190,6 +190,7 @@ class Design:
             partial(self._score, part),
             reads=reads,
             section="evaluate",
+            check=partial(self._score, part, only_check=True),
             spreads=part.settings.device == "all",
             command=partial(
                 stage_command, *words, *own_format_flags(format), settings=part.settings

@@ -45,6 +45,10 @@ class ProbeRecipe(Recipe, ProbeSettings):
             names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
         return dict(zip(models, names, strict=True))
 
+    @property
+    def named_devices(self) -> set[str]:
+        return {self.device}
+
     def check_inputs(self, root: Path, *, at_once: int) -> None:
         for model in self.model:
             describe(model)  # A gated or misspelt model shows now, and not after the others' hours.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numerologic.experiments.arms import Variant
 from numerologic.experiments.cost.tokens import token_lengths
-from numerologic.experiments.extension import DATASET, Datasets
+from numerologic.experiments.extension import DATASET, Datasets, check_precision
 from numerologic.experiments.running.graph import Job
 from numerologic.experiments.workload import Training
 from numerologic_core.artifacts.dataset import Dataset
@@ -142,6 +142,10 @@ class Lessons:
             settings = self._settings(variant, tokens, manifest.seq_len).changed(seed=seed)
             return self.root / dataset, variant.format, problems.model, self.root / run, settings
 
+        def train_run() -> None:
+            check_precision(self.root / run, variant.settings)
+            train(*arguments())
+
         def answer_at_milestones() -> None:
             for out, milestone in self._milestone_answers(problems, name).items():
                 self._answer(problems, milestone, out, device, self.curve_tests)
@@ -149,7 +153,7 @@ class Lessons:
         yield Job(
             run,
             "train",
-            lambda: train(*arguments()),
+            train_run,
             reads=[dataset],
             after=after,
             section="train",

@@ -70,6 +70,11 @@ class Recipe(Settings):
     def check_device(self, device: str | None) -> None:
         """Refuse a device that this machine lacks. `device` replaces the recipe's own."""
 
+    @property
+    def named_devices(self) -> set[str]:
+        """The devices that the recipe's own stages ask for."""
+        return set()
+
     def check_portable(self) -> None:
         """Refuse code that only this process has, since other processes are to run the jobs."""
 
@@ -129,6 +134,10 @@ class ArmsRecipe(Recipe):
     def outside_models(self) -> dict[str, str]:
         """The model of each arm that is only scored, by the arm's name."""
         return {name: arm.model for name, arm in self.arms.items() if arm.model}
+
+    @property
+    def named_devices(self) -> set[str]:
+        return {variant.settings.device for variant in self.variants}
 
     def check_device(self, device: str | None) -> None:
         from numerologic_core.modeling.devices import choose_placement

@@ -16,6 +16,7 @@ from numerologic.experiments.running.local import slots_of
 from numerologic.experiments.running.settings import LaunchSettings
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import TextTable, note
+from numerologic_core.errors import UsageError
 from numerologic_core.formats import given_locations
 
 
@@ -41,10 +42,14 @@ class Request:
         launcher.check_folder(root, recipe.COMMAND)
         return cls(name, recipe, root, launch, options)
 
+    @property
+    def _device(self) -> str | None:
+        """The device that replaces the recipe's own, if any does."""
+        return "cpu" if "cpu" in self.launch.devices else self.launch.device
+
     def _experiment(self) -> Experiment:
         beside = {key: value for key, value in self.options.items() if key in self.recipe.BESIDE}
-        device = "cpu" if "cpu" in self.launch.devices else self.launch.device
-        jobs = self.recipe.jobs(self.root, device=device, **beside)
+        jobs = self.recipe.jobs(self.root, device=self._device, **beside)
         flags = own_format_flags(*given_locations())
         if beside.get("skip_bad"):
             flags.append("--skip-bad")
@@ -54,8 +59,14 @@ class Request:
         self.recipe.check_inputs(self.root, at_once=at_once)
         if self.launch.is_serial:
             self.recipe.check_device(self.launch.device)
-        else:
-            self.recipe.check_portable()
+            return
+        self.recipe.check_portable()
+        named = sorted(self.recipe.named_devices - {"auto", "all", "cuda"})
+        if named and self._device != "cpu":
+            raise UsageError(
+                f"The recipe names the device {named[0]}, but each job is given GPUs of its own. "
+                "Remove the key `device` from it."
+            )
 
     def run(self) -> list[Document]:
         """Do what the experiment still lacks, and return its reports."""

@@ -64,6 +64,11 @@ def controlled_format(name: str) -> str | None:
     return None
 
 
+def lacks_markers(name: str | None) -> bool:
+    """Say whether a format is built in and adds no token. Of any other, no code is loaded."""
+    return name in FORMATS and not FORMATS[name].markers
+
+
 def given_locations() -> dict[str, str | None]:
     """Return the absolute `file.py:Class` of each format given to this process, by name.
 

@@ -75,9 +75,9 @@ class Cluster:
         return out + err
 
     def queue(self):
-        """Return the id and the state of each job in the queue, by the end of its name."""
+        """Return the id and the state of each job in the queue, by its name in its experiment."""
         lines = self.run("squeue", "--noheader", "--format=%j %i %T").splitlines()
-        return {name.rpartition(":")[2]: rest for name, *rest in map(str.split, lines)}
+        return {name.split(":")[1]: rest for name, *rest in map(str.split, lines) if ":" in name}
 
 
 def _end(process):

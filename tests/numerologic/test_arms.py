@@ -54,7 +54,11 @@ def test_invariant_7_a_control_is_trained_as_its_arm_is(load):
 def test_a_swept_value_that_means_nothing_to_an_arm_trains_it_once(load):
     text = "model: a\nbuild: {tokens: 1M}\nsweep: {train.rank: [4, 8]}\n"
     recipe = load(text + "arms: {plain: {}, full: {format: plain, train: {full_finetune: yes}}}")
-    assert [variant.arm for variant in recipe.variants] == ["plain", "plain", "full"]
+    assert [variant.name for variant in recipe.variants] == ["plain-rank-4", "plain-rank-8", "full"]
+    recipe = load(text.replace("train.rank: [4, 8]", "train.marker_lr: [1, 2], train.lr: [3]"))
+    assert [variant.name for variant in recipe.variants] == [
+        *("plain-lr-3.0", "numerologic-lr-3.0-marker-lr-1.0", "numerologic-lr-3.0-marker-lr-2.0")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,7 @@ def test_a_swept_value_that_means_nothing_to_an_arm_trains_it_once(load):
         ("random-whitespace", "random_whitespace"),
         ("{train.lr: [2e-4, 1e-3]}", "\n  train:\n    lr: 0.0002, 0.001"),
         ('["mine:padded", "rival:base"]', "\n  - mine: padded\n  - rival:base"),
+        ('"mine:padded"', '"Mine:Padded"'),
         ("[v_proj, q_proj]", "'q_proj, v_proj'"),
     ],
 )
@@ -114,6 +119,10 @@ def test_formats_beside_the_recipe_replace_its_arms(load):
         ("1e-3]", "fast]", "with the sweep: lr: .*'fast'"),
         ("[2e-4, 1e-3]", "[]", "at least one value"),
         ("1e-3]", f"1e-3], train.rank: {[*range(1, 99)]}", "980 variants, and the limit is 256"),
+        ("train.lr", "train.embedding_lr", "train.embedding_lr would change no arm"),
+        ("rival:base", "untouched:base", "compares a model with itself"),
+        ("rival: {", "plain-seed0: {", "cannot name an arm"),
+        ("control_for: mine", "control_for: 'mine.py:Mine'", "the name of that format's arm"),
         ("rival:base", "rivel:base", "compare: Unknown arm 'rivel'. Did you mean 'rival'"),
         ("{tokens: 1M}", "{tokens: 1M, formats: plain}", "`arms` or `build.formats`"),
         ("sweep: {train.lr: [2e-4, 1e-3]}", "select: best", "needs a `sweep`"),

@@ -122,6 +122,7 @@ def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(s
     job_id = cluster.queue()[SLOW][0]
     status = cluster.run(COMMAND, "status", out)
     assert [state_of(job, status) for job in (SLOW, "report")] == ["running", "queued"]
+    assert "The recipe has changed" in cluster.run(*command, "--seeds", "0,1", code=2)
     assert "still has jobs on Slurm" in cluster.run(*command[:5], code=2)
 
     with cluster.start(*command) as launcher:
@@ -149,3 +150,20 @@ def test_slurm_says_why_it_refuses_a_job(serial_study, partial_study, cluster):
     command = [COMMAND, "run", serial_study.recipe, "--out", out, "--executor", "slurm"]
     refusal = cluster.run(*command, code=2)  # The cluster has no GPU.
     assert "Slurm refused the job scores/untouched" in refusal and "gres" in refusal
+
+
+def test_an_edited_recipe_replaces_the_jobs_that_are_still_pending(write_recipe, tmp_path, cluster):
+    def submit(**keys):
+        """Submit jobs that Slurm holds back, stop waiting, and return their ids."""
+        command = [COMMAND, "run", write_recipe(tmp_path, **keys), "--out", tmp_path / "out"]
+        command += [*ON_SLURM, "--sbatch", "hold"]
+        with cluster.start(*command, preexec_fn=heed_ctrl_c) as launcher:
+            next(line for line in launcher.stderr if line.startswith("Waiting"))
+            launcher.send_signal(signal.SIGINT)
+            assert "scancel" in launcher.stderr.read()
+        return {name: int(id) for name, (id, _) in cluster.queue().items()}
+
+    first, edited = submit(), submit(arms=["plain", "braces"])
+    assert "runs/numerologic-seed0" in first.keys() - edited.keys() and len(edited) == 7
+    assert min(edited.values()) > max(first.values())
+    cluster.run("scancel", *edited.values())

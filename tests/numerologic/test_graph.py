@@ -227,3 +227,42 @@ def test_slurm_is_asked_for_gpus_only_where_a_model_runs():
     settings = LaunchSettings(executor="slurm", sbatch=own, sbatch_cpu="partition=cpu")
     assert slurm.sbatch_options(train, settings) == own
     assert slurm.sbatch_options(build, settings) == {"partition": "cpu"}
+
+
+def test_a_changed_setting_of_unfinished_scores_is_refused_too(write_recipe, tmp_path, cli):
+    command = ["run", write_recipe(tmp_path), "--out", out := tmp_path / "out"]
+    assert "needs dataset" in cli(*command, "--job", "scores/untouched", code=2).err
+    for job in ("dataset", "scores/untouched"):
+        cli(*command, "--job", job)
+    (out / "scores/untouched/manifest.json").unlink()
+    write_recipe(tmp_path, evaluate={"limit": 2})
+    assert "limit=2" in cli(*command, code=2).err and not (out / "runs").exists()
+
+
+def test_invariant_7_a_further_run_is_not_trained_in_another_precision(
+    write_recipe, tmp_path, cli, monkeypatch
+):
+    command = ["run", write_recipe(tmp_path), "--out", tmp_path / "out", "--job"]
+    for job in ("dataset", "runs/plain-seed0"):
+        cli(*command, job)
+    monkeypatch.setattr(devices, "_default_dtype", lambda device: "bfloat16")  # As on a GPU.
+    refusal = cli(*command, "runs/numerologic-seed0", code=2).err
+    assert "was trained in float32, and this run would be on cpu in bfloat16" in refusal
+
+
+def test_plain_is_trained_once_for_a_sweep_of_the_markers_rate(write_recipe, tmp_path):
+    recipe = write_recipe(tmp_path, sweep={"train.marker_lr": [3e-3, 1e-2]})
+    report = numerologic.run(recipe, out=tmp_path / "out").data
+    assert [
+        (each["model"], each["baseline"]) for each in report["comparisons"] if each["primary"]
+    ] == [(f"numerologic marker_lr={rate}", "plain") for rate in (0.003, 0.01)]
+
+
+def test_a_recipes_own_device_cannot_overrule_a_jobs_gpus(write_recipe, tmp_path, cli):
+    command = [
+        "run",
+        write_recipe(tmp_path, evaluate={"device": "cuda:1"}),
+        "--out",
+        tmp_path / "o",
+    ]
+    assert "names the device cuda:1" in cli(*command, "--executor", "slurm", code=2).err

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from evaluation.report.arms.models import Model, varying
 from evaluation.report.arms.names import setting_value
 from evaluation.report.reading.scores import Scores, one_line
+from numerologic_core.formats import lacks_markers
 
 Match = tuple[Model, Model]  # A model and its baseline.
 
@@ -28,6 +29,8 @@ def at_equal_settings(
     matches = [match for match in matches if all(agree(match, key) for key in swept[0] & swept[1])]
     for key in sorted(swept[0] ^ swept[1]):
         fixed = 1 if key in swept[0] else 0  # The side that does not sweep this setting.
+        if key == "marker_lr" and lacks_markers((models, baselines)[fixed][0].format):
+            continue  # It is the same run at any such rate.
         with_equal = {match[fixed] for match in matches if agree(match, key)}
         matches = [m for m in matches if agree(m, key) or m[fixed] not in with_equal]
         for model in dict.fromkeys(m[fixed] for m in matches if m[fixed] not in with_equal):
@@ -80,6 +83,8 @@ def differences(model: Model, baseline: Model) -> list[tuple[str, object, object
         keys = varying([old, new])
         if "loss" in keys and "loss_fingerprint" in keys:
             keys.remove("loss_fingerprint")
+        if "marker_lr" in keys and (lacks_markers(model.format) or lacks_markers(baseline.format)):
+            keys.remove("marker_lr")
         for key in keys:
             if (change := (key, old.get(key), new.get(key))) not in changes:
                 changes.append(change)

@@ -159,6 +159,7 @@ def dry_run(
     A job that is no stage's own command is shown as `launch_command` with its `--job`.
     """
     jobs = experiment.unfinished()
+    experiment.refuse_changed_settings(jobs)
     speeds = Speeds(tokens_per_second, elsewhere=settings.executor == "slurm")
     prices = list(_prices(experiment, jobs, settings, speeds))
     parts: list[TextTable | str] = ["Commands, in an order in which they can run"]

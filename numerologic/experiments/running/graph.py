@@ -76,17 +76,18 @@ class Experiment:
         return job.stage != "report" and all(map(is_sound, folders))
 
     def unfinished(self) -> list[Job]:
-        """Return the jobs that have work left, and refuse a folder that holds other work.
-
-        That shows a changed setting now, before any job has begun another folder with it.
-        """
+        """Return the jobs that have work left, or that read the folder of one that has."""
         unfinished: dict[str, Job] = {}
         for job in self.jobs:
-            is_ready = unfinished.keys().isdisjoint(job.reads)
-            if is_ready and self._is_finished(job):
-                self.call(job, job.work)  # On a sound folder, a stage only compares the plans.
-                continue
-            if is_ready and job.check and (self.root / job.name).exists():
-                self.call(job, job.check)
-            unfinished[job.name] = job
+            if unfinished.keys() & job.reads or not self._is_finished(job):
+                unfinished[job.name] = job
         return list(unfinished.values())
+
+    def refuse_changed_settings(self, unfinished: Sequence[Job]) -> None:
+        """Refuse a folder that holds other work, before any job begins one with new settings."""
+        names = {job.name for job in unfinished}
+        for job in self.jobs:
+            if job.name not in names:
+                self.call(job, job.work)  # On a sound folder, a stage only compares the plans.
+            elif job.check and names.isdisjoint(job.reads) and (self.root / job.name).exists():
+                self.call(job, job.check)

@@ -1,7 +1,8 @@
 """Doing whatever an experiment still lacks, wherever its jobs run."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import cast
 
 import yaml
 
@@ -15,7 +16,14 @@ from numerologic.experiments.running.serial import run_job, run_serially
 from numerologic.experiments.running.settings import LaunchSettings
 from numerologic.experiments.running.slurm import check_slurm, run_on_slurm
 from numerologic_core.artifacts.damage import check_plan, folders_inside
-from numerologic_core.artifacts.folders import PLAN, Manifest, locked, versions, write_plan
+from numerologic_core.artifacts.folders import (
+    MANIFEST,
+    PLAN,
+    Manifest,
+    locked,
+    versions,
+    write_plan,
+)
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.console import note
@@ -63,6 +71,9 @@ def run_one_job(experiment: Experiment, name: str) -> list[Document]:
     job, group = jobs[name], ProcessGroup.launched()
     if group.size > job.processes(group.size):
         raise UsageError(f"The job {name} runs in one process. Start it without a launcher.")
+    for need in job.reads:
+        if not all((folder / MANIFEST).exists() for folder in jobs[need].folders(experiment.root)):
+            raise UsageError(f"The job {name} needs {need}, which is not finished. Run that first.")
     output = _output(experiment.root, experiment.command)
     if group.is_main_process and not output.folder.exists(PLAN):
         if experiment.command:
@@ -108,13 +119,12 @@ def _reset_records(experiment: Experiment, unfinished: Sequence[Job]) -> None:
 
 
 def _refuse_failures(
-    experiment: Experiment, jobs: Sequence[Job], outcomes: Mapping[str, object]
+    experiment: Experiment, jobs: Sequence[Job], errors: Sequence[Exception]
 ) -> None:
-    """Raise an error that gives each failed job's cause and log, if any has failed."""
+    """Give each failed job's cause and log, if any failed. `errors` were raised in this process."""
     records = Records(experiment.root)
     states = {job.name: records.read(job.name) for job in jobs}
     failed = {name: record for name, record in states.items() if record.state == "failed"}
-    errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
     if not failed:
         if errors:  # The disk had no room for its record.
             raise errors[0]
@@ -143,21 +153,20 @@ def launch(experiment: Experiment, settings: LaunchSettings) -> list[Document]:
             output.restore_plan(check_plan(output.folder, required=True))
         _wait_for_earlier_launch(experiment, settings)
         jobs = experiment.unfinished()
+        experiment.refuse_changed_settings(jobs)
         _reset_records(experiment, jobs)
-        outcomes: dict[str, object] = {}
+        results, errors = dict[str, object](), list[Exception]()
         only_reports = all(job.stage == "report" for job in jobs)
         if settings.is_serial or (only_reports and not queued_jobs(experiment.root)):
-            outcomes = run_serially(experiment, jobs)
+            results, errors = run_serially(experiment, jobs)
         elif slots:
             run_side_by_side(experiment, jobs, slots)
         else:
             run_on_slurm(experiment, jobs, settings)
-        _refuse_failures(experiment, jobs, outcomes)
-        # A report that another process wrote, or an earlier launch, is only read again here.
-        results = [
-            outcomes.get(job.name) or experiment.call(job, job.work)
-            for job in experiment.jobs
-            if job.stage in ("report", "probe")
-        ]
+        _refuse_failures(experiment, jobs, errors)
+        reports = [job for job in experiment.jobs if job.stage in ("report", "probe")]
+        for job in reports:
+            if job.name not in results:  # Another process wrote it, so its work only reads.
+                results[job.name] = experiment.call(job, job.work)
         _finish(experiment)
-    return [result for result in results if isinstance(result, Document)]
+    return [cast(Document, results[job.name]) for job in reports]

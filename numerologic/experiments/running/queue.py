@@ -5,6 +5,7 @@ submitted cannot have lost one. Only `squeue` is asked, which works without Slur
 """
 
 import hashlib
+import json
 import re
 import shutil
 import subprocess
@@ -25,12 +26,24 @@ class Queued(NamedTuple):
     id: str
     state: str  # As Slurm names it, such as PENDING or RUNNING.
     reason: str  # Why it is pending.
+    recipe: str  # The `checksum` of the recipe that it reads.
+    resources: str  # That of the options with which it was submitted.
 
 
-def slurm_name(root: Path, job: str) -> str:
-    """Return a job's name in Slurm, which no other experiment's job has."""
-    checksum = hashlib.sha256(bytes(root.resolve())).hexdigest()[:8]
-    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', root.resolve().name)[:24]}-{checksum}:{job}"
+def checksum(value: object) -> str:
+    """Return a checksum that is short enough for a job's name."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
+
+
+def _prefix(root: Path) -> str:
+    """Return how the names of an experiment's jobs begin, as those of no other experiment do."""
+    folder = root.resolve()
+    return f"{re.sub(r'[^A-Za-z0-9_.-]', '_', folder.name)[:24]}-{checksum(str(folder))}:"
+
+
+def slurm_name(root: Path, job: str, recipe: str, resources: str) -> str:
+    """Return a job's name in Slurm, which ends in the two checksums of `Queued`."""
+    return f"{_prefix(root)}{job}:{recipe}:{resources}"
 
 
 @tenacity.retry(
@@ -51,9 +64,10 @@ def queued_jobs(root: Path) -> dict[str, Queued]:
     """Return the experiment's jobs that are pending or running on Slurm, by their names."""
     if not Records(root).folder.exists(SLURM) or not shutil.which("squeue"):
         return {}
-    prefix, queued = slurm_name(root, ""), {}
+    prefix, queued = _prefix(root), {}
     listing = call_slurm("squeue", "--me", "--all", "--noheader", "--format=%i|%T|%r|%j")
     for *fields, name in (line.split("|", 3) for line in listing.splitlines()):
         if name.startswith(prefix):
-            queued[name.removeprefix(prefix)] = Queued(*fields)
+            job, *checksums = name.removeprefix(prefix).rsplit(":", 2)
+            queued[job] = Queued(*fields, *checksums)
     return queued

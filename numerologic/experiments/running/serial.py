@@ -54,19 +54,22 @@ def run_job(experiment: Experiment, job: Job) -> object:
         records.write(job.name, record)
 
 
-def run_serially(experiment: Experiment, jobs: Sequence[Job]) -> dict[str, object]:
-    """Do the jobs one after another, and return what each gave: its result or its error.
+def run_serially(
+    experiment: Experiment, jobs: Sequence[Job]
+) -> tuple[dict[str, object], list[Exception]]:
+    """Do the jobs one after another. Return their results by name, and the errors of any failures.
 
     A job whose needs have failed is left out.
     """
-    records, outcomes, lost = Records(experiment.root), dict[str, object](), set[str]()
+    records, lost = Records(experiment.root), set[str]()
+    results, errors = dict[str, object](), list[Exception]()
     for number, job in enumerate(jobs, 1):
         if not lost.isdisjoint(job.needs):
             lost.add(job.name)
             continue
         note(f"[{number}/{len(jobs)}] {job.name}")
         try:
-            outcomes[job.name] = run_job(experiment, job)
+            results[job.name] = run_job(experiment, job)
         except StoppedError:
             raise
         except Exception as error:  # A user's loss or format may raise anything.
@@ -75,9 +78,9 @@ def run_serially(experiment: Experiment, jobs: Sequence[Job]) -> dict[str, objec
                 log.write(trace)
             note(f"[{number}/{len(jobs)}] {job.name} failed. See {records.log(job.name)}.")
             _release_frames(error)
-            outcomes[job.name] = error
+            errors.append(error)
             lost.add(job.name)
-    return outcomes
+    return results, errors
 
 
 def _release_frames(error: BaseException | None) -> None:

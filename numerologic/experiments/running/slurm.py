@@ -12,7 +12,14 @@ from typing import Any
 
 from numerologic.experiments.running.child import SECONDS_TO_STOP, Child, child_of, keep_recipe
 from numerologic.experiments.running.graph import Experiment, Job
-from numerologic.experiments.running.queue import SLURM, call_slurm, queued_jobs, slurm_name
+from numerologic.experiments.running.queue import (
+    SLURM,
+    Queued,
+    call_slurm,
+    checksum,
+    queued_jobs,
+    slurm_name,
+)
 from numerologic.experiments.running.records import JobRecord, Records
 from numerologic.experiments.running.settings import LaunchSettings
 from numerologic_core.console import note
@@ -81,6 +88,10 @@ def sbatch_options(job: Job, settings: LaunchSettings) -> dict[str, str | bool]:
     }
 
 
+def _resources(job: Job, settings: LaunchSettings) -> str:
+    return checksum([sbatch_options(job, settings), settings.gpus_per_job, settings.device])
+
+
 def _submit(
     experiment: Experiment, job: Job, child: Child, after: Sequence[str], settings: LaunchSettings
 ) -> str:
@@ -90,9 +101,10 @@ def _submit(
 
     folder = Records(experiment.root).folder.path / SLURM
     executor = submitit.SlurmExecutor(folder, max_num_timeout=_MOST_REQUEUES)
+    recipe = checksum(experiment.recipe)
     options: dict[str, str | bool] = {"requeue": True, "kill-on-invalid-dep": "yes"}
     executor.update_parameters(
-        job_name=slurm_name(experiment.root, job.name),
+        job_name=slurm_name(experiment.root, job.name, recipe, _resources(job, settings)),
         time=_DEFAULT_MINUTES,
         ntasks_per_node=1,
         dependency=f"afterok:{':'.join(after)}" if after else None,
@@ -111,18 +123,38 @@ def _submit(
         ) from error
 
 
+def _jobs_to_keep(experiment: Experiment) -> dict[str, Queued]:
+    """Return the queued jobs that read this recipe, and cancel those of an earlier one.
+
+    One that is running already would go on with settings that the user has since changed.
+    """
+    queued, recipe = queued_jobs(experiment.root), checksum(experiment.recipe)
+    outdated = {name: job for name, job in queued.items() if job.recipe != recipe}
+    if running := [job.id for job in outdated.values() if job.state != "PENDING"]:
+        raise UsageError(
+            "The recipe has changed since the jobs that are running on Slurm were submitted. Wait "
+            f"for them, or end them (training saves a checkpoint): scancel {' '.join(running)}"
+        )
+    if outdated:
+        call_slurm("scancel", *(job.id for job in outdated.values()))
+        note(f"The recipe has changed. Pending jobs that were cancelled: {len(outdated):,}.")
+    return {name: job for name, job in queued.items() if name not in outdated}
+
+
 def _submit_missing(
     experiment: Experiment, jobs: Sequence[Job], settings: LaunchSettings
 ) -> dict[str, str]:
     """Submit the jobs that are not in the queue yet, and return the Slurm id of every job."""
+    queued, ids, submitted = _jobs_to_keep(experiment), dict[str, str](), set[str]()
     records, recipe = Records(experiment.root), keep_recipe(experiment)
-    queued, ids, submitted = queued_jobs(experiment.root), dict[str, str](), set[str]()
     for job in jobs:
         if earlier := queued.get(job.name):
-            if earlier.state != "PENDING" or submitted.isdisjoint(job.needs):
+            waits_for_its_needs = submitted.isdisjoint(job.needs)
+            asks_for_the_same = earlier.resources == _resources(job, settings)
+            if earlier.state != "PENDING" or (waits_for_its_needs and asks_for_the_same):
                 ids[job.name] = earlier.id
                 continue
-            call_slurm("scancel", earlier.id)  # It would not wait for its new needs.
+            call_slurm("scancel", earlier.id)
         on_cpu = settings.device == "cpu"
         child = child_of(experiment, job, recipe, devices=settings.gpus_per_job, on_cpu=on_cpu)
         records.write(job.name, JobRecord())
