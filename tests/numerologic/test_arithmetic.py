@@ -104,4 +104,4 @@ def test_a_packaged_recipe_compares_what_its_table_does(name):
 def test_a_bad_request_is_refused_before_any_training(cli, tmp_path, old, new, cause):
     file = recipe(tmp_path, SCRATCH.replace(old, new))
     assert cause in cli("arithmetic", file, "--out", tmp_path / "out", code=2).err
-    assert not list(tmp_path.glob("out/*/*"))
+    assert {path.parent.name for path in tmp_path.glob("out/*/*")} <= {"jobs"}

@@ -56,6 +56,7 @@ PAGES = {
     "encode": "formats",
     "decode": "formats",
     "run": "recipes",
+    "status": "running",
     "doctor": "install",
     "verify": "build",
     "inspect": "build",
@@ -81,6 +82,9 @@ def test_help_and_encode_import_no_heavy_library(arguments):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_option_has_a_help_a_metavar_and_a_place_in_the_manual(name):
     page = (ROOT / "docs" / f"{PAGES.get(name, name.split()[0])}.md").read_text()
+    if name in ("run", "arithmetic", "goat run"):  # One page has the options that these share.
+        assert "(running.md)" in page
+        page += (ROOT / "docs/running.md").read_text()
     for parameter in parameters(name):
         assert parameter.help.strip()[0] != "[", parameter.name
         if isinstance(parameter, click.Option):
@@ -97,7 +101,7 @@ def test_every_released_command_keeps_its_flags(name, flags):
 
 def test_help_shows_a_settings_own_text_choices_and_default(cli):
     shown = " ".join(cli("train", "--help").out.split())
-    assert "--rank N LoRA's rank, on Q, K, V and O. [default: 8]" in shown
+    assert "--rank N LoRA's rank. [default: 8]" in shown
     assert "--embeddings new-rows|full" in shown and "--liger / --no-liger" in shown
 
 

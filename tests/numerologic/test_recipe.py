@@ -116,7 +116,7 @@ def test_paths_count_from_the_recipe_and_the_command_line_wins(load, tmp_path):
 
 def test_the_packaged_recipes():
     paper = load_recipe("paper")
-    assert (paper.build.tokens, len(paper.seeds), paper.evaluate.limit) == (22_000_000, 3, None)
+    assert (paper.build.tokens, len(paper.seeds), paper.evaluate.limit) == (22_000_000, 7, None)
     assert (paper.train.embeddings, paper.train.rank) == ("full", 8)
     assert "refinedweb" in load_recipe("laptop").build.source
     assert "MMLU" not in load_recipe("demo").evaluate.label

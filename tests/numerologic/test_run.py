@@ -35,7 +35,8 @@ def test_a_recipe_runs_to_its_tables_and_then_skips_every_stage(run, cli, tmp_pa
     assert "numerologic" in first.out and "MMLU" not in first.out
     assert json.loads((out / "report/report.json").read_text())["slices"]["all"]["n"] == 16
     assert len(list((out / "scores").iterdir())) == 1 + 2 * 2 * 2
-    stamps = {file: file.stat().st_mtime_ns for file in out.glob("*/**/*") if file.is_file()}
+    files = [file for file in out.glob("*/**/*") if not file.is_relative_to(out / "jobs")]
+    stamps = {file: file.stat().st_mtime_ns for file in files if file.is_file()}
     assert {file.relative_to(out).parts[0] for file in stamps} == set(STAGES)
     assert cli("run", out / "recipe.yaml", "--out", out).out == first.out
     assert {file: file.stat().st_mtime_ns for file in stamps} == stamps
