@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from evaluation.measures import check_primary
 from evaluation.power_settings import PowerSettings
 from evaluation.settings import BASE_NAMES, Comparisons, EvaluateSettings, ReportSettings
 from numerologic.experiments import arms
@@ -32,7 +33,7 @@ class PretrainingRecipe(ArmsRecipe):
     LISTS = ("build.formats", "evaluate.tasks", "sweep.train.loss")
     PATHS = (
         *("model", "build.source", "build.sources", "build.decontaminate", "evaluate.mmlu"),
-        *("power.pilot", *LISTS, *ArmsRecipe.ARM_PATHS),
+        *("evaluate.task_data", "power.pilot", *LISTS, *ArmsRecipe.ARM_PATHS),
     )
     REPLACEABLE = {
         "model": "model",
@@ -47,6 +48,7 @@ class PretrainingRecipe(ArmsRecipe):
     model: str
     sweep: Sweep = {}
     compare: Comparisons = ()
+    primary: str | None = None  # A measure, in place of accuracy.
     select: Literal["equal", "best"] = "equal"
     score_milestones: Literal["none", "heldout", "all"] = "none"
     build: BuildSettings
@@ -124,7 +126,9 @@ class PretrainingRecipe(ArmsRecipe):
             execution=Execution(skip_bad=skip_bad),
             scoring=self.evaluate.changed(device=device),
             score_milestones=self.score_milestones,
-            reporting=ReportSettings(compare=self.compare, select=self.select, replace=True),
+            reporting=ReportSettings(
+                compare=self.compare, primary=self.primary, select=self.select, replace=True
+            ),
         )
 
     def check_inputs(self, root: Path, *, at_once: int) -> None:
@@ -144,6 +148,8 @@ class PretrainingRecipe(ArmsRecipe):
             check_inputs(self.evaluate)
             for model in self.outside_models.values():
                 describe(model)
+        with recipe_section(""):
+            check_primary(self.primary, self.evaluate, heldout=self.build.validation_docs > 0)
         if at_once:
             self._design(root).check_free_space(at_once)
 
@@ -178,7 +184,7 @@ class PretrainingRecipe(ArmsRecipe):
 
         with recipe_section("evaluate"):
             questions = load_questions(self.evaluate)
-        if questions is None:
+        if questions is None or self.primary not in (None, "accuracy"):
             return None
         compared = {each.arm if self.select == "best" else each.name for each in self.variants}
         with recipe_section("power"):
