@@ -20,7 +20,8 @@ class Naming(NamedTuple):
 
 
 # A recipe gives these options of its stages by a key at its top level.
-_TOP_LEVEL_KEYS = {"model": "model", "tokenizer": "model", "compare": "compare", "select": "select"}
+_TOP_LEVEL_KEYS = {key: key for key in ("model", "compare", "primary", "select")}
+_TOP_LEVEL_KEYS["tokenizer"] = "model"
 # Shared by all threads, since a stage's own threads word messages too.
 _namings = [Naming()]
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from evaluation import scores
+from evaluation import numeracy, scores
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import TextTable
 from numerologic_core.modeling.heldout import DocumentScore, summarise, summarise_normalized
@@ -33,7 +33,7 @@ def _figures(folder: Folder) -> Iterator[_Figure]:
     results = merged.get("results", {})
     for task in manifest.tasks:
         log = manifest.read_file(folder, f"{scores.TASKS}/{task}.jsonl").to_pybytes().splitlines()
-        for name in dict.fromkeys([task, *(json.loads(line)["task"] for line in log)]):
+        for name in _shown([task, *(json.loads(line)["task"] for line in log)], results):
             for key, value in results.get(name, {}).items():
                 if "," in key and "_stderr," not in key and isinstance(value, int | float):
                     metric, n = key.removesuffix(",none"), results[name]["sample_len"]
@@ -43,6 +43,14 @@ def _figures(folder: Folder) -> Iterator[_Figure]:
         yield from _bits(manifest.model.format, manifest.heldout, table)
     if manifest.numbers:
         yield from _preferences(manifest.read_table(folder, scores.NUMBERS).to_pylist())
+
+
+def _shown(names: list[str], results: dict[str, Any]) -> list[str]:
+    """Return a task and its subtasks, but of the numeracy suite's 144 only their groups."""
+    task, *subtasks = names
+    if numeracy.parse(task) or not any(map(numeracy.parse, subtasks)):
+        return list(dict.fromkeys(names))
+    return [name for name in results if name.startswith(task) and not numeracy.parse(name)]
 
 
 def _accuracies(key: str, asked: scores.QuestionSet, table: pa.Table) -> Iterator[_Figure]:

@@ -36,7 +36,6 @@ def generate(
     from numerologic import api
     from numerologic_core.console import note, printable
     from numerologic_core.formats import get_format
-    from numerologic_core.formats.counted import OneSide
     from numerologic_core.modeling.generation import check_options, readable_pieces
 
     limit = options.count("max_new_tokens", max_new_tokens)
@@ -59,8 +58,7 @@ def generate(
     print()
     tally = format.audit("".join(kept))
     if tally["malformed"] or tally["miscounted"]:
-        remedy = "" if isinstance(format, OneSide) else " --constrain prevents both."
         note(
             f"Numbers written: {tally.total()}, of which {tally['malformed']} malformed and "
-            f"{tally['miscounted']} miscounted.{remedy}"
+            f"{tally['miscounted']} miscounted. --constrain prevents both."
         )

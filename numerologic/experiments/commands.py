@@ -41,6 +41,8 @@ def stage_command(*words: str | Path, settings: Settings) -> list[str] | None:
         values["source"] = values.pop("sources")
     if "formats" in values:
         values["formats"] = [*map(format_argument, values["formats"])]
+    if "task_data" in values:
+        values["task_data"] = [f"{task}={path}" for task, path in values["task_data"].items()]
     offered, command = settings.offered(), [*map(str, words)]
     if not values.keys() <= offered.keys():
         return None

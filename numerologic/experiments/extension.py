@@ -71,7 +71,9 @@ def check_precision(run: Path, settings: TrainSettings) -> None:
 def _with_tasks(settings: EvaluateSettings, tasks: Sequence[str]) -> EvaluateSettings:
     """Return the settings for scoring only some of their tasks, of which MMLU may be one."""
     mmlu = settings.mmlu if MMLU in tasks else None  # Its path alone would ask for it.
-    return settings.model_copy(update={"tasks": tuple(tasks) or ("none",), "mmlu": mmlu})
+    task_data = {task: path for task, path in settings.task_data.items() if task in tasks}
+    update = {"tasks": tuple(tasks) or ("none",), "mmlu": mmlu, "task_data": task_data}
+    return settings.model_copy(update=update)
 
 
 def score_parts(folder: Path, settings: EvaluateSettings) -> dict[str, EvaluateSettings]:

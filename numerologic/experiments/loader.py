@@ -38,6 +38,11 @@ def _located(key: str, value: Any, folder: Path) -> Any:
     """Make a path, or each one in a list, absolute. A relative one counts from `folder`."""
     if isinstance(value, list | tuple):
         return [_located(key, item, folder) for item in value]
+    if key == "task_data" and isinstance(value, dict):
+        return {task: _located("path", path, folder) for task, path in value.items()}
+    if key == "task_data" and isinstance(value, str) and "=" in value:
+        task, _, path = value.partition("=")
+        return f"{task}={recipe_file.beside(folder, path)}"
     if isinstance(value, dict) and "path" in value:  # One of several sources.
         return value | {"path": _located(key, value["path"], folder)}
     if not isinstance(value, str) or (key, value) == ("decontaminate", MMLU):

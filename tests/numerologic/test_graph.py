@@ -7,6 +7,9 @@ import shutil
 import pytest
 
 import numerologic
+from numerologic.experiments.commands import stage_command
+from numerologic.experiments.extension import score_parts
+from numerologic.experiments.loader import load_recipe
 from numerologic.experiments.running import local, slurm
 from numerologic.experiments.running.graph import Job
 from numerologic.experiments.running.settings import LaunchSettings
@@ -266,3 +269,29 @@ def test_a_recipes_own_device_cannot_overrule_a_jobs_gpus(write_recipe, tmp_path
         tmp_path / "o",
     ]
     assert "names the device cuda:1" in cli(*command, "--executor", "slurm", code=2).err
+
+
+def test_a_recipe_names_its_primary_measure_and_local_task_data(write_recipe, tmp_path, cli):
+    command = [
+        "run",
+        write_recipe(tmp_path, primary="heldout_normalised"),
+        "--out",
+        tmp_path / "out",
+    ]
+    assert "Did you mean 'heldout_normalized'" in cli(*command, code=2).err
+    write_recipe(tmp_path, primary="heldout_normalized")
+    cli(*command)
+    assert results(tmp_path / "out")["primary_measure"] == "heldout_normalized"
+
+    (tmp_path / "data").mkdir()
+    for task_data in ({"gsm8k": "data"}, ["gsm8k=data"]):
+        keys = {"tasks": ["arc_easy", "gsm8k"], "task_data": task_data}
+        settings = load_recipe(write_recipe(tmp_path, evaluate=keys)).evaluate
+        parts = score_parts(tmp_path / "out/scores/untouched", settings)
+        assert {name: part.task_data for name, part in parts.items()} == {
+            "untouched": {},
+            "untouched+arc_easy": {},
+            "untouched+gsm8k": {"gsm8k": str(tmp_path / "data")},
+        }
+    words = stage_command("evaluate", settings=parts["untouched+gsm8k"])
+    assert words[-2:] == ["--task-data", f"gsm8k={tmp_path}/data"]

@@ -138,7 +138,9 @@ def _totals(
     yield "Time", [*_time(prices, settings, slots), *speeds.remarks]
 
 
-def _power(forecast: "Forecast") -> list[str]:
+def _power(forecast: "Forecast | None") -> list[str]:
+    if forecast is None:
+        return ["It is worked out only where the primary result is accuracy on MMLU."]
     chance = f"The primary result would find the gain {forecast.power:.0%} of the time."
     if forecast.detectable is not None:
         chance += f" A gain of {forecast.detectable:.2g} points would be found 80% of the time."
@@ -169,8 +171,7 @@ def dry_run(
     title = f"Jobs to do in {experiment.root}: {len(jobs):,} of {len(experiment.jobs):,}"
     parts += ["", TextTable(title, _HEADER, [price.cells() for price in prices])]
     totals = [*_totals(experiment, prices, settings, speeds)]
-    if forecast:
-        totals.append(("Power", _power(forecast)))
+    totals.append(("Power", _power(forecast)))
     for name, lines in totals:
         parts += [f"{'' if index else name:<8}{line}" for index, line in enumerate(lines)]
     return [*parts, "Nothing was written."]

@@ -36,9 +36,11 @@ def _question_texts(settings: EvaluateSettings) -> list[str]:
     rows = [
         row for split in (questions.test, questions.dev) for rows in split.values() for row in rows
     ]
-    letters = ["\nA. ", "\nB. ", "\nC. ", "\nD. "] if settings.style == "letters" else [" "] * 4
+    before_choices = {"letters": ["\nA. ", "\nB. ", "\nC. ", "\nD. "], "cloze": [" "] * 4}
     return [
-        row.question + "".join(map(str.__add__, letters, row.choices)) + "\nAnswer:" for row in rows
+        row.question + "".join(map(str.__add__, before_choices[style], row.choices)) + "\nAnswer:"
+        for style in settings.styles
+        for row in rows
     ]
 
 
