@@ -11,6 +11,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -27,8 +28,8 @@ from evaluation.report.study import assign_roles
 from evaluation.statistics import ALPHA
 
 PAIRS = [Pair(model=ARMS[0], baseline=ARMS[1], primary=True)]
-# Questions, documents, and questions in each subtask of numeracy.
-SIZES = {"Small": (16, 8, 1), "Large": (500, 100, 5)}
+Size = tuple[int, int, int]  # Questions, documents, and questions in each subtask of numeracy.
+SMALL, LARGE = (16, 8, 1), (500, 100, 5)
 # Under the grammar a measure has the same method as raw, and plain accuracy is an older measure.
 DISTINCT = [
     key
@@ -132,24 +133,38 @@ def permuted_folders(folders: Sequence[str], keys: Sequence[str], draws: int) ->
     return {name: float(np.mean(each)) for name, each in alarms.items()}
 
 
+def simulated_column(
+    keys: Sequence[str], draws: int, sizes: Sequence[Size], seeds: int, permute: bool
+) -> dict[str, float]:
+    """Return each measure's rate of false alarms, with the draws shared among the sizes."""
+    rates: dict[str, float] = defaultdict(float)
+    for source, size in product(dict.fromkeys(MEASURES[key].source for key in keys), sizes):
+        rng = np.random.default_rng([seeds, permute, *size, *source.encode()])
+        own = [key for key in keys if MEASURES[key].source == source]
+        simulation, share = Simulation(rng, *size), draws // len(sizes)
+        for name, rate in alarm_rates(own, simulation, share, seeds=seeds, permute=permute).items():
+            rates[name] += rate / len(sizes)
+    return rates
+
+
 def main() -> None:
     """Print the table in Markdown, in per cent."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folders", nargs="*", metavar="SCORES")
-    parser.add_argument("--draws", type=int, default=4000, help="With seeds, a quarter as many.")
+    parser.add_argument("--draws", type=int, default=4000)
     parser.add_argument("--measures", default=",".join(DISTINCT))
     arguments = parser.parse_args()
-    keys, columns = arguments.measures.split(","), {}
+    keys, draws = arguments.measures.split(","), arguments.draws
     if arguments.folders:
-        columns["Permuted"] = permuted_folders(arguments.folders, keys, arguments.draws)
-    for size, items in ({} if arguments.folders else SIZES).items():
-        for seeds, permute in ((1, False), (1, True), (3, False), (3, True)):
-            simulation = Simulation(np.random.default_rng([seeds, permute, *items]), *items)
-            draws = arguments.draws if seeds == 1 else arguments.draws // 4
-            name = (
-                size + (f", {seeds} seeds" if seeds > 1 else "") + (", permuted" if permute else "")
-            )
-            columns[name] = alarm_rates(keys, simulation, draws, seeds=seeds, permute=permute)
+        columns = {"Permuted": permuted_folders(arguments.folders, keys, draws)}
+    else:
+        columns = {
+            "Small": simulated_column(keys, draws, [SMALL], 1, False),
+            "Large": simulated_column(keys, draws, [LARGE], 1, False),
+            "Permuted": simulated_column(keys, draws, [SMALL, LARGE], 1, True),
+            "3 seeds": simulated_column(keys, draws, [SMALL, LARGE], 3, False),
+            "3 seeds, permuted": simulated_column(keys, draws // 4, [SMALL, LARGE], 3, True),
+        }
     print(f"| Measure | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in next(iter(columns.values())):
         rates = " | ".join(f"{100 * column[name]:.1f}" for column in columns.values())

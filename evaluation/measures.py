@@ -81,7 +81,7 @@ _OF_CHOICES: dict[str, tuple[str, Unit, bool, str]] = {
     "accuracy_per_byte": ("accuracy per byte", "share", True, ""),
     "probability_per_byte": ("choice probability per byte", "share", True, _SHARPENING),
     "brier_per_byte": ("Brier score per byte", "score", False, ""),
-    "answer_bits": ("right answer's bits per byte", "bits per byte", False, _FLUENCY),
+    "answer_bits": ("answer bits per byte", "bits per byte", False, _FLUENCY),
 }
 
 
@@ -99,12 +99,12 @@ def _of_numbers(against: str) -> list[Definition]:
     """Define how often, and by what margin, a number beats one of another magnitude or digit."""
     preferred = Definition(
         f"{against}_preferred",
-        f"preference for true numbers over another {against}",
+        f"preference for the true {against}",
         "numbers",
         f"{against}_margin",
         row="without_years",
     )
-    key, label = f"{against}_margin", f"margin of true numbers over another {against}"
+    key, label = f"{against}_margin", f"margin of the true {against}"
     margin = Definition(key, label, "numbers", key, "bits", caveat=_MARGIN, row=preferred.row)
     return [preferred, margin]
 
@@ -151,7 +151,7 @@ def of_source(*sources: Source) -> list[Definition]:
 def _remedy(source: Source) -> str:
     """Say which option of `evaluate` scores a source."""
     if source in ("heldout", "numbers"):
-        return f"held-out documents, which {option('dataset', stage='evaluate')} gives"
+        return "held-out documents, from a dataset that has some"
     if source == "questions":
         return f"mmlu among {option('tasks', stage='evaluate')}, and a score for each question"
     if source == "cloze":

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+_DPI = 160
 _STYLE: Any = {
-    "figure.constrained_layout.use": True,
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.spines.top": False,
@@ -47,10 +47,15 @@ def images(draw: Callable[[], Figure]) -> dict[str, bytes]:
     files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = draw()
+        with matplotlib.rc_context({"figure.constrained_layout.use": True}):
+            figure = draw()
+        figure.set_dpi(_DPI)
+        # Lay it out once, since a figure that keeps its engine is drawn twice for each file.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         for extension, metadata in _METADATA.items():
             out = io.BytesIO()
-            figure.savefig(out, format=extension, dpi=160, metadata=metadata)
+            figure.savefig(out, format=extension, dpi=_DPI, metadata=metadata)
             files[extension] = out.getvalue()
-            figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
     return files

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,18 @@ FEWEST_ITEMS = 6
 
 def _without_interval(difference: Difference) -> Difference:
     return replace(difference, low=None, high=None, p=None, detectable=None)
+
+
+def _paired_mean(sides: Sequence[Array], *, same_seeds: bool, **items: Any) -> Difference:
+    """Compare two models' means, by the seeds' own differences alone where the seeds are the same.
+
+    Given both models' runs, `paired_mean` also tries Welch's interval. That second chance raises
+    false alarms towards 6% where seeds outweigh items, as they often do in a sharp measure.
+    """
+    model, baseline = sides
+    if same_seeds:
+        model, baseline = model - baseline, np.zeros_like(baseline[:1])
+    return statistics.paired_mean(model, baseline, **items)
 
 
 def _wider(first: Difference, second: Difference) -> Difference:
@@ -53,7 +66,7 @@ class Means(Measure):
         """Compare two models' runs on some of the items."""
         sides = model[:, mask], baseline[:, mask]
         clusters = None if self.clusters is None else self.clusters[mask]
-        difference = statistics.paired_mean(*sides, same_seeds=same_seeds, clusters=clusters)
+        difference = _paired_mean(sides, same_seeds=same_seeds, clusters=clusters)
         if (difference.n if clusters is None else len(np.unique(clusters))) < FEWEST_ITEMS:
             return _without_interval(difference)
         if self.binary:  # A handful of flips that all go one way would pass a t test.
@@ -82,5 +95,5 @@ def _contrast(sides: Sequence[Array], inside: Mask, *, same_seeds: bool) -> Diff
     weights = np.where(smaller, 1, -smaller.sum() / (~smaller).sum())
     sign = 1 if smaller is inside else -1
     terms = [sign * weights * (runs - runs[:, ~smaller].mean(axis=1)[:, None]) for runs in sides]
-    difference = statistics.paired_mean(*terms, same_seeds=same_seeds, sizes=smaller)
+    difference = _paired_mean(terms, same_seeds=same_seeds, sizes=smaller)
     return difference if smaller.sum() >= FEWEST_ITEMS else _without_interval(difference)

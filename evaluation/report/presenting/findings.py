@@ -52,7 +52,8 @@ def _subject(results: Results, measure: Definition) -> str:
     """Return what a score is on, as in `MMLU` or `MMLU's Brier score`."""
     if results.questions and measure.source in ("questions", "cloze"):
         label = results.questions.label
-        return label if measure.key == DEFAULT else f"{label}'s {measure.label}"
+        is_usual = measure.key == results.primary_measure == DEFAULT
+        return label if is_usual else f"{label}'s {measure.label}"
     if measure.source == "numbers":
         return f"the {measure.label}"
     return measure.label

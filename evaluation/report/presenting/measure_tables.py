@@ -65,7 +65,7 @@ def _overview(results: Results, *, brief: bool = False) -> Topic:
     if any(measure.higher_is_better is False for measure in measures):
         notes.insert(0, "Lower is better for Brier scores and bits per byte.")
     if any(measure.source == "numbers" for measure in measures):
-        notes.append("True numbers are those of the held-out text, without years.")
+        notes.append("The true magnitude and digit are those of held-out numbers, without years.")
     if results.comparisons:
         notes.append("No interval is adjusted for the number of measures.")
     note = " ".join(filter(None, dict.fromkeys(notes)))
@@ -85,7 +85,7 @@ def _plus_minus(difference: Compared | None, measure: Definition) -> str:
     if difference.low is None or difference.high is None:
         return unit.signed(estimate)
     half_width = max(estimate - difference.low, difference.high - estimate)
-    return f"{unit.signed(estimate)}\xa0±\xa0{unit.plain(half_width)}"
+    return f"{unit.signed(estimate)} ± {unit.plain(half_width)}"
 
 
 def at_a_glance(results: Results) -> Iterator[Table]:

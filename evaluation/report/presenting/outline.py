@@ -75,8 +75,14 @@ def _by_source(results: Results) -> Topic:
     return Topic(results, "heldout-by-source", "Bits per byte by source", "Source", rows, bits=True)
 
 
-def _tasks(results: Results) -> Topic:
-    return Topic(results, "tasks", "Other tasks", "Task", results.tasks.values())
+def _tasks(results: Results, *, brief: bool = False) -> Topic:
+    rows = [
+        row.model_copy(update={"label": "  " + key.rpartition("/")[2].replace("_", " ")})
+        if brief and key not in results.measures
+        else row
+        for key, row in results.tasks.items()
+    ]
+    return Topic(results, "tasks", "Other tasks", "Task", rows)
 
 
 def _subjects(results: Results, *, rough: bool = False) -> Topic:
@@ -104,7 +110,7 @@ def _summary(results: Results) -> Iterator[str | Table]:
         pairs = results.leading
     yield from tables.selection(results)
     yield from _subjects(results, rough=True).tables(pairs, tests=())
-    yield from _tasks(results).tables(pairs, tests=())
+    yield from _tasks(results, brief=True).tables(pairs, tests=())
     for table in _heldout(results, "Held-out bits per byte").tables(pairs, tests=()):
         yield replace(table, note="")
     yield from _by_source(results).tables(pairs, tests=())

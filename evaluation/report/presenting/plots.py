@@ -83,7 +83,6 @@ def _forest(results: Results, pair: Pair) -> Figure:
     for side, name in ((axes, "left"), (right, "right")):
         side.spines[name].set_visible(False)
         side.tick_params(axis="y", length=0)
-        side.get_yticklabels()[0].set_fontweight("bold")
     axes.grid(axis="x", color="#e8e8e8")
     axes.set_axisbelow(True)
     axes.set_xlabel(f"Points, with {'paired' if pair.paired else 'unpaired'} 95% intervals")

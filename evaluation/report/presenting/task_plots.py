@@ -1,6 +1,7 @@
 """The plots of other tasks' differences, and of numeracy against the length of its numbers."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -68,11 +69,13 @@ def _by_length(results: Results, measure: Definition) -> Figure:
         }
         for name in overall.scores:
             scores = [100 * row.scores[name] for row in rows.values()]
-            style = line_style(results, name) | {"color": colours[name], "clip_on": False}
+            style = line_style(results, name)
+            style.update(color=colours[name], clip_on=False)
             (handles[model_label(results, name)],) = axes.plot(list(rows), scores, **style)
         if overall.chance is not None:
             handles["chance"] = axes.axhline(100 * overall.chance, color="black", ls=":", lw=0.8)
-        axes.set_title(overall.label + (" †" if overall.group == "given_away" else ""), size=9)
+        heading = overall.label + (" †" if overall.group == "given_away" else "")
+        axes.set_title(textwrap.fill(heading, 22), size=9)
         axes.set(xticks=list(rows), yticks=[0, 50, 100], ylim=(0, 100))
         if index > len(skills) - _COLUMNS:
             axes.set_xlabel("Digits")
