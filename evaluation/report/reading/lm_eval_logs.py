@@ -171,16 +171,16 @@ def read_run(source: str, results_file: Path | None, log_files: Sequence[Path]) 
                 f"{source} has no results for `mmlu`, `mmlu_continuation` or `{OLD_STYLE}`. To "
                 "compare other tasks, run lm-eval with --log_samples."
             )
-        style, in_cloze = mmlu_tasks([task for task in tasks if task not in subjects])
-        if style == "cloze" and in_cloze.keys() <= logs.keys():
-            scores.cloze = Scores(source, scores.name)
-            _read_mmlu(scores.cloze, style, in_cloze, logs, results)
         groups: dict[str, list[str]] = defaultdict(list)
         for task in tasks:
             if task not in subjects:
                 groups[results.outermost(task)].append(task)
         for name, members in groups.items():
             _read_task(scores, name, members, logs, results)
+        style, in_cloze = mmlu_tasks([task for task in tasks if task not in subjects])
+        if style == "cloze" and in_cloze.keys() <= logs.keys():
+            scores.cloze = Scores(source, scores.name)
+            _read_mmlu(scores.cloze, style, in_cloze, logs, results)
     return scores
 
 

@@ -91,6 +91,9 @@ def test_sample_logs_give_the_paired_report(run_report, runs):
         expected = theirs["mmlu_anatomy_continuation"]["acc_norm,none"]
         task = data["tasks"]["mmlu_anatomy_continuation/acc_norm,none"]
         assert task["scores"][name] == pytest.approx(expected)
+        # The choices are ASCII, so lm-eval's characters are bytes.
+        assert data["cloze_accuracy_per_byte"]["all"]["scores"][name] == pytest.approx(expected)
+    assert data["brier"].keys() == data["slices"].keys()
     # The worked examples all have digits, and must not count.
     assert data["tasks"]["mmlu_anatomy_continuation/acc,none/with_numbers"]["n"] == 6
 
