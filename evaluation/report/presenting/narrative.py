@@ -121,6 +121,27 @@ def _lacking_notes(results: Results) -> Iterator[str]:
             yield f"{kind} was not scored for {spoken(lacking)}."
 
 
+def _grammar_notes(results: Results, study: Study) -> Iterator[str]:
+    """Warn where only one of two rewritten arms is spared the cost of what it cannot write."""
+    has_grammar = {
+        model.name: manifest.heldout.has_grammar
+        for model in study.models
+        if results.is_upper_bound(model.name)
+        and (manifest := model.runs[0].manifest)
+        and manifest.heldout
+    }
+    uneven = [
+        results.title(pair)
+        for pair in results.comparisons
+        if {has_grammar.get(pair.model), has_grammar.get(pair.baseline)} == {True, False}
+    ]
+    if uneven:
+        yield (
+            f"Only one side was scored under a grammar in {listed(uneven)}. The measures under the "
+            "grammar and of numbers in real text favour that side, so compare the raw ones."
+        )
+
+
 def _notes(results: Results, study: Study) -> Iterator[str]:
     if not results.paired:
         yield (
@@ -139,6 +160,7 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
     yield from _seed_notes(results)
     yield from _model_notes(results)
     yield from _adaptation_notes(results)
+    yield from _grammar_notes(results, study)
     if flagged := results.slices.get("cloze_flagged"):
         yield (
             f"Cloze: {flagged.n:,} of {results.slices['all'].n:,} questions are flagged, because "

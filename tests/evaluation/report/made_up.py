@@ -193,7 +193,7 @@ def write(folder, rows=None, correct=None, *, format=None, seed=0, model=None, *
         schema, grammar = layout.HELDOUT_SCHEMA, None
         if "count_bits" in documents:
             schema = pa.schema([*schema, *layout.HELDOUT_GRAMMAR_SCHEMA])
-            grammar = format not in (None, "plain")
+            grammar = format not in (None, "plain", "reversed")
         pq.write_table(pa.table(documents, schema), folder / layout.HELDOUT)
         more["heldout"] = layout.HeldOut(
             documents=len(documents["document"]), window_bytes=2048, sha256="h", has_grammar=grammar

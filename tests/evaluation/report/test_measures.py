@@ -213,3 +213,11 @@ def test_every_measure_reaches_every_file(run_report, tmp_path, monkeypatch):
     assert "also reward fluency" in report.data["verdict"]
     assert "first row is the primary result" not in report.prose
     assert max(map(len, report.printed.splitlines())) <= 80
+
+
+def test_a_grammar_on_one_side_alone_is_warned_of(findings, tmp_path):
+    formats = ("plain", "braces", "reversed")
+    documents = under_grammar(heldout(1, markers=True))
+    scores = [write(tmp_path / name, None, format=name, heldout=documents) for name in formats]
+    results = findings(*scores, compare=["braces:plain", "braces:reversed"])
+    assert noted(results, "scored under a grammar in braces minus reversed. The measures")
