@@ -42,7 +42,9 @@ def harms(file, flips):
 
 
 def files_in(folder):
-    return sorted(file for file in folder.rglob("*") if file.is_file())
+    """Return a folder's files, without an experiment's logs, which no stage reads."""
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return sorted(file for file in files if not file.is_relative_to(folder / "jobs"))
 
 
 def contents(folder):
