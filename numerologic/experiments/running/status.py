@@ -85,4 +85,6 @@ def status(location: AnyPath) -> list[TextTable | str]:
         rows.append((name, shown, progress, "" if loss is None else f"{loss:.3f}", left))
         if state == "failed":
             remarks.append(records.failure(name))
+    if not records.read_graph():
+        remarks.append("No launch has listed its jobs here, so only the begun ones are shown.")
     return [TextTable(str(folder), _HEADER, rows), *remarks, _summary(states.values())]
