@@ -228,7 +228,7 @@ def probe(
     _register(own_format)
     if recipe is not None:
         return run_recipe(recipe, out, "probe", dataset=dataset, baseline=baseline, **given)
-    from numerologic.experiments.probe import probe_model
+    from numerologic.experiments.kinds.probe import probe_model
 
     document = probe_model(_text(model), _text(out), settings, _text(dataset), _text(baseline))
     return _report(out, [document])

@@ -8,7 +8,7 @@ import click
 from numerologic.cli import options
 from numerologic.cli.run import LAUNCH_SETTINGS, run_recipe, takes_a_recipe
 
-_SETTINGS = "numerologic.experiments.goat_settings"
+_SETTINGS = "numerologic.experiments.kinds.goat_settings"
 _EXPRESSION = "Such as '397 * 4429', in quotes."
 _LONGEST_ROW = 4096
 
@@ -17,7 +17,7 @@ _LONGEST_ROW = 4096
 @click.argument("expression", nargs=-1, required=True, help=_EXPRESSION)
 def solve(expression: tuple[str, ...], **given: Any) -> None:
     """Print the training target of an expression."""
-    from numerologic.experiments.goat_settings import ChainSettings
+    from numerologic.experiments.kinds.goat_settings import ChainSettings
     from numerologic_core.problems.goat.expression import Expression
     from numerologic_core.problems.goat.solver import solve
 
@@ -29,7 +29,7 @@ def solve(expression: tuple[str, ...], **given: Any) -> None:
 @click.argument("solution", help="What a model wrote for it.")
 def check(expression: str, solution: str, **given: Any) -> None:
     """Name the first wrong step of a solution. Exits 1 if there is one."""
-    from numerologic.experiments.goat_settings import ChainSettings
+    from numerologic.experiments.kinds.goat_settings import ChainSettings
     from numerologic_core.console import printable
     from numerologic_core.problems.goat.checker import first_fault
     from numerologic_core.problems.goat.expression import Expression
@@ -43,8 +43,8 @@ def check(expression: str, solution: str, **given: Any) -> None:
 @options.out("DIR|URL")
 def data(out: str, **given: Any) -> None:
     """Generate training examples, and tests that they avoid."""
-    from numerologic.experiments.goat_settings import DataSettings
-    from numerologic.experiments.goat_stages import examples_of
+    from numerologic.experiments.kinds.goat_settings import DataSettings
+    from numerologic.experiments.kinds.goat_stages import examples_of
     from numerologic_core.console import show
 
     settings = DataSettings.parse(given)
@@ -76,8 +76,8 @@ def run(**given: Any) -> None:
 def score(model: str, out: str, **given: Any) -> None:
     """Score a model on the paper's grid, other shapes or BIG-bench."""
     from evaluation.rendering.terminal import show
-    from numerologic.experiments.goat_settings import ScoreSettings
-    from numerologic.experiments.goat_stages import score
+    from numerologic.experiments.kinds.goat_settings import ScoreSettings
+    from numerologic.experiments.kinds.goat_stages import score
 
     show(score(model, ScoreSettings.parse(given), out))
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from numerologic.experiments import recipe_file
-from numerologic.experiments.arithmetic import ArithmeticRecipe
-from numerologic.experiments.goat import GoatRecipe
-from numerologic.experiments.pretraining import PretrainingRecipe
-from numerologic.experiments.probe import ProbeRecipe
+from numerologic.experiments.kinds.arithmetic import ArithmeticRecipe
+from numerologic.experiments.kinds.goat import GoatRecipe
+from numerologic.experiments.kinds.pretraining import PretrainingRecipe
+from numerologic.experiments.kinds.probe import ProbeRecipe
 from numerologic.experiments.recipe import Recipe
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option, recipe_section

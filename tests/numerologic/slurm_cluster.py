@@ -13,11 +13,12 @@ import psutil
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "unshare", "nsenter", "ip")
 # A job of the partition `urgent` takes the node from those of `usual`, which are queued again.
+# Slurm then holds them back for `cred_expire` seconds, by default 120.
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=5
+AuthInfo=socket={folder}/munge.socket,cred_expire=20
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
@@ -123,5 +124,6 @@ def slurm_cluster():
         try:
             yield cluster
         finally:
+            print(cluster.run("squeue", "--long", code=None), Path(log.name).read_text())
             cluster.run("scancel", "--me", code=None)
             wait_until(lambda: not cluster.queue(), 90)

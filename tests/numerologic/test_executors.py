@@ -111,7 +111,6 @@ def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(s
     def is_queued_again_and_continues(times):
         wait_until(lambda: cluster.queue()[SLOW] == [job_id, "PENDING"])
         assert record(out, SLOW)["state"] == "stopped"
-        cluster.run("scontrol", "update", f"JobId={job_id}", "StartTime=now", code=None)
         wait_until(lambda: log.read_text().count("Continuing") == times)
         trains_on(out)
 

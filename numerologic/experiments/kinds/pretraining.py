@@ -12,7 +12,7 @@ from evaluation.power_settings import PowerSettings
 from evaluation.settings import BASE_NAMES, Comparisons, EvaluateSettings, ReportSettings
 from numerologic.experiments import arms
 from numerologic.experiments.arms import Sweep, Variant
-from numerologic.experiments.pretraining_jobs import Design
+from numerologic.experiments.kinds.pretraining_jobs import Design
 from numerologic.experiments.recipe import ArmsRecipe
 from numerologic.experiments.running.graph import Job
 from numerologic_core.errors import UsageError, unknown

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Self
 from pydantic import field_validator, model_validator
 
 from evaluation.problems.arithmetic.paper import TABLES
-from numerologic.experiments.problem_jobs import ProblemSet
-from numerologic.experiments.problems import ProblemRecipe
+from numerologic.experiments.kinds.problem_jobs import ProblemSet
+from numerologic.experiments.kinds.problems import ProblemRecipe
 from numerologic.experiments.running.graph import Job, report_job
 from numerologic_core.errors import UsageError
 from numerologic_core.problems.arithmetic.sampling import ProblemSettings, check_tasks, draw_tasks

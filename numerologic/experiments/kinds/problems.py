@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from numerologic.experiments import arms
 from numerologic.experiments.arms import Variant
-from numerologic.experiments.problem_jobs import Lessons
+from numerologic.experiments.kinds.problem_jobs import Lessons
 from numerologic.experiments.recipe import ArmsRecipe
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.models import describe

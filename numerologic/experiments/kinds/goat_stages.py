@@ -4,9 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from evaluation.rendering import Document
-from numerologic.experiments.goat import answer_with_shots
-from numerologic.experiments.goat_settings import DataSettings, ScoreSettings
-from numerologic.experiments.problem_jobs import read_run
+from numerologic.experiments.kinds.goat import answer_with_shots
+from numerologic.experiments.kinds.goat_settings import DataSettings, ScoreSettings
+from numerologic.experiments.kinds.problem_jobs import read_run
 from numerologic.experiments.running import launcher
 from numerologic.experiments.running.graph import Experiment, Job, report_job
 from numerologic.experiments.running.settings import LaunchSettings

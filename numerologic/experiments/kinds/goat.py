@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from numerologic.experiments.goat_settings import ChainName, Shots
-from numerologic.experiments.problem_jobs import ProblemSet, read_run
-from numerologic.experiments.problems import ProblemRecipe
+from numerologic.experiments.kinds.goat_settings import ChainName, Shots
+from numerologic.experiments.kinds.problem_jobs import ProblemSet, read_run
+from numerologic.experiments.kinds.problems import ProblemRecipe
 from numerologic.experiments.recipe import folder_name
 from numerologic.experiments.running.graph import Job, report_job
 from numerologic_core.errors import UsageError

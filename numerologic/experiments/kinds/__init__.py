@@ -1,0 +1,1 @@
+"""The kinds of recipe, and the jobs that each comes to."""
