@@ -61,6 +61,8 @@ def small_world(tmp_path, tiny_source, monkeypatch):
         for section, sizes in SMALL.items():
             given = values.get(section, {})
             given.update({key: size for key, size in sizes.items() if key in given})
+        if "build" in values:  # The default is 256, which take long to score.
+            values["build"].setdefault("validation_docs", 2)
         return values | {"seeds": [0]}
 
     monkeypatch.setattr(recipe_file, "read", read)
@@ -70,7 +72,8 @@ def small_world(tmp_path, tiny_source, monkeypatch):
 
 
 def test_the_readmes_commands_run(small_world, cli, tmp_path):
-    script = HANDING_OVER + "".join(blocks(PAGES[0], "sh")).replace("--tokens 1M", "--tokens 8k")
+    small = "--tokens 8k --validation-docs 2"
+    script = HANDING_OVER + "".join(blocks(PAGES[0], "sh")).replace("--tokens 1M", small)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["bash", "-c", script], **pipes) as shell:
         for line in shell.stdout:
