@@ -141,8 +141,10 @@ def test_a_missing_table_of_version_1_is_scored_again(tmp_path):
     (stored / "untouched/questions.parquet").unlink()
     options = {"mmlu": QUESTIONS, "label": "sample", "limit": 1, "dataset": stored / "dataset"}
     scores = numerologic.evaluate(stored / "model", out=stored / "untouched", **options)
-    assert scores.figures == pytest.approx(expected, rel=1e-4)
-    assert verify(scores.path) == "OK: 3 files match their checksums."
+    # Scoring again also gives what version 1 did not: the test of the held-out numbers.
+    assert scores.figures.keys() - expected.keys() == {"numbers_magnitude", "numbers_digit"}
+    assert {key: scores.figures[key] for key in expected} == pytest.approx(expected, rel=1e-4)
+    assert verify(scores.path) == "OK: 4 files match their checksums."
 
 
 def test_invariant_11_a_damaged_tokenizer_in_the_cache_is_prepared_again(tiny_model):
