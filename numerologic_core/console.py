@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from rich import box
 from rich import progress as bars
-from rich.console import Console, RenderableType
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -48,14 +48,18 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Print a result table: the first column to the left, the others to the right."""
+def print_table(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1
+) -> None:
+    """Print a result table: the first `text_columns` to the left, the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    for place, name in enumerate(header):
-        table.add_column(printable(name), justify="right" if place else "left", overflow="fold")
+    for index, name in enumerate(header):
+        side: JustifyMethod = "left" if index < text_columns else "right"
+        table.add_column(printable(name), justify=side, overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
-    print(printable(title))
+    if title:
+        print(printable(title))
     make_console().print(table)
     print()
 

@@ -1,13 +1,15 @@
 """How numbers are printed in tables and sentences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 
 class Cell(str):
     """A printed number, which keeps its value so that a page can sort by it.
 
     It holds only digits and signs, so no renderer escapes it. Any other string may be a user's.
+    A score with its difference has two lines.
     """
 
     value: float | None
@@ -19,6 +21,24 @@ class Cell(str):
 
 
 MISSING = Cell("n/a")
+
+
+class Estimate(Protocol):
+    """A difference, and the ends of its 95% interval if it has one."""
+
+    @property
+    def difference(self) -> float: ...
+    @property
+    def low(self) -> float | None: ...
+    @property
+    def high(self) -> float | None: ...
+
+
+def difference_note(baseline: str) -> str:
+    """Say how to read the cells that `Unit.with_difference` prints."""
+    return (
+        f"Under a score is its difference from {baseline}, ± the longer side of its 95% interval."
+    )
 
 
 @dataclass(frozen=True)
@@ -46,6 +66,19 @@ class Unit:
             return MISSING
         return Cell(f"[{self.signed(low)}, {self.signed(high)}]", low)
 
+    def with_difference(self, score: float | None, estimate: Estimate | None) -> Cell:
+        """Print a score, and on a second line any difference, such as `+0.79 ± 0.52`.
+
+        An interval need not be symmetric, so the figure after ± is its longer side.
+        """
+        if score is None or estimate is None:
+            return self.plain(score)
+        text = f"{self.plain(score)}\n{self.signed(estimate.difference)}"
+        if estimate.low is not None and estimate.high is not None:
+            longer = max(estimate.difference - estimate.low, estimate.high - estimate.difference)
+            text += f" ± {self.plain(longer)}"
+        return Cell(text, score)
+
 
 POINTS = Unit(100, 2)
 ROUGH_POINTS = Unit(100, 1)  # For small sets, where one question is worth up to a point.
@@ -60,6 +93,11 @@ def count(n: int | None) -> Cell:
 def p_value(p: float | None) -> Cell:
     """Print a p-value to three decimals."""
     return MISSING if p is None else Cell("<0.001" if p < 0.001 else f"{p:.3f}", p)
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join names as a sentence does: `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def plural(n: int, thing: str) -> str:

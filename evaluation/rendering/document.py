@@ -21,8 +21,11 @@ class Table:
     rows: Sequence[Sequence[str]]
     note: str = ""
     groups: Sequence[object] = ()  # One for each row. A rule is drawn where it changes.
+    text_columns: int = 1  # How many columns at the left hold words, and not figures.
+    comparison: str = ""  # The page shows it only while the reader has chosen this comparison.
     folded: bool = False  # The page shows only its title, until the reader opens it.
     sortable: bool = False
+    printed: bool = True  # If not, it has only its LaTeX files.
 
     def starts_group(self, index: int) -> bool:
         """Say whether a rule goes above this row."""
@@ -36,6 +39,9 @@ class Plot:
     key: str  # It names the plot's files.
     caption: str
     draw: Callable[[], "Figure"]
+    comparison: str = ""
+    # The same plot drawn for a paper's column or a phone. `draw` then fills a page's width.
+    column: "Plot | None" = None
 
     @cached_property
     def images(self) -> dict[str, bytes]:
@@ -43,6 +49,14 @@ class Plot:
         from evaluation.rendering.drawing import images  # matplotlib is slow to import.
 
         return images(self.draw)
+
+
+class Paragraph(NamedTuple):
+    """Running text. One with a `key` is also written as a LaTeX file of that name."""
+
+    text: str
+    key: str = ""
+    comparison: str = ""
 
 
 class Entry(NamedTuple):
@@ -62,15 +76,19 @@ class Listing(NamedTuple):
     note: str
     filters: Mapping[str, str]  # The label of each tag that a reader may choose.
     entries: Sequence[Entry]
+    comparison: str = ""
+
+
+Block = Paragraph | Table | Plot | Listing
 
 
 @dataclass
 class Section:
-    """A heading and what stands under it. A string is a paragraph."""
+    """A heading and what stands under it, folded away until the reader opens it."""
 
     key: str
     title: str
-    blocks: Sequence[str | Table | Plot | Listing]
+    blocks: Sequence[Block]
 
 
 class CsvFile(NamedTuple):
@@ -86,20 +104,27 @@ class Document:
     """A whole report: its verdict, its sections, and the results behind them."""
 
     title: str
-    subtitle: str = field(repr=False)  # What was measured, in one line.
-    verdict: str
+    subtitle: str = field(repr=False)  # What was measured. Every LaTeX caption repeats it.
+    verdict: str  # One or two sentences.
     location: str  # The path or URL of the folder that holds its files.
     stem: str = field(default="report", repr=False)  # It names the JSON, HTML and Markdown files.
-    findings: Sequence[str] = field(default=(), repr=False)  # Results beyond the verdict.
+    # What follows the verdict, unfolded: the main table, the main plot, and perhaps a little more.
+    opening: Sequence[Table | Plot] = field(repr=False)
     notes: Sequence[str] = field(default=(), repr=False)  # What one must know to trust them.
     legend: str = field(default="", repr=False)  # How to read the sections.
     sections: Sequence[Section] = field(repr=False)
-    summary: Sequence[str | Table] = field(repr=False)  # What the terminal shows in their place.
+    # What the terminal shows before the notes and the verdict, unless it is asked for everything.
+    summary: Sequence[Paragraph | Table] = field(repr=False)
     csv_files: Sequence[CsvFile] = field(repr=False)
     json_text: str = field(repr=False)
 
     def __post_init__(self) -> None:
         self.sections = [section for section in self.sections if section.blocks]
+
+    @property
+    def blocks(self) -> list[Block]:
+        """All that the opening and the sections hold, in order."""
+        return [*self.opening, *(block for section in self.sections for block in section.blocks)]
 
     @cached_property
     def data(self) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+# The widths in inches of an ACL paper's column (7.7 cm) and of its page's text (16 cm).
+COLUMN_INCHES, PAGE_INCHES = 7.7 / 2.54, 16 / 2.54
 _DPI = 160
 _STYLE: Any = {
     "font.size": 9,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from evaluation.rendering import csv, html, latex, markdown
-from evaluation.rendering.document import Document, Plot, Table
+from evaluation.rendering.document import Document, Plot
 from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.checksums import DamageError, missing
 from numerologic_core.artifacts.damage import find_damage
@@ -33,11 +33,10 @@ def rendered_files(document: Document) -> dict[str, bytes | str]:
         f"{document.stem}.html": html.render(document),
         **{f"{file.name}.csv": csv.render(file) for file in document.csv_files},
     }
-    for block in (block for section in document.sections for block in section.blocks):
-        if isinstance(block, Table):
-            rendered[f"latex/{block.key}.tex"] = latex.render(block)
-        elif isinstance(block, Plot):
-            rendered |= {f"plots/{block.key}.{kind}": block.images[kind] for kind in ("pdf", "png")}
+    rendered |= latex.files(document)
+    plots = [block for block in document.blocks if isinstance(block, Plot)]
+    for plot in plots + [plot.column for plot in plots if plot.column]:
+        rendered |= {f"plots/{plot.key}.{kind}": plot.images[kind] for kind in ("pdf", "png")}
     return rendered
 
 

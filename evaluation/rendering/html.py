@@ -7,7 +7,7 @@ from importlib import resources
 import jinja2
 
 from evaluation.rendering.cells import Cell
-from evaluation.rendering.document import Document, Listing, Plot, Table
+from evaluation.rendering.document import Document, Listing, Paragraph, Plot, Table
 from numerologic_core.console import printable
 
 
@@ -25,7 +25,10 @@ def render(document: Document) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["base64"] = _base64
-    environment.globals.update(is_a=isinstance, Cell=Cell, Listing=Listing, Plot=Plot, Table=Table)
+    environment.globals["is_a"] = isinstance
+    environment.globals |= {kind.__name__: kind for kind in (Cell, Listing, Paragraph, Plot, Table)}
+    comparisons = dict.fromkeys(block.comparison for block in document.blocks if block.comparison)
     script_hash = _base64(hashlib.sha256(script.encode()).digest())
     page = environment.from_string(template)
-    return printable(page.render(document=document, style=style, script=script, hash=script_hash))
+    parts = {"style": style, "script": script, "hash": script_hash}
+    return printable(page.render(document=document, comparisons=list(comparisons), **parts))

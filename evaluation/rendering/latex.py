@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from evaluation.rendering.cells import MISSING, Cell
-from evaluation.rendering.document import Table
+from evaluation.rendering.document import Document, Table
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "#$%&_{}"},
@@ -67,3 +67,9 @@ def render(table: Table) -> str:
             lines.append(r"\midrule")
         lines.append(line(row))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def files(document: Document) -> dict[str, str]:
+    """Return a document's LaTeX files by their paths."""
+    tables = (block for block in document.blocks if isinstance(block, Table))
+    return {f"latex/{table.key}.tex": render(table) for table in tables}

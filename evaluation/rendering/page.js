@@ -24,10 +24,10 @@ for (const filters of document.querySelectorAll(".filters")) {
   const [search, kind, shown] = filters.querySelectorAll("input, select, output");
   const items = [...filters.nextElementSibling.children];
   const update = () => {
-    const wanted = search.value.trim().toLowerCase();
+    const query = search.value.trim().toLowerCase();
     for (const item of items) {
       const ofKind = !kind.value || item.classList.contains(kind.value);
-      item.hidden = !(ofKind && item.textContent.toLowerCase().includes(wanted));
+      item.hidden = !(ofKind && item.textContent.toLowerCase().includes(query));
     }
     shown.value = `${items.filter((item) => !item.hidden).length.toLocaleString("en")} shown`;
   };
@@ -35,10 +35,16 @@ for (const filters of document.querySelectorAll(".filters")) {
   update();
 }
 
-// In a notebook's frame, a link to a section would load the notebook's own address.
-for (const link of window.parent === window ? [] : document.querySelectorAll("nav a")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    document.querySelector(link.getAttribute("href")).scrollIntoView();
-  });
+const chooser = document.querySelector("#comparison");
+if (chooser) {
+  const choose = () => {
+    for (const block of document.querySelectorAll("[data-comparison]")) {
+      block.hidden = chooser.value !== "" && block.dataset.comparison !== chooser.value;
+    }
+    for (const section of document.querySelectorAll(".section")) {
+      section.hidden = !section.querySelector(".block:not([hidden])");
+    }
+  };
+  chooser.addEventListener("input", choose);
+  choose();
 }

@@ -42,7 +42,7 @@ def document(results: Results) -> Document:
         title="Helix probe",
         subtitle=findings.setting(results),
         verdict=verdict,
-        findings=others,
+        opening=[],
         notes=findings.notes(results),
         legend=_LEGEND,
         sections=sections,

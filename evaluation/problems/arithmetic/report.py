@@ -57,6 +57,7 @@ def publish(
         title=title,
         subtitle=f"{results.model}.",
         verdict=tables.verdict(results),
+        opening=[],
         sections=[Section("plots", "Plots", drawn), Section("tables", "Tables", every)],
         summary=[table for table in reversed(main) if table.rows],
         csv_files=csv_files,

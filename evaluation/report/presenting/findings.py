@@ -3,17 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from evaluation.measures import DEFAULT, Definition
-from evaluation.rendering.cells import POINTS, RAW, Unit, p_value, plural
+from evaluation.rendering.cells import POINTS, RAW, Unit, listed, p_value, plural
 from evaluation.report.measuring.primary import main_of_tasks
 from evaluation.report.results import Compared, ModelSummary, Pair, Results
 from evaluation.statistics import ALPHA, holm
 
 _ITEMS = {"heldout": "documents", "numbers": "documents"}  # What else than questions is drawn.
-
-
-def listed(names: Sequence[str]) -> str:
-    """Join names as a sentence does: `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def spoken(models: Sequence[ModelSummary]) -> str:
