@@ -1,6 +1,7 @@
 """What all plots share: the style, the legend, and saving the same bytes every time."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 # The widths in inches of an ACL paper's column (7.7 cm) and of its page's text (16 cm).
 COLUMN_INCHES, PAGE_INCHES = 7.7 / 2.54, 16 / 2.54
+SMALL_TEXT = 7.5  # In points. A paper's figures need at least 7.
 _DPI = 160
 _STYLE: Any = {
     "font.size": 9,
@@ -28,12 +30,23 @@ _STYLE: Any = {
 _METADATA: dict[str, Any] = {"png": None, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-def with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
-    """Put one legend below all panels, and return the figure."""
-    # About 120 characters fit across a figure, and each entry's line and gap take 8 of them.
+def with_legend(
+    figure: Figure, handles: dict[str, Any], *, size: float = 9, grow: bool = False
+) -> Figure:
+    """Put one legend of `size` points below all panels, and return the figure.
+
+    With `grow`, the figure gets taller by the legend's height, so that the panels keep theirs.
+    """
+    # A character is about 0.53 of the size wide, and each entry's line and gap take 8 of them.
+    across = int(72 * figure.get_figwidth() / (0.53 * size))
     longest = max((len(line) for label in handles for line in label.split("\n")), default=0)
-    columns = max(1, min(len(handles), 4, 120 // (8 + longest)))
-    figure.legend([*handles.values()], [*handles], loc="outside lower center", ncols=columns)
+    columns = max(1, min(len(handles), 4, across // (8 + longest)))
+    figure.legend(
+        [*handles.values()], [*handles], loc="outside lower center", ncols=columns, fontsize=size
+    )
+    if grow:
+        lines = math.ceil(sum(label.count("\n") + 1 for label in handles) / columns)
+        figure.set_figheight(figure.get_figheight() + (1.6 * lines + 1) * size / 72)
     return figure
 
 
