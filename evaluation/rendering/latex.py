@@ -128,7 +128,7 @@ def _figure_file(plot: Plot, kind: str, subtitle: str) -> dict[str, str]:
 
 def files(document: Document) -> dict[str, str]:
     """Return by path each table, each paragraph with a key, and the figures of the opening."""
-    rendered = {}
+    rendered: dict[str, str] = {}
     for block in document.blocks:
         if isinstance(block, Table):
             rendered |= _table_files(block, document.subtitle)

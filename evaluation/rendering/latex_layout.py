@@ -17,18 +17,18 @@ from evaluation.rendering.latex_metrics import narrowest, width, wrap
 CM = 72.27 / 2.54
 COLUMN, PAGE = 7.7 * CM, 16 * CM
 LEADING = {9: 10.5, 8: 9.5, 7: 8.5}  # The font sizes, and the distance between their lines.
-ROW_SPACE = 2.5  # Between rows, if any has several lines.
+ROW_SPACE = 3.5  # Between rows, if any has several lines.
 BLOCK_SPACE = 6.0  # Between blocks of columns.
 
 _FLOAT_HEIGHT = 24.2 * CM  # A little less than the page's text.
 _RULE = 6.0  # The height of a rule of booktabs, with the space around it.
 _GAP, _AMPLE_GAP = 7.0, 12.0  # Between columns.
-# Times sets 7 pt figures a tenth narrower than they are measured, which widens this gap to `_GAP`.
+# Times sets 7 pt differences a tenth narrower than they are measured, which widens this gap.
 _TIGHT_GAP = 2.0
-_LONG_TEXT = 12 * 9.0  # On the page, a text may be wrapped to this width, however long it is.
-_LONG_NUMBER = 16 * 9.0  # A wider `Cell`, such as a list of 20 seeds, is wrapped like text.
+_LONG_TEXT = 80.0  # On the page, a text may be wrapped to this width, however long it is.
+_LONG_NUMBER = 144.0  # A wider `Cell`, such as a list of 20 seeds, is wrapped like text.
 _MOST_LINES = 30  # A longer text goes on in the next row, so that any row fits on a page.
-_FEW_MODELS = 5  # The scores of so many stay in a column, in blocks if need be.
+_FEW_ROWS = 5  # So many rows of scores stay in a column, in blocks of two or more if need be.
 
 
 class Row(NamedTuple):
@@ -77,7 +77,7 @@ class _Column(NamedTuple):
     index_in_table: int
     least: float  # With its cells and heading wrapped.
     cells: float  # With every cell unwrapped.
-    heading: float  # With its heading on one line.
+    heading: tuple[float, float]  # With its heading on two lines, and on one.
 
 
 def difference_size(size: int) -> int:
@@ -109,7 +109,8 @@ def _columns(table: Table, size: int, most: float) -> list[_Column]:
             if needed > least and not isinstance(cell, Cell):
                 needed = narrowest(cell, size, 2, most)
             least = max(least, needed)
-        columns.append(_Column(index, least, whole, width(heading, size)))
+        shorter = narrowest(heading, size, 2, PAGE), width(heading, size)
+        columns.append(_Column(index, least, whole, shorter))
     return columns
 
 
@@ -137,13 +138,19 @@ def _blocks(
 
 
 def _widths(block: Sequence[_Column], room: float) -> list[float]:
-    """Give the spare room to wrapped cells and then to headings, the nearest to fit first."""
+    """Share the spare room among wrapped cells, and give what is left to headings that it helps."""
     widths = [column.least for column in block]
-    for wanted in ([column.cells for column in block], [column.heading for column in block]):
-        short = sorted((want - widths[i], i) for i, want in enumerate(wanted) if want > widths[i])
-        for done, (_, index) in enumerate(short):
-            share = max(0.0, room - _total(widths, _GAP)) / (len(short) - done)
-            widths[index] = min(wanted[index], widths[index] + share)
+
+    def spare() -> float:
+        return max(0.0, room - _total(widths, _GAP))
+
+    wrapped = sorted((c.cells - c.least, i) for i, c in enumerate(block) if c.cells > c.least)
+    for done, (_, index) in enumerate(wrapped):
+        widths[index] = min(block[index].cells, widths[index] + spare() / (len(wrapped) - done))
+    for wanted in zip(*(column.heading for column in block), strict=True):
+        for index, want in enumerate(wanted):
+            if 0 < want - widths[index] <= spare():
+                widths[index] = want
     return widths
 
 
@@ -208,6 +215,10 @@ def _floats(tabulars: Sequence[Tabular], height: float) -> list[list[Tabular]]:
     return floats
 
 
+def _has_differences(table: Table) -> bool:
+    return any("\n" in cell for row in table.rows for cell in row)
+
+
 def _best(table: Table, room: float, height: float, most_blocks: float) -> Layout | None:
     """Return the best layout of this width, if any has so few blocks of columns.
 
@@ -217,7 +228,7 @@ def _best(table: Table, room: float, height: float, most_blocks: float) -> Layou
     ranked = []
     for size in LEADING:
         columns = _columns(table, size, _LONG_TEXT if room == PAGE else room)
-        tight = room == COLUMN and most_blocks > 1 and difference_size(size) == min(LEADING)
+        tight = room == COLUMN and difference_size(size) == min(LEADING) and _has_differences(table)
         blocks = _blocks(columns, table.text_columns, room, _TIGHT_GAP if tight else _GAP)
         if not 0 < len(blocks) <= most_blocks:
             continue
@@ -240,11 +251,13 @@ def lay_out(table: Table, caption_height: Callable[[float], float]) -> Layout:
     """
     rows = [[_as_set(cell) for cell in row] for row in table.rows]
     table = replace(table, header=[shown(str(heading)) for heading in table.header], rows=rows)
-    few_scores = len(rows) <= _FEW_MODELS and any("\n" in cell for row in rows for cell in row)
+    most_blocks = 1
+    if len(rows) <= _FEW_ROWS and _has_differences(table):
+        most_blocks = math.ceil((len(table.header) - table.text_columns) / 2)
     height = _FLOAT_HEIGHT - caption_height(COLUMN)
     if height > _FLOAT_HEIGHT / 2:
-        layout = _best(table, COLUMN, height, most_blocks=3 if few_scores else 1)
-        if layout and (len(layout.floats) == 1 or not few_scores):
+        layout = _best(table, COLUMN, height, most_blocks)
+        if layout and (len(layout.floats) == 1 or most_blocks == 1):
             return layout
     layout = _best(table, PAGE, _FLOAT_HEIGHT - caption_height(PAGE), most_blocks=math.inf)
     assert layout, "The page has room for the labels and any one column."

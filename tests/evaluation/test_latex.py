@@ -30,6 +30,7 @@ HOSTILE = [
     "W" * 150,
     "bo" * 60,
 ]
+CHARACTERS = [*map(chr, range(0x20, 0x250)), *SIGNS]
 MEASURES = ["MMLU", "MMLU with numbers", "Numeracy", "GSM8K", "Probability of the right choice"]
 MEASURES += ["Held-out bits per byte", "Bits per number"]
 CATEGORIES = ["STEM", "Humanities", "Social sciences", "Other"]
@@ -118,10 +119,6 @@ def compiled(document, folder):
     return files, compile_report(folder)
 
 
-def source(table):
-    return latex.files(document(table))[f"latex/{table.key}.tex"]
-
-
 def floats(text):
     return re.findall(r"\\begin\{(table\*?)\}", text)
 
@@ -173,6 +170,19 @@ def test_the_papers_tables_stay_in_a_column_for_up_to_four_arms(arms):
         assert floats(files[f"latex/{key}.tex"]) == ["table"], key
     for key in ("categories", "numbers"):
         assert files[f"latex/{key}.tex"].count(r"\toprule") == 1, key
+
+
+def test_long_names_take_the_page_rather_than_a_block_for_each_measure():
+    text = latex.files(experiment([f"{name} train.lr=2e-4" for name in LONG[:2]]))[
+        "latex/numbers.tex"
+    ]
+    assert floats(text) == ["table*"] and text.count(r"\toprule") == 1
+
+
+def test_differences_of_two_digits_stay_in_a_column(tmp_path):
+    rows = [[arm, *[Cell("100.00\n-12.50 ± 14.41")] * 7] for arm in ("Base model", *ARMS[:4])]
+    files, _ = compiled(document(Table("t", "Scores", ["Model", *MEASURES], rows)), tmp_path)
+    assert floats(files["latex/t.tex"]) == ["table"]
 
 
 def test_many_arms_and_wide_tables_take_the_page_in_one_piece():
@@ -231,18 +241,25 @@ def test_long_cells_and_captions_fit_and_lose_nothing(tmp_path):
     assert seeds in files["latex/seeds.tex"]
 
 
-def test_every_character_compiles_and_is_no_wider_than_measured(tmp_path):
-    characters = [*map(chr, range(0x20, 0x250)), *SIGNS]
-    every = "".join(characters)
-    # At 7 pt a table has the least room to spare, and so many rows make it take that size.
-    rows = [[character * 70] for character in characters if shown(character) == character]
-    tables = [
-        Table(f"t{n}", "Widths", ["Text", "Text"], [r * 2 for r in rows[n::9]], text_columns=2)
-        for n in range(9)
-    ]
-    awkward = Table("t", HOSTILE[2], HOSTILE[:2], [[t, t] for t in (*HOSTILE, every)], HOSTILE[3])
-    files, _ = compiled(document(*tables, awkward, Paragraph(every, "every")), tmp_path)
+def test_latex_compiles_whatever_the_names(tmp_path):
+    every = "".join(CHARACTERS)
+    table = Table("t", HOSTILE[2], HOSTILE[:2], [[t, t] for t in (*HOSTILE, every)], HOSTILE[3])
+    files, _ = compiled(document(table, Paragraph(" ".join([*HOSTILE, every]), "p")), tmp_path)
     assert not any(re.search(r"\\input|\\frac", text) for text in files.values())
+
+
+def test_tex_sets_no_text_wider_than_it_was_measured(tmp_path):
+    texts = [c * 10 for c in CHARACTERS if shown(c) == c]
+    texts += [*HOSTILE, *MEASURES, "a. b: c? d! " * 5, Cell("[-10.79, +0.52] ± <0.001")]
+    boxes = [
+        rf"{{\fontsize{{{size}}}{{12}}\selectfont"
+        rf"\setbox0\hbox to {width(shown(text), size):.2f}pt{{{escape(text)}\hfil}}}}"
+        for size in (7, 8, 9, 11)
+        for text in texts
+    ]
+    (tmp_path / "latex").mkdir()
+    (tmp_path / "latex/boxes.tex").write_text("\n".join([*boxes, "End."]), encoding="utf-8")
+    assert compile_report(tmp_path)
 
 
 def test_a_bare_tabular_fits_a_float_of_the_authors_own(tmp_path):
