@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from numerologic_core.artifacts.folders import Manifest
+from numerologic_core.artifacts.provenance import Provenance
 from numerologic_core.formats import NUMBER
 from numerologic_core.modeling.models import Scored
 
@@ -209,3 +210,4 @@ class ScoresManifest(ModelManifest):
     truncated_prompts: int = 0
     truncated_by_rewriting: int = 0
     boundary_numbers: int = 0
+    provenance: Annotated[Provenance | None, Field(exclude_if=_is_none)] = None

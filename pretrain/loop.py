@@ -16,7 +16,7 @@ from numerologic_core.processes import ProcessGroup
 from pretrain.losses.places import NO_PLACE, DigitFinder
 from pretrain.objective import IGNORE, Objective
 
-_MAX_GRAD_NORM = 1.0
+MAX_GRAD_NORM = 1.0
 
 
 class Course(Protocol):
@@ -155,7 +155,7 @@ def fit(
             torch.manual_seed(int(entropy.generate_state(1)[0]))
             loss, number_loss = _backward(objective, batches, scaler, group)
             scaler.unscale_(optimizer)
-            grad_norm = torch.nn.utils.clip_grad_norm_(trained, _MAX_GRAD_NORM).item()
+            grad_norm = torch.nn.utils.clip_grad_norm_(trained, MAX_GRAD_NORM).item()
             scaler.update()
             # After an overflow in float16 the scale is halved and the step is taken again.
             # Skipping it, as is usual, would let two arms train on different text.

@@ -16,7 +16,7 @@ from pretrain.settings import TrainSettings
 _DEFAULT_STEPS = 100
 _LARGEST_DEFAULT_BATCH = 65_536
 _WARM_UP = 0.03
-_FINAL_RATE = 0.1
+FINAL_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,20 @@ class Schedule:
         return math.ceil(self.rows / self.batch_rows)
 
     @property
+    def warmup_steps(self) -> int:
+        return math.ceil(self.steps * _WARM_UP)
+
+    @property
     def seq_len(self) -> int:
         return self.dataset.manifest.seq_len
 
     def rate(self, step: int) -> float:
         """Return the share of the full learning rate after `step` steps: warm-up, then cosine."""
-        warm = math.ceil(self.steps * _WARM_UP)
+        warm = self.warmup_steps
         if step < warm:
             return (step + 1) / warm
         angle = math.pi * (step - warm) / max(1, self.steps - warm)
-        return _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(angle)) / 2
+        return FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(angle)) / 2
 
     def batches(self, done: int = 0) -> Iterator[Rows]:
         """Yield the rows of each step after the first `done`, whose data is not read."""

@@ -127,6 +127,8 @@ class Session:
                 f"{option('out')} a new folder."
             )
         self.group.note(f"Continuing {self.run} after step {saved.steps:,}.")
+        if saved.provenance:
+            saved.provenance = saved.provenance.on("train", self.placement.hardware())
         self.manifest = saved
 
     def _heldout(self) -> Record:

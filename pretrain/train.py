@@ -111,6 +111,7 @@ def _train(
     from pretrain.losses.term import NumberTerm
     from pretrain.model.preparing import prepare_model
     from pretrain.objective import Objective
+    from pretrain.provenance import provenance_of
     from pretrain.session import Session
 
     info, schedule, tokenizer = plan.info, plan.schedule, plan.tokenizer
@@ -123,6 +124,7 @@ def _train(
     # Before the folder is made, so that weights that will not load leave nothing behind.
     base = plan.scratch or info
     model, optimizer = prepare_model(base, codec, tokenizer, settings, placement, group)
+    saver, objective = Saver(output, model, tokenizer), Objective(model, placement, term)
     manifest = RunManifest(
         versions=folders.versions(*_LIBRARIES),
         base_model=info.name,
@@ -139,8 +141,8 @@ def _train(
         final=False,
         weights_sha256="",
         metrics={},
+        provenance=provenance_of(schedule, objective, optimizer),
     )
-    saver, objective = Saver(output, model, tokenizer), Objective(model, placement, term)
     with ExitStack() as stack:
         group.wait()  # No process may still be inspecting the folder when the main one takes it.
         finished = group.is_main_process and stack.enter_context(output.claim())

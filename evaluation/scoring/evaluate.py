@@ -174,6 +174,7 @@ def _score(inputs: _Inputs, loaded: "Loaded", placement: "Placement", journal: J
         scores.ScoresManifest,
         arm=inputs.arm,
         tasks={task.name: task.record for task in inputs.tasks},
+        provenance=loaded.info.provenance.on("evaluate", placement.hardware()),
         **records,
         **lm.counts(),
     )

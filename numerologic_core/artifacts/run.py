@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from numerologic_core.artifacts.checksums import missing
 from numerologic_core.artifacts.damage import refuse_damage
 from numerologic_core.artifacts.folders import MANIFEST, PLAN, Manifest, read_record, unfinished
+from numerologic_core.artifacts.provenance import Provenance
 from numerologic_core.artifacts.storage import AnyPath, Folder
 
 MILESTONES = "milestones"
@@ -35,6 +38,7 @@ class RunManifest(Manifest):
     final: bool
     weights_sha256: str
     metrics: dict[str, float]  # The last value of each field of the log.
+    provenance: Provenance | None = Field(default=None, exclude_if=lambda record: record is None)
 
 
 def numbered_folders(parent: Path) -> list[Path]:

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from numerologic_core.artifacts.provenance import Hardware
 from numerologic_core.errors import RunError, UsageError, first_line, missing_extra, unknown
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
@@ -48,6 +49,17 @@ class Placement:
         where = f"{len(gpus())} GPUs" if self.spread else device_name(self.device)
         weights = " with 4-bit weights" if self.four_bit else ""
         return f"{where} in {self.dtype_name}{weights}"
+
+    def hardware(self) -> Hardware:
+        """Return the device's model, and the number of GPUs that a launcher's processes share."""
+        if self.device.type == "cpu":
+            name = torch.cpu.get_capabilities().get("cpu_name")
+            return Hardware(name=f"CPU ({name})" if name else "CPU")
+        backend, name = torch.get_device_module(self.device), self.device.type
+        if hasattr(backend, "get_device_name"):
+            name = backend.get_device_name(self.device)
+        count = len(gpus()) if self.spread else ProcessGroup.launched().size
+        return Hardware(name=name, count=count)
 
     def autocast(self) -> torch.autocast:
         """Compute in this dtype, also with the trained weights, which are float32."""

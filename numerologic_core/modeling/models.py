@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from numerologic_core import hub
 from numerologic_core.artifacts.checksums import ADAPTER_CONFIG, BASE_PATH, weights_sha256
+from numerologic_core.artifacts.provenance import Provenance
 from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest, check_trained
 from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
@@ -64,6 +65,7 @@ class ModelInfo(Scored):
     base_identity: str  # The `identity` of the base model.
     identity: str  # Changes with the weights, but not when their folder moves.
     context: int
+    provenance: Provenance = Provenance()  # Empty for a model that was not trained here.
 
     @classmethod
     def of_base(cls, name: str, revision: str | None, identity: str, context: int) -> Self:
@@ -123,11 +125,13 @@ def _assume_context(name: str) -> int:
 
 def _info_of(name: str, run: RunManifest, weights: str) -> ModelInfo:
     stored_format(run.format, run.format_fingerprint, name)
+    made = run.provenance or Provenance()
     return ModelInfo(
         name=name,
         identity=hashlib.sha256(f"{run.base_identity} {run.format} {weights}".encode()).hexdigest(),
         trained=True,
-        **run.model_dump(include=set(ModelInfo.model_fields)),
+        **run.model_dump(include=ModelInfo.model_fields.keys() - {"provenance"}),
+        provenance=made.model_copy(update={"versions": made.versions | {"train": run.versions}}),
         nominal_tokens=run.training.get("tokens") if run.final else run.milestone,
     )
 
