@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from numerologic_core.artifacts.storage import relative_path
 from numerologic_core.formats import controlled_format, given_locations
 from numerologic_core.settings import Settings
 
@@ -13,10 +14,16 @@ def format_argument(name: str) -> str:
     return given_locations().get(name) or name
 
 
-def own_format_flags(*formats: str) -> list[str]:
-    """Return the flags that give a command the code of those formats that come from files."""
+def own_format_flags(*formats: str, start: Path | None = None) -> list[str]:
+    """Return the flags that give a command the code of those formats that come from files.
+
+    Their paths are absolute, or else count from `start`.
+    """
     names = dict.fromkeys(controlled_format(name) or name for name in formats)
-    locations = filter(None, map(given_locations().get, names))
+    locations = list(filter(None, map(given_locations().get, names)))
+    if start:
+        parts = (location.rpartition(":") for location in locations)
+        locations = [f"{relative_path(Path(file), start)}:{name}" for file, _, name in parts]
     return [word for location in locations for word in ("--own-format", location)]
 
 

@@ -27,6 +27,12 @@ def is_url(location: str) -> bool:
     return "://" in location and not location.startswith("file://")
 
 
+def relative_path(path: Path, start: Path) -> str:
+    """Return how a command that runs in the folder `start` names `path`."""
+    relative = os.path.relpath(path.resolve(), start.resolve())
+    return f"./{relative}" if relative.startswith(("-", "~")) else relative
+
+
 def partial_of(name: str) -> str | None:
     """Return the file that `name` was to become, if it is what a killed `Folder.create` left."""
     match = _PARTIAL_NAME.fullmatch(name)

@@ -160,7 +160,7 @@ def read_run(source: str, results_file: Path | None, log_files: Sequence[Path]) 
         results = ResultsFile(content)
         tasks = sorted({*logs, *(results.tasks() if results_file else ())})
         fallback = results_file.stem if results_file else log_files[0].parent.name
-        scores = Scores(source, one_line(results.model_name() or fallback))
+        scores = Scores(source, one_line(results.model_name() or fallback), logged=results.logged())
         if format := results.missed_format():
             scores.missed_format = one_line(format)
         style, subjects = mmlu_tasks(tasks)

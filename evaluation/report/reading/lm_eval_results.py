@@ -8,6 +8,7 @@ from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
 
+from evaluation.report.reading.scores import Logged
 from evaluation.report.slices import CATEGORY_OF
 from numerologic_core.artifacts.folders import MANIFEST
 from numerologic_core.artifacts.run import CONFIG_KEY
@@ -113,6 +114,16 @@ class ResultsFile:
             self.content.get("model_name") or arguments.get("peft") or arguments.get("pretrained")
         )
         return str(name) if name else None
+
+    def logged(self) -> Logged:
+        """Return the model's commit and precision and the libraries' versions, where stated."""
+        keys = {"lm-eval": "lm_eval_version", "transformers": "transformers_version"}
+        stated = {name: self.content.get(key) for name, key in keys.items()}
+        return Logged(
+            revision=str(self._config.get("model_sha") or "") or None,
+            dtype=str(self._config.get("model_dtype") or "").removeprefix("torch.") or None,
+            versions={name: str(version) for name, version in stated.items() if version},
+        )
 
     def missed_format(self) -> str | None:
         """Return the model's number format if lm-eval scored it without, as far as can be told.

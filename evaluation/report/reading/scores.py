@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from evaluation import numeracy
 from evaluation import scores as layout
 from numerologic_core.artifacts.folders import PLAN, read_record
+from numerologic_core.artifacts.provenance import Provenance
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import printable
 from numerologic_core.errors import UsageError, first_line
@@ -39,6 +40,15 @@ class Task:
     rows: pa.Table
 
 
+@dataclass(frozen=True)
+class Logged:
+    """What a results file of lm-eval tells of the model and the software."""
+
+    revision: str | None = None
+    dtype: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+
 @dataclass
 class Scores:
     """What one input holds. Tables are sorted, so equal questions have equal indices."""
@@ -46,6 +56,7 @@ class Scores:
     source: str
     name: str
     manifest: layout.ScoresManifest | None = None  # None for lm-eval logs.
+    logged: Logged = Logged()  # Only for those.
     asked: Asked | None = None
     questions: pa.Table | None = None
     totals: dict[str, tuple[int, int]] = field(default_factory=dict)  # Subject: right, asked.
@@ -104,6 +115,11 @@ class Scores:
         return {key: value for key, value in settings.items() if key != "seed"}
 
     @property
+    def provenance(self) -> Provenance:
+        """How the model and its scores were made, as far as their folder records it."""
+        return (self.manifest and self.manifest.provenance) or Provenance()
+
+    @property
     def seed(self) -> int | None:
         return self.manifest.model.seed if self.manifest else None
 
@@ -147,7 +163,7 @@ class Scores:
 
     def checksum(self) -> str:
         """Return a checksum that changes with the scores, but not when their folder moves."""
-        manifest = self.manifest and self.manifest.model_dump(exclude={"versions"})
+        manifest = self.manifest and self.manifest.model_dump(exclude={"versions", "provenance"})
         about = [manifest, self.asked and asdict(self.asked), self.totals]
         digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
         columns = [task.rows["value"] for _, task in sorted(self.tasks.items())]

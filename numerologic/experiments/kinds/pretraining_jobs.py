@@ -235,6 +235,16 @@ class Design:
             if self.score_milestones != "none":
                 yield self._milestones_job(run)
 
+    def _repeating(self) -> list[str]:
+        """Return the command that repeats the experiment, from inside its folder.
+
+        It names the folder's copy of the recipe, which holds all that options have replaced and is
+        the same whichever process writes the report.
+        """
+        words = ["run", "recipe.yaml", "--out", "../repeated"]
+        words += own_format_flags(*(each.format for each in self.variants), start=self.root)
+        return [*words, "--skip-bad"] if self.execution.skip_bad else words
+
     def _report_job(self, scoring: Sequence[Job]) -> Job:
         def scores() -> list[Path]:
             return [folder for job in scoring for folder in job.folders(self.root)]
@@ -242,7 +252,8 @@ class Design:
         def write() -> "Document":
             from evaluation.report import report
 
-            return report(scores(), self.root / "report", **dict(self.reporting))
+            out = self.root / "report"
+            return report(scores(), out, command=self._repeating(), **dict(self.reporting))
 
         def command() -> list[str] | None:
             if self.score_milestones != "none":
