@@ -57,6 +57,11 @@ class Definition:
     def __post_init__(self) -> None:
         object.__setattr__(self, "table", self.table or self.key)
 
+    @property
+    def on_questions(self) -> bool:
+        """Whether it is taken on MMLU's questions or their like, and so has every slice."""
+        return self.source in ("questions", "cloze")
+
 
 def _under_grammar(raw: Definition) -> Definition:
     return replace(

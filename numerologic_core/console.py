@@ -48,20 +48,25 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def print_table(
-    title: str, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1
-) -> None:
-    """Print a result table: the first `text_columns` to the left, the others to the right."""
+def table_text(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """Lay out a result table: the first `text_columns` to the left, the others to the right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for index, name in enumerate(header):
         side: JustifyMethod = "left" if index < text_columns else "right"
         table.add_column(printable(name), justify=side, overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
+    console = make_console()
+    with console.capture() as captured:
+        console.print(table)
+    return captured.get()
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a result table under its title."""
     if title:
         print(printable(title))
-    make_console().print(table)
-    print()
+    print(table_text(header, rows))
 
 
 def show(parts: Iterable[TextTable | RenderableType]) -> None:

@@ -90,6 +90,11 @@ class Section:
     title: str
     blocks: Sequence[Block]
 
+    @property
+    def printed(self) -> bool:
+        """Whether it holds anything but tables that are only LaTeX files."""
+        return any(not isinstance(block, Table) or block.printed for block in self.blocks)
+
 
 class CsvFile(NamedTuple):
     """Results for a spreadsheet. A line's keys that are not among the columns are left out."""
@@ -109,7 +114,7 @@ class Document:
     location: str  # The path or URL of the folder that holds its files.
     stem: str = field(default="report", repr=False)  # It names the JSON, HTML and Markdown files.
     # What follows the verdict, unfolded: the main table, the main plot, and perhaps a little more.
-    opening: Sequence[Table | Plot] = field(repr=False)
+    opening: Sequence[Block] = field(repr=False)
     notes: Sequence[str] = field(default=(), repr=False)  # What one must know to trust them.
     legend: str = field(default="", repr=False)  # How to read the sections.
     sections: Sequence[Section] = field(repr=False)

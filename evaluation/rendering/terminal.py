@@ -1,5 +1,6 @@
 """A document in the terminal: detail first, so that the verdict is what stays on the screen."""
 
+import math
 import re
 import shutil
 import textwrap
@@ -7,25 +8,26 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from evaluation.rendering.cells import Cell
+from evaluation.rendering.cells import Cell, plural
 from evaluation.rendering.document import Document, Paragraph, Table
-from numerologic_core.console import note, print_table, printable
+from numerologic_core.console import note, printable, table_text
 
 _GAP = 2  # Between two columns.
 _NARROWEST_HEADING = 11
 _WIDEST_TEXT = 48
+_SCREEN_LINES = 68  # With the two that point to the page, a summary fills 70.
 
 
 def _screen_width() -> int:
     return min(max(shutil.get_terminal_size().columns, 40), 100)
 
 
-def _say(text: str, prefix: str = "", end: str = "\n") -> None:
+def _lines(text: str, prefix: str = "") -> list[str]:
     indent = " " * len(prefix)
     wrapper = textwrap.TextWrapper(_screen_width(), prefix, indent, break_on_hyphens=False)
     # A line never ends inside "p = 0.04": textwrap does not break at a no-break space.
     glued = re.sub(" ([=<]) ", "\xa0\\1\xa0", printable(text))
-    print(wrapper.fill(glued).replace("\xa0", " "), end=end, flush=True)
+    return [line.replace("\xa0", " ") for line in wrapper.wrap(glued)]
 
 
 def _width(cells: Sequence[str]) -> int:
@@ -55,31 +57,45 @@ def _side_by_side(labels: list[list[str]], columns: list[list[str]]) -> Iterator
     yield labels + part
 
 
-def show_table(table: Table) -> None:
-    """Print one table and its note. One that is too wide is continued below."""
-    columns = [_wrapped(head, cells) for head, *cells in zip(table.header, *table.rows, strict=True)]
-    _say(table.title)
+def _table_lines(table: Table) -> list[str]:
+    """Lay out a table and its note. One that is too wide is continued below."""
+    by_column = zip(table.header, *table.rows, strict=True)
+    columns, lines = [_wrapped(heading, cells) for heading, *cells in by_column], _lines(table.title)
     for part in _side_by_side(columns[: table.text_columns], columns[table.text_columns :]):
         header, *rows = zip(*part, strict=True)
-        print_table("", header, rows, table.text_columns)
-    if table.note:
-        _say(table.note, end="\n\n")
+        lines += [*table_text(header, rows, table.text_columns).splitlines(), ""]
+    return [*lines[:-1], *_lines(table.note), ""]
+
+
+def _note_lines(notes: Sequence[str], room: float) -> list[str]:
+    """Lay out as many notes as fit in `room` lines, and count the others."""
+    each = [_lines(text, "- ") for text in notes]
+    shown = len(each)
+    while shown > 1 and sum(map(len, each[:shown])) + (shown < len(each)) >= room:
+        shown -= 1
+    if shown < len(each):
+        each[shown:] = [_lines(f"{plural(len(each) - shown, 'more note')} on the page.", "- ")]
+    return [*(line for lines in each for line in lines), ""] if each else []
+
+
+def show_table(table: Table) -> None:
+    """Print one table and its note."""
+    print(*_table_lines(table), sep="\n", flush=True)
 
 
 def show(document: Document, *, everything: bool = False) -> None:
     """Print a document's summary, or all its tables and findings, and then its verdict."""
-    _say(document.subtitle, end="\n\n")
+    lines = [*_lines(document.subtitle), ""]
     for block in document.blocks if everything else document.summary:
         if isinstance(block, Table) and block.printed:
-            show_table(block)
+            lines += _table_lines(block)
         elif isinstance(block, Paragraph):
-            _say(block.text, end="\n\n")
+            lines += [*_lines(block.text), ""]
     if everything and document.legend:
-        _say(document.legend, end="\n\n")
-    for text in document.notes:
-        _say(text, "- ")
-    if document.notes:
-        print()
-    if document.verdict:
-        _say(document.verdict, "Verdict: ")
+        lines += [*_lines(document.legend), ""]
+    verdict = _lines(document.verdict, "Verdict: ")
+    # Where the tables alone overrun a screen, nothing is gained by leaving out notes.
+    room = _SCREEN_LINES - len(lines) - len(verdict)
+    lines += _note_lines(document.notes, math.inf if everything or room < 0 else room)
+    print(*lines, *verdict, sep="\n", flush=True)
     note(f"\nAll tables and plots: {document.location}/{document.stem}.html")

@@ -16,7 +16,7 @@ from evaluation.report.arms.models import Model
 from evaluation.report.measure import Measure, Runs
 from evaluation.report.measuring import adaptation, choices, heldout, primary, real_numbers, tasks
 from evaluation.report.reading.scores import Scores, logprobs, one_line
-from evaluation.report.results import ModelSummary, Pair, Questions, Results, Row
+from evaluation.report.results import CHANCE, ModelSummary, Pair, Questions, Results, Row
 from evaluation.report.slices import Slice
 from evaluation.report.study import Study
 
@@ -106,6 +106,8 @@ def _summary(model: Model) -> ModelSummary:
         tokens=model.runs[0].tokens,
         final=model.runs[0].final,
         sources=[one_line(folder.source) for folder in model.folders],
+        is_papers_arm=(model.role, model.format) == ("rewritten", "numerologic")
+        and not model.training.get("loss"),
     )
     for count in ("truncated_prompts", "truncated_by_rewriting", "boundary_numbers"):
         setattr(summary, count, max((getattr(m, count) for m in manifests), default=None))
@@ -115,7 +117,7 @@ def _summary(model: Model) -> ModelSummary:
         summary.marker_nats = float(bits * math.log(2) / markers)
 
     asked = [run for run in model.runs if run.totals]
-    chance = 0.25
+    chance = CHANCE
     if tables := [run.questions for run in asked if run.questions is not None]:
         picks = np.concatenate([logprobs(table).argmax(axis=1) for table in tables])
         shares = np.bincount(picks, minlength=4) / len(picks)
@@ -162,9 +164,7 @@ def analyse(study: Study, categories: str, primary_measure: str | None = None) -
     if any(scores.asked for scores in study.scores):
         _accuracy(study, runs, results)
         choices.add(results, runs)
-        comparable = any(
-            p.paired and results.model(p.model).role != "plain" for p in results.leading
-        )
+        comparable = any(map(results.like_the_papers, pairs))
         if comparable and results.questions and results.questions.label == "MMLU":
             results.paper = paper.RECORD
     for key, rows in heldout.tables(runs, pairs).items():

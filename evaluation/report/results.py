@@ -10,6 +10,7 @@ from evaluation.report.arms.models import Role
 from evaluation.statistics import Test
 
 LETTERS = "ABCD"
+CHANCE = 1 / len(LETTERS)
 
 
 class Compared(BaseModel):
@@ -99,6 +100,8 @@ class ModelSummary(BaseModel):
     truncated_prompts: int | None = None
     truncated_by_rewriting: int | None = None
     boundary_numbers: int | None = None
+    # Whether it is the treatment that the paper measured. Only the report's own pages need it.
+    is_papers_arm: Annotated[bool, Field(exclude=True)] = False
 
     @property
     def spoken(self) -> str:
@@ -167,8 +170,13 @@ class Results(BaseModel):
 
     @property
     def primary(self) -> Definition | None:
-        """The measure on which the verdict rests."""
+        """The measure that was named, or else accuracy, or else the first task."""
         return self.measures[self.primary_measure] if self.primary_measure else None
+
+    @property
+    def deciding(self) -> Definition | None:
+        """The primary measure, or held-out text where there is none."""
+        return self.primary or self.measures.get("heldout")
 
     @property
     def added(self) -> list[str]:
@@ -184,6 +192,11 @@ class Results(BaseModel):
     def secondary(self) -> list[Pair]:
         """The other comparisons that get a sentence, such as those with controls."""
         return [pair for pair in self.comparisons if pair.family == "secondary"]
+
+    def like_the_papers(self, pair: Pair) -> bool:
+        """Say whether the paper made this comparison: its format against plain or the base."""
+        against = self.model(pair.baseline).role in ("plain", "untouched")
+        return pair.paired and against and self.model(pair.model).is_papers_arm
 
     def variants(self, name: str) -> list[ModelSummary]:
         """Return the models of the same arm as the model of that name, which is among them."""

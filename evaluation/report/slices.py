@@ -113,6 +113,6 @@ def by_question(questions: pa.Table, categories: str, *, cloze: bool) -> dict[st
         slices[f"longest_{length}"] = Slice(f"Longest number: {size}", "longest_number", mask)
     if cloze:
         uneven = np.array([has_uneven_numbers(four) for four in choices])
-        slices["cloze_flagged"] = Slice("Cloze: flagged", "cloze", uneven)
-        slices["cloze_unflagged"] = Slice("Cloze: not flagged", "cloze", ~uneven)
+        slices["cloze_flagged"] = Slice("Choices differ in their count of numbers", "cloze", uneven)
+        slices["cloze_unflagged"] = Slice("Choices agree in their count of numbers", "cloze", ~uneven)
     return slices

@@ -36,16 +36,17 @@ def evaluate(model: str, out: str, **given: Any) -> None:
     "from their manifests. Where they are not one experiment, the first is the baseline.",
 )
 @options.out()
-def report(scores: tuple[str, ...], **given: Any) -> None:
+@options.show_all
+def report(scores: tuple[str, ...], show_all: bool, **given: Any) -> None:
     """Compare scores, and say how sure one can be of the difference."""
     from numerologic import api
 
-    show_report(api.report(scores, **given))
+    show_report(api.report(scores, **given), everything=show_all)
 
 
-def show_report(report: "Report") -> None:
-    """Print a report's verdict and main tables."""
+def show_report(report: "Report", *, everything: bool) -> None:
+    """Print a report's verdict and main tables, or with `everything` all its tables."""
     from evaluation.rendering.terminal import show
 
     for document in report.documents:
-        show(document)
+        show(document, everything=everything)

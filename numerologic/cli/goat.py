@@ -73,13 +73,14 @@ def run(**given: Any) -> None:
 @options.model()
 @options.out()
 @options.own_format
-def score(model: str, out: str, **given: Any) -> None:
+@options.show_all
+def score(model: str, out: str, show_all: bool, **given: Any) -> None:
     """Score a model on the paper's grid, other shapes or BIG-bench."""
     from evaluation.rendering.terminal import show
     from numerologic.experiments.kinds.goat_settings import ScoreSettings
     from numerologic.experiments.kinds.goat_stages import score
 
-    show(score(model, ScoreSettings.parse(given), out))
+    show(score(model, ScoreSettings.parse(given), out), everything=show_all)
 
 
 @options.command()

@@ -114,3 +114,6 @@ own_format = click.option(
     callback=lambda context, parameter, formats: [format_name(each) for each in formats],
     help="The code of a format of your own that a folder is in. Repeat it for more.",
 )
+show_all = click.option(
+    "--show-all", is_flag=True, help="Print every table and finding, and not only the main ones."
+)

@@ -19,8 +19,9 @@ from numerologic.cli.evaluate import show_report
 )
 @click.option("--baseline", metavar="RUN|MODEL", help="Compare the place values with this one's.")
 @options.own_format
-def probe(**given: Any) -> None:
+@options.show_all
+def probe(show_all: bool, **given: Any) -> None:
     """Find how a model represents numbers and adds them."""
     from numerologic import api
 
-    show_report(api.probe(**given))
+    show_report(api.probe(**given), everything=show_all)

@@ -38,6 +38,7 @@ _RECIPE_OPTIONS = (
         help="For a dry run: how fast one device trains.  [default: from a short trial]",
     ),
     options.own_format,
+    options.show_all,
 )
 
 
@@ -49,7 +50,7 @@ def takes_a_recipe(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def run_recipe(
-    kind: str | None, dry_run: bool, tokens_per_second: str | None, **given: Any
+    kind: str | None, dry_run: bool, tokens_per_second: str | None, show_all: bool, **given: Any
 ) -> None:
     """Run a recipe and print its report, or print its dry run."""
     from numerologic import api
@@ -61,10 +62,10 @@ def run_recipe(
     if dry_run:
         return show(api.request(kind=kind, **given).dry_run(rate))
     report = api.run_recipe(kind=kind, **given)
-    if report.documents and (dataset := Path(report, "dataset")).is_dir():
+    if show_all and report.documents and (dataset := Path(report, "dataset")).is_dir():
         show_summary(str(dataset))
         print()
-    show_report(report)
+    show_report(report, everything=show_all)
 
 
 @options.command(LAUNCH_SETTINGS)

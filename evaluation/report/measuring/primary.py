@@ -50,6 +50,7 @@ def choose(results: Results, name: str | None) -> None:
 
     It is the one named, or else accuracy. Without questions it is the first task that compares.
     """
+    measure: Definition | None
     if name is not None:
         measure = _named(results, name)
     elif DEFAULT in results.measures:
@@ -58,11 +59,12 @@ def choose(results: Results, name: str | None) -> None:
         tasks = main_of_tasks(results)
         if results.leading:
             tasks = [each for each in tasks if results.overall(each).between(results.leading[0])]
-        if not tasks:
-            return
-        measure = tasks[0]
-    results.primary_measure, results.primary_named = measure.key, name is not None
-    row = results.overall(measure)
+        measure = tasks[0] if tasks else None
+    if measure:
+        results.primary_measure, results.primary_named = measure.key, name is not None
+    if results.deciding is None:
+        return
+    row = results.overall(results.deciding)
     families = {"p_holm_over_arms": results.leading, "p_holm_over_secondary": results.secondary}
     for field, family in families.items():
         tested = [(pair, d.p) for pair in family if (d := row.between(pair))]

@@ -1,6 +1,6 @@
 """Other lm-eval tasks, and the numeracy suite by skill and by length."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +18,17 @@ from evaluation.statistics import Array
 
 _MAIN_METRICS = ("acc", "exact_match")  # The first that a task has stands for it.
 _HIGHER_IS_BETTER = (*_MAIN_METRICS, "acc_norm", "acc_bytes", "f1", "em")
+# What a reader is shown in place of lm-eval's names for metrics, and for the filters of answers.
+_WORDS = {
+    "acc": "accuracy",
+    "acc_norm": "accuracy per character",
+    "acc_bytes": "accuracy per byte",
+    "em": "exact match",
+    "f1": "F1",
+    "strict-match": "read strictly",
+    "flexible-extract": "read leniently",
+    "none": "unfiltered",
+}
 
 
 def _values(name: str, run: Scores) -> Array | None:
@@ -30,14 +41,24 @@ def _main_first(metric: str) -> tuple[int, str]:
     return _MAIN_METRICS.index(name) if name in _MAIN_METRICS else len(_MAIN_METRICS), metric
 
 
+def _label(task: str, metric: str, metrics: Collection[str]) -> str:
+    """Put a task's metric into words. Its filter is named only if the metric has several."""
+    name, _, answer_filter = metric.partition(",")
+    measured, read = (_WORDS.get(each, each.replace("_", " ")) for each in (name, answer_filter))
+    if sum(other.partition(",")[0] == name for other in metrics) > 1:
+        measured += f" ({read})"
+    return one_line(f"{task} {measured}")
+
+
 def _add_task(results: Results, runs: Runs, name: str, table: pa.Table) -> None:
     measure = Measure.of(runs, results.comparisons, partial(_values, name))
     metrics, numbers = np.array(table["metric"].to_pylist()), table["has_numbers"].to_numpy()
-    for metric in sorted(set(metrics.tolist()), key=_main_first):
+    names = sorted(set(metrics.tolist()), key=_main_first)
+    for metric in names:
         chosen = metrics == metric
         binary = all(np.isin(v[:, chosen], (0, 1)).all() for v in measure.values.values())
         measure.sizes = None if binary else np.ones(len(metrics))
-        key, title = f"{name}/{metric}", one_line(f"{name} {metric.removesuffix(',none')}")
+        key, title = f"{name}/{metric}", _label(name, metric, names)
         parts = {key: Slice(title, "accuracy" if binary else "mean", chosen)}
         if numbers[chosen].any() and not numbers[chosen].all():
             for side, mask in (("with", numbers), ("without", ~numbers)):

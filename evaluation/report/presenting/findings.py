@@ -1,19 +1,41 @@
-"""The sentences that say what was found. The first of them is the verdict."""
+"""A sentence for each thing that was found, in each leading and secondary comparison."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from evaluation.measures import DEFAULT, Definition
+from evaluation import statistics
+from evaluation.measures import DEFAULT, NORMALIZED, Definition
+from evaluation.rendering import Paragraph
 from evaluation.rendering.cells import POINTS, RAW, Unit, listed, p_value, plural
 from evaluation.report.measuring.primary import main_of_tasks
-from evaluation.report.results import Compared, ModelSummary, Pair, Results
-from evaluation.statistics import ALPHA, holm
+from evaluation.report.results import CHANCE, Compared, ModelSummary, Pair, Results
 
 _ITEMS = {"heldout": "documents", "numbers": "documents"}  # What else than questions is drawn.
+
+
+class Tested(NamedTuple):
+    """One comparison's overall result on one measure, with the p that decides it."""
+
+    measure: Definition
+    pair: Pair
+    compared: Compared
+    p: float | None
+    tests: int  # How many were made together, which `p` allows for.
+
+    @property
+    def detected(self) -> bool:
+        """Whether the difference is more than luck explains."""
+        return self.p is not None and self.p < statistics.ALPHA
 
 
 def spoken(models: Sequence[ModelSummary]) -> str:
     """List models as a sentence calls them."""
     return listed([model.spoken for model in models])
+
+
+def opening_name(model: ModelSummary) -> str:
+    """Return a model's name as it begins a sentence. A user's own name keeps its case."""
+    return "The base model" if model.is_unnamed_base else model.name
 
 
 def sides(results: Results, pair: Pair) -> tuple[ModelSummary, ModelSummary]:
@@ -26,91 +48,141 @@ def unit_of(measure: Definition) -> Unit:
     return POINTS if measure.unit == "share" else RAW
 
 
-def _amount(measure: Definition, figure: str) -> str:
+def amount(measure: Definition, figure: str) -> str:
     """Put the name of a difference's unit after it."""
     name = {"share": "points", "score": ""}.get(measure.unit, measure.unit)
     return f"{figure} {name}".strip()
 
 
-def _span(compared: Compared, unit: Unit) -> str:
+def span(compared: Compared, unit: Unit) -> str:
+    """Put a difference's interval into words."""
     if compared.low is None:
         return "too few for an interval"
     return f"95% interval {unit.signed(compared.low)} to {unit.signed(compared.high)}"
 
 
-def _p(p: float | None, name: str = "p") -> str:
+def _p(p: float, tests: int) -> str:
     text = p_value(p)
-    return f"{name} {text.replace('<', '< ')}" if "<" in text else f"{name} = {text}"
+    stated = f"p {text.replace('<', '< ')}" if "<" in text else f"p = {text}"
+    return stated if tests == 1 else f"{stated} allowing for {tests} tests"
 
 
-def _subject(results: Results, measure: Definition) -> str:
-    """Return what a score is on, as in `MMLU` or `MMLU's Brier score`."""
-    if results.questions and measure.source in ("questions", "cloze"):
-        label = results.questions.label
+def subject(results: Results, measure: Definition) -> str:
+    """Return what a score is on, as in `MMLU` or `MMLU's Brier score, where lower is better`."""
+    words = measure.label
+    if results.questions and measure.on_questions:
         is_usual = measure.key == results.primary_measure == DEFAULT
-        return label if is_usual else f"{label}'s {measure.label}"
-    if measure.source == "numbers":
-        return f"the {measure.label}"
-    return measure.label
+        words = results.questions.label + ("" if is_usual else f"'s {measure.label}")
+    elif measure.source == "numbers":
+        words = f"the {measure.label}"
+    return f"{words}, where lower is better" if measure.higher_is_better is False else words
 
 
-def _at_chance(results: Results, measure: Definition, pair: Pair) -> str:
-    """Return a sentence, after a space, if neither model does better than guessing."""
-    above = results.overall(measure).above_chance
-    if measure.source == "questions" and all(model.at_chance for model in sides(results, pair)):
-        if measure.key != DEFAULT:
-            return " In accuracy both are at chance."
-    elif not above or above[pair.model] or above[pair.baseline]:
-        return ""
-    return " Both are at chance, so these questions cannot say which is better."
+def _is_guessing(results: Results, measure: Definition, name: str) -> bool:
+    if measure.source == "questions":
+        return bool(results.model(name).at_chance)
+    if measure.source == "cloze":
+        row = results.rows(f"cloze_accuracy{NORMALIZED if measure.normalized else ''}")["all"]
+        assert row.n is not None
+        return statistics.wilson(row.scores[name] * row.n, row.n)[0] <= CHANCE
+    return results.overall(measure).above_chance.get(name) is False
 
 
-def _comparison(
-    results: Results, measure: Definition, pair: Pair, adjusted: float | None
-) -> Iterator[str]:
-    """Yield a sentence on one comparison by one measure, if both models have it.
-
-    `adjusted` is its Holm p, where it is one of several tests.
-    """
+def both_at_chance(results: Results, measure: Definition, pair: Pair) -> bool:
+    """Say whether neither model does better than guessing on a measure's questions."""
     compared = results.overall(measure).between(pair)
-    if compared is None:
-        return
-    p, unit = compared.p if adjusted is None else adjusted, unit_of(measure)
-    evidence = [_span(compared, unit), f"n = {compared.n:,}"]
+    names = pair.model, pair.baseline
+    return bool(compared) and all(_is_guessing(results, measure, name) for name in names)
+
+
+def at_chance(measure: Definition) -> str:
+    """Return what follows the names of models that do no better than guessing."""
+    if measure.on_questions and measure.formula != "accuracy":
+        return "at chance in accuracy"
+    return "at chance, so these questions cannot say which is better"
+
+
+def chance_note(results: Results, measure: Definition, pair: Pair) -> str:
+    """Return the sentence that goes with any result of two models at chance, or nothing."""
+    return f"Both are {at_chance(measure)}." if both_at_chance(results, measure, pair) else ""
+
+
+def sentence(results: Results, tested: Tested) -> str:
+    """Say in one sentence how a comparison came out."""
+    measure, pair, compared, p, tests = tested
+    unit = unit_of(measure)
+    evidence = [span(compared, unit), f"n = {compared.n:,}"]
     if p is not None:
-        evidence.append(_p(p, "p" if adjusted is None else "Holm p"))
+        evidence.append(_p(p, tests))
     if compared.test == "unpaired":
         evidence.append("unpaired")
-    details, subject = f"({', '.join(evidence)})", _subject(results, measure)
+    details, scored = f"({', '.join(evidence)})", subject(results, measure)
     model, baseline = sides(results, pair)
     if not (model.final and baseline.final):
-        subject += " at a milestone"
+        scored += ", at a milestone"
     items = _ITEMS.get(measure.source, "questions")
-    if p is not None and p < ALPHA:
+    if tested.detected:
         direction = "higher" if compared.difference > 0 else "lower"
         noise = f"{items} and seeds" if compared.test == "seeds" else items
-        sentence = (
-            f"{model.spoken} scores {_amount(measure, unit.plain(abs(compared.difference)))} "
-            f"{direction} than {baseline.spoken} on {subject} {details}, more than the luck of "
-            f"the {noise} explains"
+        return (
+            f"{opening_name(model)} scores {amount(measure, unit.plain(abs(compared.difference)))} "
+            f"{direction} than {baseline.spoken} on {scored} {details}, more than the luck of "
+            f"the {noise} explains."
         )
-    else:
-        power = f"these {items} are too few to detect any difference"
-        if compared.detectable is not None:
-            size = _amount(measure, unit.plain(compared.detectable))
-            power = f"a true difference under {size} would probably be missed"
-        sentence = (
-            f"No detectable difference between {spoken([model, baseline])} on {subject}: "
-            f"{_amount(measure, unit.signed(compared.difference))} {details}; {power}"
-        )
-    lower = " Lower is better." if measure.higher_is_better is False else ""
-    yield f"{sentence}.{lower}{_at_chance(results, measure, pair)}"
+    return (
+        f"No detectable difference between {spoken([model, baseline])} on {scored}: "
+        f"{amount(measure, unit.signed(compared.difference))} {details}; "
+        f"{could_miss(measure, compared.detectable)}."
+    )
+
+
+def could_miss(measure: Definition, detectable: float | None) -> str:
+    """Say what size of true difference a comparison does not rule out."""
+    if detectable is None:
+        return f"these {_ITEMS.get(measure.source, 'questions')} are too few to detect any difference"
+    size = amount(measure, unit_of(measure).plain(detectable))
+    return f"a true difference under {size} would probably be missed"
+
+
+def _finding(results: Results, tested: Tested) -> str:
+    note = chance_note(results, tested.measure, tested.pair)
+    return f"{sentence(results, tested)} {note}".strip()
+
+
+def on_deciding_measure(results: Results, family: Sequence[Pair]) -> list[Tested]:
+    """Return the results of a family of comparisons on the measure of the verdict."""
+    if (measure := results.deciding) is None:
+        return []
+    by_pair = [(pair, d) for pair in family if (d := results.overall(measure).between(pair))]
+    tests = max(1, sum(compared.p is not None for _, compared in by_pair))
+    tested = []
+    for pair, compared in by_pair:
+        adjusted = pair.p_holm_over_arms if pair.family == "leading" else pair.p_holm_over_secondary
+        p = compared.p if adjusted is None else adjusted
+        tested.append(Tested(measure, pair, compared, p, tests))
+    return tested
+
+
+def _on_other_measures(results: Results) -> list[Tested]:
+    """Return the leading results on accuracy and on each task, where not primary, as one family."""
+    measures = [results.measures.get(DEFAULT), *main_of_tasks(results)]
+    family = [
+        (measure, pair, compared)
+        for measure in measures
+        for pair in results.leading
+        if measure
+        and measure != results.primary
+        and (compared := results.overall(measure).between(pair))
+    ]
+    adjusted = statistics.holm([compared.p for *_, compared in family])
+    tests = sum(p is not None for p in adjusted)
+    return [Tested(*each, p, tests) for each, p in zip(family, adjusted, strict=True)]
 
 
 def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
     """Yield the contrasts of the primary measure, if it is one of the questions."""
     measure = results.primary
-    if measure is None or measure.source not in ("questions", "cloze"):
+    if measure is None or not measure.on_questions:
         return
     rows, whose = results.contrasts, "The gain"
     if measure.key != DEFAULT:
@@ -121,90 +193,83 @@ def _contrasts(results: Results, pair: Pair) -> Iterator[str]:
     if sum(other.model == pair.model for other in results.leading) > 1:
         whose += f" over {baseline.spoken}"
     claims = {"numbers": "with numbers minus that without", "stem": "on STEM minus that elsewhere"}
-    guessing = measure.source == "questions" and model.at_chance and baseline.at_chance
-    unit = unit_of(measure)
+    contrasts = {key: d for key, row in rows.items() if (d := row.between(pair))}
+    unit, tests = unit_of(measure), sum(d.p is not None for d in contrasts.values())
     for key, claim in claims.items():
-        contrast = rows[key].between(pair) if key in rows else None
+        contrast = contrasts.get(key)
         if contrast and contrast.p_holm is not None:
-            detected = contrast.p_holm < ALPHA
+            detected = contrast.p_holm < statistics.ALPHA
             conclusion = "a detectable difference" if detected else "no detectable difference"
-            if detected and guessing:
+            if detected and both_at_chance(results, measure, pair):
                 conclusion += ", but between two models that are at chance"
             yield (
-                f"{whose} {claim} is {_amount(measure, unit.signed(contrast.difference))} "
-                f"({_span(contrast, unit)}, {_p(contrast.p_holm, 'Holm p')}): {conclusion}."
+                f"{whose} {claim} is {amount(measure, unit.signed(contrast.difference))} "
+                f"({span(contrast, unit)}, {_p(contrast.p_holm, tests)}): {conclusion}."
             )
 
 
 def _heldout(results: Results, pair: Pair) -> Iterator[str]:
     compared = results.heldout["all"].between(pair) if results.heldout else None
-    if not compared or results.primary_measure == "heldout":
+    if not compared:
         return
-    change = "is not detectably different from"
-    if compared.p is not None and compared.p < ALPHA:
-        change = f"needs {'more' if compared.difference > 0 else 'fewer'} bits than"
-    model, baseline = sides(results, pair)
-    sentence = (
-        f"On held-out text, {model.spoken} {change} {baseline.spoken}: "
-        f"{RAW.signed(compared.difference)} bits per byte ({_span(compared, RAW)}, "
-        f"{plural(compared.n, 'document')})."
-    )
-    if bounded := [name for name in (pair.model, pair.baseline) if results.is_upper_bound(name)]:
-        sentence += f" The figure for {listed(bounded)} is an upper bound."
     row = results.rows("heldout_normalized").get("all")
     tighter = row.between(pair) if row else None
-    if tighter and tighter.difference != compared.difference:
-        sentence += (
-            f" Under the grammar the difference is {RAW.signed(tighter.difference)} "
-            f"({_span(tighter, RAW)})."
+    sentences = []
+    if results.deciding != results.measures["heldout"]:  # If it is, it has its sentence already.
+        change = "is not detectably different from"
+        if compared.p is not None and compared.p < statistics.ALPHA:
+            change = f"needs {'more' if compared.difference > 0 else 'fewer'} bits than"
+        model, baseline = sides(results, pair)
+        sentences.append(
+            f"On held-out text, {model.spoken} {change} {baseline.spoken}: "
+            f"{RAW.signed(compared.difference)} bits per byte ({span(compared, RAW)}, "
+            f"{plural(compared.n, 'document')})."
         )
-    yield sentence
+    if bounded := [name for name in (pair.model, pair.baseline) if results.is_upper_bound(name)]:
+        sentences.append(f"The figure for {listed(bounded)} is an upper bound.")
+    if tighter and tighter.difference != compared.difference:
+        sentences.append(
+            f"Under the grammar the difference is {RAW.signed(tighter.difference)} "
+            f"({span(tighter, RAW)})."
+        )
+    if sentences:
+        yield " ".join(sentences)
 
 
-def _alone(results: Results) -> str:
-    """Say what one model scores, where nothing compares."""
-    measure = results.primary
-    if measure is None:
-        return "The tables give each score; no measure was scored for two models."
-    row = results.overall(measure)
-    name = max(row.scores, key=lambda name: results.model(name).chosen is not False)
-    score = unit_of(measure).plain(row.scores[name]) + ("%" if measure.unit == "share" else "")
-    return (
-        f"{'The base model' if results.model(name).is_unnamed_base else name} scores {score} on "
-        f"{_subject(results, measure)} (n = {row.n:,}); no other model's scores were given to "
-        "compare it with."
-    )
+def _is_against_control(results: Results, pair: Pair) -> bool:
+    model, baseline = sides(results, pair)
+    return baseline.control_for is not None and baseline.control_for == model.format
 
 
-def _on_other_measures(results: Results) -> Iterator[str]:
-    """Yield sentences on accuracy and on each task, where not primary. They are one family."""
-    measures = [results.measures.get(DEFAULT), *main_of_tasks(results)]
-    tested = [
-        (measure, pair, compared.p)
-        for measure in measures
-        for pair in results.leading
-        if measure
-        and measure != results.primary
-        and (compared := results.overall(measure).between(pair))
+def _secondary(results: Results, tested: Tested) -> str:
+    if _is_against_control(results, tested.pair):
+        model, control = sides(results, tested.pair)
+        return (
+            f"{control.name} is a control for {model.name}: it takes as many tokens, but the extra "
+            f"ones say nothing. {_finding(results, tested)}"
+        )
+    return f"Secondary: {_finding(results, tested)}"
+
+
+def against_controls(results: Results, name: str) -> list[Paragraph]:
+    """Return the sentences that set a model against its filler controls."""
+    return [
+        Paragraph(_secondary(results, tested))
+        for tested in on_deciding_measure(results, results.secondary)
+        if tested.pair.model == name and _is_against_control(results, tested.pair)
     ]
-    adjusted = holm([p for *_, p in tested]) if len(tested) > 1 else [None] * len(tested)
-    for (measure, pair, _), p in zip(tested, adjusted, strict=True):
-        yield from _comparison(results, measure, pair, p)
 
 
-def find(results: Results) -> list[str]:
-    """Return the verdict's sentence, and then one for each other finding."""
-    primary = results.primary
-
-    def on_primary(pair: Pair) -> list[str]:
-        is_secondary = pair.family == "secondary"
-        adjusted = pair.p_holm_over_secondary if is_secondary else pair.p_holm_over_arms
-        return list(_comparison(results, primary, pair, adjusted)) if primary else []
-
-    sentences = [sentence for pair in results.leading for sentence in on_primary(pair)]
+def find(results: Results) -> list[Paragraph]:
+    """Return every finding, each marked with its comparison. The leading results come first."""
+    leading = on_deciding_measure(results, results.leading)
+    texts = [(tested.pair, _finding(results, tested)) for tested in leading]
     for pair in results.leading:
-        sentences += [*_contrasts(results, pair), *_heldout(results, pair)]
-    sentences += _on_other_measures(results)
+        texts += [(pair, text) for text in (*_contrasts(results, pair), *_heldout(results, pair))]
+    texts += [(tested.pair, _finding(results, tested)) for tested in _on_other_measures(results)]
+    secondary = on_deciding_measure(results, results.secondary)
+    texts += [(tested.pair, _secondary(results, tested)) for tested in secondary]
     for pair in results.secondary:
-        sentences += [f"Secondary: {each}" for each in on_primary(pair) or _heldout(results, pair)]
-    return sentences or [_alone(results)]
+        if all(tested.pair != pair for tested in secondary):
+            texts += [(pair, f"Secondary: {text}") for text in _heldout(results, pair)]
+    return [Paragraph(text, comparison=results.title(pair)) for pair, text in texts]

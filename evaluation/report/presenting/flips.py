@@ -78,7 +78,7 @@ def listing(results: Results, pair: Pair, flips: list[Flip]) -> Listing:
     baseline, entries, note = results.label(pair.baseline), [], ""
     filters = {"gained": "Gained", "lost": "Lost", "numbers": "With numbers"}
     if "cloze_flagged" in results.slices:
-        filters["flagged"] = "Flagged"
+        filters["flagged"] = "Choices differ in their count of numbers"
     for flip in flips[:_MOST_LISTED]:
         tags = ["gained" if flip.change > 0 else "lost"]
         detail = (
@@ -89,10 +89,10 @@ def listing(results: Results, pair: Pair, flips: list[Flip]) -> Listing:
             tags.append("numbers")
         if flip.cloze_flagged:
             tags.append("flagged")
-            detail += " · flagged: some choices hold more numbers"
+            detail += " · some choices hold more numbers than others"
         answer = LETTERS.index(flip.answer)
         entries.append(Entry(tags, detail, flip.question.strip(), flip.choices, answer))
     if len(flips) > _MOST_LISTED:
         note = f"The first {_MOST_LISTED:,} are shown here; flips.csv has them all."
     title = f"From {baseline} to {pair.model}: {plural(len(flips), 'question')}"
-    return Listing(title, note, filters, entries)
+    return Listing(title, note, filters, entries, results.title(pair))

@@ -1,18 +1,17 @@
 """The tables that follow from the list of measures: all of them at a glance, then each one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from evaluation.measures import DEFAULT, NORMALIZED, Definition
 from evaluation.rendering import Cell, Table
-from evaluation.rendering.cells import MISSING, POINTS, count
+from evaluation.rendering.cells import POINTS, count
 from evaluation.report.measuring.adaptation import MOST_FALL, MOST_MALFORMED
 from evaluation.report.measuring.primary import main_of_tasks
 from evaluation.report.presenting.findings import unit_of
-from evaluation.report.presenting.tables import Topic, compared
-from evaluation.report.results import Compared, Pair, Results
+from evaluation.report.presenting.tables import ADJUSTED, Topic
+from evaluation.report.results import Results
 
-_MOST_COMPARISONS = 3  # In one table of the terminal.
 _NOTES = {
     "numbers": "n counts held-out numbers, and intervals take whole documents as the draws.",
     "likelihood": "The skills below the last rule are left out of All: a count gives them away.",
@@ -49,16 +48,20 @@ def title(measure: Definition) -> str:
     return measure.label[0].upper() + measure.label[1:]
 
 
+def unit_suffix(measure: Definition) -> str:
+    """Return the unit that follows a measure's title, unless the title holds it."""
+    return {"share": " (%)", "bits": " (bits)"}.get(measure.unit, "")
+
+
 def _direction(measure: Definition) -> str:
     return "Lower is better." if measure.higher_is_better is False else ""
 
 
-def _overview(results: Results, *, brief: bool = False) -> Topic:
+def overview(results: Results) -> list[Table]:
+    """Return for each comparison a table with a row for each measure."""
     measures, rows = shown(results), []
     for measure in measures:
-        label = title(measure) + (" (%)" if measure.unit == "share" else "")
-        if brief and measure.normalized:
-            label = "  under the grammar"
+        label = title(measure) + unit_suffix(measure)
         rows.append(results.overall(measure).model_copy(update={"label": label}))
         rows[-1].group = measure.source
     notes = [measure.caveat for measure in measures]
@@ -70,47 +73,11 @@ def _overview(results: Results, *, brief: bool = False) -> Topic:
         notes.append("No interval is adjusted for the number of measures.")
     note = " ".join(filter(None, dict.fromkeys(notes)))
     units = [unit_of(measure) for measure in measures]
-    return Topic(results, "measures", "All measures", "Measure", rows, row_units=units, note=note)
+    topic = Topic(results, "measures", "All measures", "Measure", rows, row_units=units, note=note)
+    return topic.tables(tests=["p"])
 
 
-def overview(results: Results) -> list[Table]:
-    """Return for each comparison a table with a row for each measure."""
-    return _overview(results).tables(tests=["p"])
-
-
-def _plus_minus(difference: Compared | None, measure: Definition) -> str:
-    if difference is None:
-        return MISSING
-    unit, estimate = unit_of(measure), difference.difference
-    if difference.low is None or difference.high is None:
-        return unit.signed(estimate)
-    half_width = max(estimate - difference.low, difference.high - estimate)
-    return f"{unit.signed(estimate)} ± {unit.plain(half_width)}"
-
-
-def at_a_glance(results: Results) -> Iterator[Table]:
-    """Yield the terminal's table of the measures, with a column for each leading comparison."""
-    topic, measures = _overview(results, brief=True), shown(results)
-    pairs = compared(results.leading, topic.rows)
-    if not pairs and topic.rows:
-        yield topic.scores()
-    for start in range(0, len(pairs), _MOST_COMPARISONS):
-        some = pairs[start : start + _MOST_COMPARISONS]
-        rows = [
-            [row.label, count(row.n), *(_plus_minus(row.between(pair), measure) for pair in some)]
-            for row, measure in zip(topic.rows, measures, strict=True)
-        ]
-        heading = "Differences in all measures, ± the longer side of the 95% interval"
-        note = topic.note if pairs[-1] in some else ""
-        yield Table("measures", heading, ["Measure", "n", *map(results.title, some)], rows, note)
-
-
-def in_detail(
-    results: Results,
-    measure: Definition,
-    pairs: Sequence[Pair] = (),
-    tests: Sequence[str] = ("p", "Holm"),
-) -> list[Table]:
+def _in_detail(results: Results, measure: Definition) -> list[Table]:
     """Return the tables of one measure's rows and contrasts. Only the primary's are unfolded."""
     rows = [*results.rows(measure.table).values()]
     rows += results.rows(f"{measure.table}_contrasts").values() if results.comparisons else []
@@ -119,13 +86,14 @@ def in_detail(
     topic = Topic(
         results,
         measure.key.replace("_", "-"),
-        title(measure) + {"share": " (%)", "bits": " (bits)"}.get(measure.unit, ""),
+        title(measure) + unit_suffix(measure),
         heading.get(measure.source, "Slice"),
         [row for row in rows if row.n],
         unit_of(measure),
         note=" ".join(note.split()),
+        measure=measure,
     )
-    tables = topic.tables(pairs or results.leading + results.secondary, tests=tests)
+    tables = topic.tables(results.leading + results.secondary, tests=["p", ADJUSTED])
     if measure == results.primary:
         return tables
     return [replace(table, folded=True) for table in tables]
@@ -134,7 +102,7 @@ def in_detail(
 def of_sources(results: Results, *sources: str) -> list[Table]:
     """Return the detailed tables of the measures from these sources, but for plain accuracy's."""
     measures = [each for each in shown(results) if each.source in sources and each.key != DEFAULT]
-    return [table for measure in measures for table in in_detail(results, measure)]
+    return [table for measure in measures for table in _in_detail(results, measure)]
 
 
 def against_chance(results: Results) -> Iterator[Table]:

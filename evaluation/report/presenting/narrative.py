@@ -1,36 +1,72 @@
-"""What a reader must know to trust the findings: the verdict's caveats, and the notes."""
+"""What a reader must know to trust the findings: what was measured, the notes and the legend."""
 
 from collections.abc import Iterator
 
-from evaluation.measures import DEFAULT
-from evaluation.rendering.cells import plural
+from evaluation.measures import NUMERACY_TASKS
+from evaluation.rendering.cells import listed, plural
+from evaluation.report.arms.names import base_names
 from evaluation.report.measuring.adaptation import MOST_MALFORMED
-from evaluation.report.measuring.primary import main_of_tasks
-from evaluation.report.presenting.findings import find, listed, sides, spoken
-from evaluation.report.results import LETTERS, Adaptation, Results
+from evaluation.report.presenting.findings import find, on_deciding_measure, spoken
+from evaluation.report.presenting.verdict import MOST_NAMED, missing_subjects, verdict
+from evaluation.report.results import LETTERS, Adaptation, ModelSummary, Results
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.report.study import Study
 from evaluation.statistics import POWER
 
+_STYLES = {"letters": "answered by letter", "cloze": "in cloze style"}
 
-def setting(results: Results) -> str:
-    """Say in one line what was asked."""
-    asked = results.questions
-    if asked is None:
-        tasks = [each.label.partition(" ")[0] for each in main_of_tasks(results)]
-        return (
-            f"Scored on {listed(tasks)}." if tasks else "No multiple-choice questions were scored."
-        )
-    first = f" (at most {asked.limit} a subject)" if asked.limit else ""
-    grouping = ", Hendrycks's categories" if results.categories == "hendrycks" else ""
-    style = asked.style
-    if "cloze_accuracy" in results.measures and not style.startswith("cloze"):
-        style += ", and also in cloze"
-    return (
-        f"Scored on {asked.label}: {plural(asked.n, 'question')} in "
-        f"{plural(len(results.subjects), 'subject')}{first}, "
-        f"{asked.shots}-shot, {style}{grouping}."
+
+def _between(values: set[int]) -> str:
+    return " to ".join(f"{value:,}" for value in sorted({min(values), max(values)}))
+
+
+def _trained(results: Results) -> str:
+    """Say which model was trained, on how many tokens and with how many seeds."""
+    inside = [model for model in results.models if model.role != "outside"]
+    bases = base_names({model.base_model for model in inside if model.base_model})
+    arms = [model for model in inside if model.seeds != [None]]
+    if not arms:
+        names = sorted(bases.values()) or [model.name for model in inside]
+        return f"{listed(names)}."
+    seeds = {len(arm.seeds) for arm in arms}
+    runs = "one seed an arm" if seeds == {1} else f"means over {_between(seeds)} seeds"
+    tokens = _between({arm.tokens for arm in arms})
+    return f"{listed(sorted(bases.values()))}, trained further on {tokens} tokens; {runs}."
+
+
+def _asked(results: Results) -> Iterator[str]:
+    if not (asked := results.questions):
+        return
+    first = f", at most {asked.limit} a subject" if asked.limit else ""
+    grouping = ", in Hendrycks's categories" if results.categories == "hendrycks" else ""
+    style = _STYLES.get(asked.style, asked.style)
+    if "cloze_accuracy" in results.measures and not asked.style.startswith("cloze"):
+        style += " and in cloze style"
+    yield (
+        f"{asked.label} ({plural(asked.n, 'question')} in "
+        f"{plural(len(results.subjects), 'subject')}{first}{grouping}; {asked.shots}-shot, {style})"
     )
+
+
+def setting(results: Results, study: Study) -> str:
+    """Say what was trained and what was asked, as every caption repeats it."""
+    tasks = set()
+    for name, task in (item for scores in study.scores for item in scores.tasks.items()):
+        label = "numeracy" if name in NUMERACY_TASKS.values() else name
+        tasks.add(label if task.shots is None else f"{label} ({task.shots}-shot)")
+    scored = [*_asked(results), *sorted(tasks)]
+    if results.heldout:
+        scored.append("held-out text")
+    return f"{_trained(results)} Scored on {listed(scored)}."
+
+
+def _counts(models: list[ModelSummary], field: str) -> str:
+    """List for how many questions something happened to each model, by count."""
+    by_count: dict[int, list[ModelSummary]] = {}
+    for model in models:
+        if n := getattr(model, field):
+            by_count.setdefault(n, []).append(model)
+    return "; ".join(f"{n:,} for {spoken(group)}" for n, group in by_count.items())
 
 
 def _model_notes(results: Results) -> Iterator[str]:
@@ -43,16 +79,12 @@ def _model_notes(results: Results) -> Iterator[str]:
     ]
     if habits:
         yield f"Mostly one answer, whatever the question: {listed(habits)}."
-    for model in results.models:
-        name = results.label(model.name)
-        if model.truncated_prompts:
-            pushed = model.truncated_by_rewriting
-            cause = f", {pushed:,} of them only because of rewriting" if pushed else ""
-            cut = plural(model.truncated_prompts, "prompt")
-            yield f"{name}: {cut} had to be cut to fit the window{cause}."
-        if model.boundary_numbers:
-            split = plural(model.boundary_numbers, "question")
-            yield f"{name}: {split} had a number across the end of the prompt."
+    if cut := _counts(results.models, "truncated_prompts"):
+        pushed = _counts(results.models, "truncated_by_rewriting")
+        cause = f" Of those, only rewriting made too long: {pushed}." if pushed else ""
+        yield f"Prompts cut to fit the model's window: {cut}.{cause}"
+    if split := _counts(results.models, "boundary_numbers"):
+        yield f"Questions with a number that runs from the prompt into a choice: {split}."
 
 
 def _seed_notes(results: Results) -> Iterator[str]:
@@ -96,29 +128,32 @@ def _adaptation_notes(results: Results) -> Iterator[str]:
             and model.chosen is not False
         ]
         if arms:  # The table has the figures of a sweep.
-            names = [name + (_evidence(state) if len(arms) < 4 else "") for name, state in arms]
+            names = [name + (_evidence(state) if len(arms) < 3 else "") for name, state in arms]
             yield f"{opening}: {listed(names)}."
 
 
 def _lacking_notes(results: Results) -> Iterator[str]:
     """Say which models lack something that others have."""
     models = [model for model in results.models if model.chosen is not False]
-    by_kind = {"Held-out text": results.heldout.values(), "A further task": results.tasks.values()}
+    by_kind = {"held-out text": results.heldout.values(), "a further task": results.tasks.values()}
     kinds = {
-        "The cloze style": ["cloze_accuracy"],
-        "Likelihood under the grammar": ["cloze_accuracy_normalized", "heldout_normalized"],
-        "The test of numbers in real text": ["magnitude_margin"],
-        "Numeracy": ["numeracy_accuracy", "numeracy_exact_match"],
+        "the cloze style": ["cloze_accuracy"],
+        "likelihood under the grammar": ["cloze_accuracy_normalized", "heldout_normalized"],
+        "the test of numbers in real text": ["magnitude_margin"],
+        "numeracy": ["numeracy_accuracy", "numeracy_exact_match"],
     }
     for kind, keys in kinds.items():
         rows = {
             key: results.overall(results.measures[key]) for key in keys if key in results.measures
         }
         by_kind[kind] = rows.values()
+    kinds_by_models: dict[str, list[str]] = {}
     for kind, rows_of_kind in by_kind.items():
         scored = [row.scores for row in rows_of_kind if row.n]
         if lacking := [m for m in models if any(m.name not in each for each in scored)]:
-            yield f"{kind} was not scored for {spoken(lacking)}."
+            kinds_by_models.setdefault(spoken(lacking), []).append(kind)
+    for names, lacked in kinds_by_models.items():
+        yield f"Not scored for {names}: {listed(lacked)}."
 
 
 def _grammar_notes(results: Results, study: Study) -> Iterator[str]:
@@ -143,6 +178,16 @@ def _grammar_notes(results: Results, study: Study) -> Iterator[str]:
 
 
 def _notes(results: Results, study: Study) -> Iterator[str]:
+    for model in study.models:
+        if format := model.runs[0].missed_format:
+            yield (
+                f"{model.name} was trained in the {format} format, and lm-eval gave it ordinary "
+                "numbers. Score it with `numerologic evaluate` or `python -m numerologic.lm_eval`."
+            )
+    if len(missing := missing_subjects(results)) > MOST_NAMED:
+        scored = [row.label for key, row in results.subjects.items() if key in CATEGORY_OF]
+        which = listed(missing) if len(missing) < len(scored) else f"all but {listed(scored)}"
+        yield f"Of MMLU's subjects, {which} are missing."
     if not results.paired:
         yield (
             "Unpaired: a results file has no score for single questions, so the intervals treat "
@@ -161,10 +206,10 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
     yield from _model_notes(results)
     yield from _adaptation_notes(results)
     yield from _grammar_notes(results, study)
-    if flagged := results.slices.get("cloze_flagged"):
+    if (flagged := results.slices.get("cloze_flagged")) and flagged.n:
         yield (
-            f"Cloze: {flagged.n:,} of {results.slices['all'].n:,} questions are flagged, because "
-            "some of their choices hold more numbers than others and so pay for more markers."
+            f"In {flagged.n:,} of {results.slices['all'].n:,} cloze questions some choices hold "
+            "more numbers than others, and so pay for more markers."
         )
     if strays := [row.label for key, row in results.subjects.items() if key not in CATEGORY_OF]:
         yield f"Counted under Other, for want of a category: {listed(strays)}."
@@ -173,57 +218,12 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
         yield f"Left out, for want of a score for each question: {listed(unread)}."
 
 
-def _caveats(results: Results, study: Study) -> Iterator[str]:
-    """Yield what a reader who takes in only the verdict must still be told."""
-    measure = results.primary
-    if measure and measure.key != DEFAULT:
-        if results.primary_named:
-            yield "This measure was named in advance as the primary one, in place of accuracy."
-        elif len(tasks := main_of_tasks(results)) > 1:
-            yield f"No primary measure was named, so this is the first of {len(tasks)} tasks."
-        if measure.caveat:
-            yield measure.caveat
-    if results.leading:
-        first = results.leading[0]
-        swept = {key for model in sides(results, first) for key in model.swept}
-        chosen = any(model.chosen for model in sides(results, first))
-        if chosen:
-            yield "Each arm is taken at its best on held-out documents."
-        # Two runs of one format differ in their settings on purpose.
-        formats = {model.format for model in sides(results, first)}
-        unequal = [key for key in first.differs_in if key in swept or len(formats) > 1]
-        if unequal:
-            yield f"The two also differ in {listed(unequal)}."
-    if (primaries := sum(pair.primary for pair in results.leading)) > 1:
-        yield f"There are {primaries} primary comparisons, and the others follow."
-    scored = [subject for subject in sorted(CATEGORY_OF) if subject in results.subjects]
-    missing = sorted(CATEGORY_OF.keys() - scored)
-    on_questions = measure is not None and measure.source in ("questions", "cloze")
-    if (
-        missing
-        and scored
-        and on_questions
-        and results.questions
-        and results.questions.label == "MMLU"
-    ):
-        which = listed(missing) if len(missing) < len(scored) else f"all but {listed(scored)}"
-        yield (
-            f"This covers {len(scored)} of MMLU's {len(CATEGORY_OF)} subjects; "
-            f"{which.replace('_', ' ')} {'is' if len(missing) == 1 else 'are'} missing."
-        )
-    for model in study.models:
-        if format := model.runs[0].missed_format:
-            yield (
-                f"Do not trust the scores of {model.name}: it was trained in the {format} format, "
-                "and lm-eval gave it ordinary numbers. Score it with `numerologic evaluate` or "
-                "`python -m numerologic.lm_eval`."
-            )
-
-
 def describe(results: Results, study: Study) -> None:
     """Fill in the verdict, the other findings and the notes."""
-    verdict, *results.findings = find(results)
-    results.verdict = " ".join([verdict, *_caveats(results, study)])
+    results.verdict = verdict(results, study)
+    results.findings = [finding.text for finding in find(results)]
+    if len(on_deciding_measure(results, results.leading)) == 1:  # The verdict is that finding.
+        del results.findings[0]
     results.notes = [" ".join(note.split()) for note in _notes(results, study)]
 
 
@@ -244,6 +244,6 @@ def legend(results: Results) -> str:
     method = "paired" if results.paired else "unpaired"
     return (
         f"Accuracy is in per cent and differences are in points, with {method} 95% intervals. "
-        "Holm is p adjusted for the number of slices tested. Detectable is the smallest true "
-        f"difference that the comparison would find {POWER:.0%} of the time."
+        "Adjusted p allows for the other rows that were tested with it. A true difference smaller "
+        f'than "Could miss up to" would be found less than {POWER:.0%} of the time.'
     )

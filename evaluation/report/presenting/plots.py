@@ -1,4 +1,4 @@
-"""The forest plot of the slices, and the curves over training."""
+"""How models are drawn, the forest plot of the slices, and the curves over training."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from evaluation.colours import GREY, arm_colours
-from evaluation.rendering import Plot
+from evaluation.measures import DEFAULT, Unit
+from evaluation.rendering import Plot, intervals
 from evaluation.rendering.cells import POINTS, count
 from evaluation.rendering.drawing import count_axis, with_legend
 from evaluation.report import paper
 from evaluation.report.presenting import tables
+from evaluation.report.presenting.findings import chance_note
 from evaluation.report.results import Pair, Results, Row
 from evaluation.statistics import ALPHA
 
@@ -43,13 +45,38 @@ def line_style(results: Results, name: str) -> dict[str, Any]:
     return {"marker": "os^Dv"[index % 5], "linestyle": dashes[index % len(dashes)], "ms": 3.5}
 
 
+def series(results: Results, pairs: Sequence[Pair]) -> list[intervals.Series]:
+    """Return each comparison's label and colour. A baseline that all share goes unnamed."""
+    colours, shared = model_colours(results), len({pair.baseline for pair in pairs}) == 1
+    labels = [model_label(results, pair.model) for pair in pairs]
+    if not shared:
+        labels = [
+            textwrap.fill(f"{label} minus {model_label(results, pair.baseline)}", 48)
+            for label, pair in zip(labels, pairs, strict=True)
+        ]
+    return [intervals.Series(n, colours[p.model]) for n, p in zip(labels, pairs, strict=True)]
+
+
+def panel(
+    unit: Unit, names: Sequence[str], rows: Sequence[Row], pairs: Sequence[Pair]
+) -> intervals.Panel:
+    """Return each comparison's differences on rows of one unit, which go by `names`."""
+    words = {"share": " (points)", "score": ""}.get(unit, f" ({unit})")
+    estimates = [[row.between(pair) for row in rows] for pair in pairs]
+    return intervals.Panel(f"Difference{words}", names, estimates, 100 if unit == "share" else 1)
+
+
 def _forest(results: Results, pair: Pair) -> Figure:
-    rows = [*tables.filled(results), *results.contrasts.values()]
+    rows = tables.large_enough([*tables.filled(results), *results.contrasts.values()])
     rows = [row for row in rows if row.between(pair)]
     figure = Figure(figsize=(8, 1.5 + 0.25 * len(rows)))
     axes = figure.subplots()
-    colour = model_colours(results)[pair.model]
-    published = {results.slices[key].label: change for key, change in paper.CHANGES.items()}
+    colour, published = model_colours(results)[pair.model], {}
+    low, high = intervals.limits((row.between(pair) for row in rows), 100)
+    if results.paper and results.like_the_papers(pair):
+        published = {results.slices[key].label: change for key, change in paper.CHANGES.items()}
+        high = max(high, 1.1 * max(published.values()))
+    axes.set_xlim(low, high)
     heights: list[float] = []
     texts, handles = [], {}
     for index, row in enumerate(rows):
@@ -57,17 +84,16 @@ def _forest(results: Results, pair: Pair) -> Figure:
         assert compared and compared.low is not None and compared.high is not None
         y = heights[-1] + (1 if row.group == rows[index - 1].group else 1.6) if heights else 0
         heights.append(y)
-        axes.plot([100 * compared.low, 100 * compared.high], [y, y], color=colour, linewidth=1.4)
         style: dict[str, Any] = {"marker": "o", "color": colour}
         if row.group == "overall":
             # Fixed in advance, so it is not one of the slices' many chances.
             name, style = "All questions", {"marker": "D", "color": "black"}
         elif compared.p_holm is not None and compared.p_holm < ALPHA:
-            name = f"Holm p < {ALPHA}"
+            name = f"Adjusted p < {ALPHA}"
         else:
-            name, style["mfc"] = f"Holm p ≥ {ALPHA}", "white"
-        (handles[name],) = axes.plot(100 * compared.difference, y, ls="", zorder=3, **style)
-        if results.paper and pair.family == "leading" and row.label in published:
+            name, style["mfc"] = f"Adjusted p ≥ {ALPHA}", "white"
+        handles[name] = intervals.draw(axes, y, compared, 100, upright=False, **style)
+        if row.label in published:
             (handles[f"The paper's ({paper.MODEL})"],) = axes.plot(
                 published[row.label], y - 0.32, "v", color=GREY, markersize=4.5, zorder=4
             )
@@ -169,8 +195,12 @@ def _heldout_curves(results: Results, keys: Sequence[str]) -> Figure:
 def forests(results: Results) -> Iterator[Plot]:
     """Yield a forest plot of the slices for each leading and secondary comparison."""
     for pair in tables.compared(results.leading + results.secondary, results.slices.values()):
-        caption = f"The difference in accuracy on each slice: {results.title(pair)}."
-        yield Plot(f"forest-{tables.slug(results, pair)}", caption, partial(_forest, results, pair))
+        caption = (
+            f"The difference in accuracy on each slice of {tables.FEWEST_QUESTIONS} questions or "
+            f"more: {results.title(pair)}. {chance_note(results, results.measures[DEFAULT], pair)}"
+        )
+        key, draw = f"forest-{tables.slug(results, pair)}", partial(_forest, results, pair)
+        yield Plot(key, caption.strip(), draw, results.title(pair))
 
 
 def curves(results: Results) -> Iterator[Plot]:

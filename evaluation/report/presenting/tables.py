@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evaluation.measures import NORMALIZED
+from evaluation.measures import DEFAULT, NORMALIZED, Definition
 from evaluation.rendering import Cell, Table
-from evaluation.rendering.cells import MISSING, POINTS, RAW, Unit, count, p_value
+from evaluation.rendering.cells import MISSING, POINTS, RAW, Unit, count, listed, p_value
 from evaluation.report import paper
 from evaluation.report.arms.names import base_names
 from evaluation.report.measuring.heldout import NUMBER_PARTS, SPLIT
+from evaluation.report.presenting.findings import chance_note
 from evaluation.report.presenting.narrative import heldout_note
 from evaluation.report.results import Compared, ModelSummary, Pair, Results, Row
 from evaluation.report.slices import HEADLINE, HELDOUT_PARTS
@@ -22,7 +23,9 @@ HELDOUT_LABELS = {
     for table, parts in (("heldout", _TEXT_PARTS), (SPLIT, NUMBER_PARTS))
     for part, label in parts.items()
 }
-_TESTS = ("p", "Holm", "Detectable")
+ADJUSTED = "Adjusted p"
+_TESTS = ("p", ADJUSTED, "Could miss up to")
+FEWEST_QUESTIONS = 10  # A smaller subject is not printed, and a smaller slice is not plotted.
 _MOST_MODEL_COLUMNS = 6  # With more models than this, the accuracy table has a row for each.
 
 
@@ -52,9 +55,15 @@ def heldout_keys(results: Results) -> list[str]:
     return sorted(keys)
 
 
-def headline(results: Results) -> list[Row]:
+def headline(results: Results, measure: Definition | None = None) -> list[Row]:
     """Return the overall row and the paper's slices, as far as the inputs tell them apart."""
-    return [results.slices[key] for key in HEADLINE if results.slices[key].n is not None]
+    slices = results.rows(measure.table) if measure else results.slices
+    return [slices[key] for key in HEADLINE if slices[key].n is not None]
+
+
+def large_enough(rows: Iterable[Row]) -> list[Row]:
+    """Return the overall row, and the others that hold enough questions to be worth a look."""
+    return [row for row in rows if row.group == "overall" or (row.n or 0) >= FEWEST_QUESTIONS]
 
 
 def filled(results: Results) -> list[Row]:
@@ -88,6 +97,7 @@ class Topic:
     bits: bool = False  # Whether the scores are held-out bits per byte.
     row_units: Sequence[Unit] = ()  # Each row's own, in place of `unit`.
     note: str = ""
+    measure: Definition | None = None  # Given where two models can both be at chance on it.
 
     def _units(self) -> Sequence[Unit]:
         return self.row_units or [
@@ -119,7 +129,9 @@ class Topic:
             [*cells, *_difference(row.between(pair), unit, tests)]
             for cells, row, unit in zip(table.rows, self.rows, self._units(), strict=True)
         ]
-        table.folded = pair not in results.leading
+        table.comparison = results.title(pair)
+        if self.measure:
+            table.note = f"{table.note} {chance_note(results, self.measure, pair)}".strip()
         return table
 
     def tables(
@@ -143,7 +155,7 @@ def accuracy(results: Results) -> Table:
 
 
 def beside_paper(results: Results) -> Iterator[Table]:
-    """Yield for each arm its gains beside the paper's, if the questions are the paper's."""
+    """Yield the paper's gains beside ours, for each arm that has the paper's treatment."""
     if not results.paper:
         return
     note = (
@@ -152,8 +164,9 @@ def beside_paper(results: Results) -> Iterator[Table]:
         "{plain:+.2f} points above plain and {untouched:+.2f} above the base model."
     ).format(**paper.FINAL_GAINS)
     slices = [results.slices[key] for key in paper.CHANGES]
-    for name in dict.fromkeys(pair.model for pair in results.leading):
-        pairs = [pair for pair in results.comparisons if pair.model == name]
+    alike = [pair for pair in results.comparisons if results.like_the_papers(pair)]
+    for name in dict.fromkeys(pair.model for pair in alike):
+        pairs = [pair for pair in alike if pair.model == name]
         header = ["Slice", "The paper's", "Our n"]
         rows = [
             [row.label, POINTS.signed(change / 100), count(row.n)]
@@ -165,7 +178,10 @@ def beside_paper(results: Results) -> Iterator[Table]:
                 cells += _difference(row.between(pair), POINTS)
         title = f"Change in points: the paper's beside ours for {name}"
         groups = [row.group for row in slices]
-        yield Table(f"paper-{slug(results, pairs[0])}", title, header, rows, note, groups)
+        chance = chance_note(results, results.measures[DEFAULT], pairs[0])
+        table = Table(f"paper-{slug(results, pairs[0])}", title, header, rows, note, groups)
+        table.note, table.comparison = f"{note} {chance}".strip(), results.title(pairs[0])
+        yield table
 
 
 def selection(results: Results) -> Iterator[Table]:
@@ -175,7 +191,7 @@ def selection(results: Results) -> Iterator[Table]:
             [m.name, count(len(m.seeds)), RAW.plain(m.selection_score), "yes" if m.chosen else "no"]
             for m in variants
         ]
-        header = ["Variant", "Seeds", "Bits per byte", "Chosen"]
+        header = ["Variant", "Runs", "Bits per byte", "Chosen"]
         note = "The mean over seeds, on the first half of the held-out documents. Lower is better."
         groups = [model.arm for model in variants]
         yield Table("selection", "Each arm's best variant", header, rows, note, groups)
@@ -187,16 +203,23 @@ def _role(model: ModelSummary) -> str:
     return model.role.replace("untouched", "base")
 
 
+def _seeds(model: ModelSummary) -> str:
+    if seeds := [str(seed) for seed in model.seeds if seed is not None]:
+        return f"{'seed' if len(seeds) == 1 else 'seeds'} {listed(seeds)}"
+    return MISSING
+
+
 def models(results: Results) -> Table:
     """Return a table that says what each model is."""
-    header = ["Model", "Role", "Base model", "Seeds", "Tokens", "Cut prompts", "Split numbers"]
+    header = ["Model", "Role", "Base model", "Trained with", "Tokens"]
+    header += ["Prompts cut to fit", "Numbers running into a choice"]
     bases = base_names({model.base_model for model in results.models if model.base_model})
     rows = [
         [
             results.label(model.name),
             _role(model),
             bases.get(model.base_model or "", MISSING),
-            Cell(", ".join(str(seed) for seed in model.seeds if seed is not None)) or MISSING,
+            _seeds(model),
             count(model.tokens if model.format else None),
             count(model.truncated_prompts),
             count(model.boundary_numbers),
@@ -204,7 +227,7 @@ def models(results: Results) -> Table:
         for model in results.models
     ]
     note = (
-        "Cut prompts did not fit the model's window; split numbers lay across the end of a "
-        "prompt. Both count questions, in the run that had the most."
+        "The last two columns count questions, in the run that had the most: those too long for "
+        "the model's window, and those whose prompt ends in the middle of a number."
     )
-    return Table("models", "The models compared", header, rows, note)
+    return Table("models", "The models compared", header, rows, note, text_columns=4)

@@ -4,56 +4,33 @@ import math
 import textwrap
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from matplotlib.figure import Figure
 
-from evaluation.colours import GREY
 from evaluation.measures import NUMERACY_NAMES, NUMERACY_TASKS, Definition
-from evaluation.rendering import Plot
-from evaluation.rendering.cells import count
-from evaluation.rendering.drawing import with_legend
+from evaluation.rendering import Plot, intervals
+from evaluation.rendering.drawing import PAGE_INCHES, with_legend
 from evaluation.report.presenting.measure_tables import title
-from evaluation.report.presenting.plots import line_style, model_colours, model_label, shortened
-from evaluation.report.presenting.tables import compared
-from evaluation.report.results import Results
+from evaluation.report.presenting.plots import line_style, model_colours, model_label, panel, series, shortened
+from evaluation.report.presenting.tables import compared, large_enough
+from evaluation.report.results import Results, Row
 
 _COLUMNS = 4
 
 
 def _differences(results: Results) -> Figure:
     """Draw every leading difference, in one panel for shares and in one for each other metric."""
-    pairs, colours = compared(results.leading, results.tasks.values()), model_colours(results)
-    panels: dict[str, list[Any]] = {}
+    pairs = compared(results.leading, results.tasks.values())
+    by_metric: dict[str, list[Row]] = {}
     for key, row in results.tasks.items():
         metric = key.removesuffix("/with_numbers").removesuffix("/without_numbers")
-        panels.setdefault("" if row.group == "accuracy" else metric, []).append(row)
-    heights = [0.6 + len(rows) * (0.2 + 0.1 * len(pairs)) for rows in panels.values()]
-    figure = Figure(figsize=(8, 0.8 + 0.06 * len(pairs) + sum(heights)))
-    grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
-    handles = {}
-    for (metric, rows), (axes,) in zip(panels.items(), grid, strict=True):
-        scale = 1 if metric else 100
-        for index, pair in enumerate(pairs):
-            label = " minus ".join(model_label(results, n) for n in (pair.model, pair.baseline))
-            swept = pair.model if results.model(pair.model).swept else pair.baseline
-            marker, colour = line_style(results, swept)["marker"], colours[pair.model]
-            for position, row in enumerate(rows):
-                if not (d := row.between(pair)):
-                    continue
-                y = position + 0.7 * (index - (len(pairs) - 1) / 2) / len(pairs)
-                if d.low is not None and d.high is not None:
-                    axes.plot([scale * d.low, scale * d.high], [y, y], color=colour, lw=1.4)
-                (handles[label],) = axes.plot(scale * d.difference, y, marker, color=colour, ms=5)
-        axes.axvline(0, color=GREY, linewidth=0.8, zorder=1)
-        labels = [f"{shortened(row.label, 60)} ({count(row.n)})" for row in rows]
-        axes.set_yticks(range(len(rows)), labels)
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.tick_params(axis="y", length=0)
-        axes.spines["left"].set_visible(False)
-        axes.set_xlabel(f"{'Difference' if metric else 'Points'}, with paired 95% intervals")
-    figure.suptitle("Other tasks (n)")
-    return with_legend(figure, handles)
+        if key == metric or large_enough([row]):
+            by_metric.setdefault("" if row.group == "accuracy" else metric, []).append(row)
+    panels = []
+    for metric, rows in by_metric.items():
+        names = [f"{shortened(row.label, 70)} (n = {row.n:,})" for row in rows]
+        panels.append(panel("score" if metric else "share", names, rows, pairs))
+    return intervals.stacked(panels, series(results, pairs), PAGE_INCHES)
 
 
 def _by_length(results: Results, measure: Definition) -> Figure:
@@ -86,7 +63,7 @@ def _by_length(results: Results, measure: Definition) -> Figure:
 def of_tasks(results: Results) -> Iterator[Plot]:
     """Yield one plot of all other tasks, if a leading comparison has any."""
     if compared(results.leading, results.tasks.values()):
-        caption = "The difference on each other task, for the leading comparisons."
+        caption = "Each arm's difference from its baseline on each other task, with 95% intervals."
         yield Plot("tasks", caption, partial(_differences, results))
 
 

@@ -290,7 +290,7 @@ def with_everything(root, rows, formats=("plain", "numerologic"), seeds=(0,)):
                     heldout=last,
                     numbers=real_numbers(draw, 1 + place),
                     tasks={
-                        "numeracy": (0, numeracy(draw, 0.2 + 0.1 * place, 0.2)),
+                        "numeracy": (0, numeracy(draw, 0.2 + 0.1 * min(place, 2), 0.2)),
                         "sums": (0, sums),
                     },
                     **common,
