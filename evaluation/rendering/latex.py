@@ -10,7 +10,6 @@ from evaluation.rendering.latex_layout import (
     CM,
     LEADING,
     PAGE,
-    ROW_SPACE,
     Layout,
     Tabular,
     cell_width,
@@ -82,8 +81,8 @@ def _tabular(tabular: Tabular, room: float) -> Iterator[str]:
     for index, row in enumerate(tabular.rows):
         if index and row.starts_group:
             yield r"\midrule"
-        elif index and tabular.spaced:
-            yield rf"\addlinespace[{ROW_SPACE:g}pt]"
+        elif index and tabular.space:
+            yield rf"\addlinespace[{tabular.space:g}pt]"
         columns = zip(row.cells, tabular.widths, alignments, strict=True)
         cells = (_cell(cell, tabular.size, limit, alignment) for cell, limit, alignment in columns)
         yield " & ".join(cells) + r" \\"

@@ -17,18 +17,19 @@ from evaluation.rendering.latex_metrics import narrowest, width, wrap
 CM = 72.27 / 2.54
 COLUMN, PAGE = 7.7 * CM, 16 * CM
 LEADING = {9: 10.5, 8: 9.5, 7: 8.5}  # The font sizes, and the distance between their lines.
-ROW_SPACE = 3.5  # Between rows, if any has several lines.
 BLOCK_SPACE = 6.0  # Between blocks of columns.
 
 _FLOAT_HEIGHT = 24.2 * CM  # A little less than the page's text.
 _RULE = 6.0  # The height of a rule of booktabs, with the space around it.
+_TEXT_SPACE, _SCORE_SPACE = 2.0, 3.5  # Between rows of wrapped text, and of two-line scores.
 _GAP, _AMPLE_GAP = 7.0, 12.0  # Between columns.
 # Times sets 7 pt differences a tenth narrower than they are measured, which widens this gap.
 _TIGHT_GAP = 2.0
 _LONG_TEXT = 80.0  # On the page, a text may be wrapped to this width, however long it is.
 _LONG_NUMBER = 144.0  # A wider `Cell`, such as a list of 20 seeds, is wrapped like text.
 _MOST_LINES = 30  # A longer text goes on in the next row, so that any row fits on a page.
-_FEW_ROWS = 5  # So many rows of scores stay in a column, in blocks of two or more if need be.
+# Scores stay in a column, in blocks if need be, with rows for a base model, four arms and n.
+_FEW_ROWS = 6
 
 
 class Row(NamedTuple):
@@ -48,12 +49,12 @@ class Tabular:
     rows: Sequence[Row]
     widths: Sequence[float]
     text_columns: int
-    spaced: bool  # Whether `ROW_SPACE` stands between its rows.
+    space: float  # Between its rows.
     spread: bool  # Whether its columns are spread over the float's width.
 
     def row_height(self, row: Row) -> float:
         """Return the height of a row, with the space or rule above it."""
-        above = _RULE if row.starts_group else ROW_SPACE if self.spaced else 0
+        above = _RULE if row.starts_group else self.space
         return above + row.lines * LEADING[self.size]
 
     @property
@@ -96,6 +97,10 @@ def _as_set(cell: str) -> str:
     if isinstance(cell, Cell) and cell_width(cell, max(LEADING)) <= _LONG_NUMBER:
         return cell
     return shown(cell).replace("\n", " ")
+
+
+def _has_differences(table: Table) -> bool:
+    return any("\n" in cell for row in table.rows for cell in row)
 
 
 def _columns(table: Table, size: int, most: float) -> list[_Column]:
@@ -177,13 +182,14 @@ def _tabular(table: Table, block: Sequence[_Column], size: int, room: float) -> 
     widths = _widths(block, room)
     by_index = dict(zip((column.index_in_table for column in block), widths, strict=True))
     rows = list(_rows(table, by_index, size))
+    space = _SCORE_SPACE if _has_differences(table) else _TEXT_SPACE
     return Tabular(
         size,
         header=[wrap(table.header[index], size, limit) for index, limit in by_index.items()],
         rows=rows,
         widths=widths,
         text_columns=sum(index < table.text_columns for index in by_index),
-        spaced=any(row.lines > 1 for row in rows),
+        space=space if any(row.lines > 1 for row in rows) else 0,
         spread=len(block) < len(table.header) or _total(widths, _AMPLE_GAP) > room,
     )
 
@@ -213,10 +219,6 @@ def _floats(tabulars: Sequence[Tabular], height: float) -> list[list[Tabular]]:
             floats.append([])
         floats[-1].append(part)
     return floats
-
-
-def _has_differences(table: Table) -> bool:
-    return any("\n" in cell for row in table.rows for cell in row)
 
 
 def _best(table: Table, room: float, height: float, most_blocks: float) -> Layout | None:
@@ -253,6 +255,7 @@ def lay_out(table: Table, caption_height: Callable[[float], float]) -> Layout:
     table = replace(table, header=[shown(str(heading)) for heading in table.header], rows=rows)
     most_blocks = 1
     if len(rows) <= _FEW_ROWS and _has_differences(table):
+        # A block for each single measure would be mostly labels.
         most_blocks = math.ceil((len(table.header) - table.text_columns) / 2)
     height = _FLOAT_HEIGHT - caption_height(COLUMN)
     if height > _FLOAT_HEIGHT / 2:

@@ -16,7 +16,12 @@ from evaluation.rendering.latex_escaping import SIGNS, escape, shown
 # 10 pt is at most `slope * w + extra` ems wide there.
 _DESIGNS = {7: (1.105, 0.017), 8: (1.0625, 0.0), 9: (1.028, 0.0), 11: (1.0, 0.0)}
 # A word may break after a separator, but not within `0.25`, `2e-4` or the dashes of `--flag`.
-_SEPARATORS = re.compile(r"(?<=[^-/][/_=|\]])(?![/,.])|(?<=\w[-.,:])(?=[^\W\d])|(?<=[^\We]-)(?=\d)")
+_SEPARATORS = re.compile(
+    r"""(?<=[^-/][/_=|>\]])(?![/,.;)])  # In a path or a setting, or after a marker.
+    | (?<=\w[-.,:])(?=[^\W\d])  # Before a letter.
+    | (?<=[^\We]-)(?=\d)  # In a name such as Llama-2.""",
+    re.VERBOSE,
+)
 
 
 @cache

@@ -58,7 +58,8 @@ def scores(key, arms, headings):
 
     names = ["Base model", *arms]
     rows = [[name, *(cell(h, name not in names[:2]) for h in headings)] for name in names]
-    groups = [name in arms for name in names]
+    rows.append(["n", *[count(14042)] * len(headings)])
+    groups = [name in arms for name in [*names, "n"]]
     return Table(key, "Accuracy (%)", ["Model", *headings], rows, difference_note(arms[0]), groups)
 
 
