@@ -15,7 +15,7 @@ from evaluation.rendering.cells import Estimate
 from evaluation.rendering.document import Plot
 from evaluation.rendering.drawing import COLUMN_INCHES, PAGE_INCHES, SMALL_TEXT, with_legend
 
-_MARKERS = "osDPXph*"  # No triangle, which marks an interval that runs off the axis.
+_MARKERS = "osDXP*dp"  # No triangle, which marks an interval that runs off the axis.
 _MOST_WIDTHS = 2.5  # An interval this many times as wide as the median one does not set the axis.
 _SLOTS_ACROSS = 10  # Groups side by side on a page. A panel's axis takes the room of one.
 _CHARACTERS_AN_INCH = 15  # Of small text.
@@ -46,6 +46,10 @@ def limits(estimates: Iterable[Estimate | None], scale: float) -> tuple[float, f
     ]
     widest = _MOST_WIDTHS * median([high - low for low, high in spans if high > low] or [0])
     ends = [0, *(scale * end for span in spans if span[1] - span[0] <= widest for end in span)]
+    # An end that lies only a little further out is worth its room.
+    low, high, slack = min(ends), max(ends), (max(ends) - min(ends)) / 3
+    every_end = (scale * end for span in spans for end in span)
+    ends += [end for end in every_end if low - slack <= end <= high + slack]
     margin = 0.08 * (max(ends) - min(ends)) or 1
     return min(ends) - margin, max(ends) + margin
 

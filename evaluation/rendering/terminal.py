@@ -60,7 +60,10 @@ def _side_by_side(labels: list[list[str]], columns: list[list[str]]) -> Iterator
 def _table_lines(table: Table) -> list[str]:
     """Lay out a table and its note. One that is too wide is continued below."""
     by_column = zip(table.header, *table.rows, strict=True)
-    columns, lines = [_wrapped(heading, cells) for heading, *cells in by_column], _lines(table.title)
+    columns, lines = (
+        [_wrapped(heading, cells) for heading, *cells in by_column],
+        _lines(table.title),
+    )
     for part in _side_by_side(columns[: table.text_columns], columns[table.text_columns :]):
         header, *rows = zip(*part, strict=True)
         lines += [*table_text(header, rows, table.text_columns).splitlines(), ""]

@@ -114,5 +114,7 @@ def by_question(questions: pa.Table, categories: str, *, cloze: bool) -> dict[st
     if cloze:
         uneven = np.array([has_uneven_numbers(four) for four in choices])
         slices["cloze_flagged"] = Slice("Choices differ in their count of numbers", "cloze", uneven)
-        slices["cloze_unflagged"] = Slice("Choices agree in their count of numbers", "cloze", ~uneven)
+        slices["cloze_unflagged"] = Slice(
+            "Choices agree in their count of numbers", "cloze", ~uneven
+        )
     return slices

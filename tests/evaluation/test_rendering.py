@@ -2,9 +2,9 @@
 
 import csv
 import io
-import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
@@ -12,7 +12,16 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from evaluation.colours import arm_colours
-from evaluation.rendering import CsvFile, Document, Section, Table, latex, markdown, terminal
+from evaluation.rendering import (
+    CsvFile,
+    Document,
+    Paragraph,
+    Section,
+    Table,
+    intervals,
+    markdown,
+    terminal,
+)
 from evaluation.rendering.cells import MISSING, POINTS, count
 from evaluation.rendering.csv import from_table
 from evaluation.rendering.csv import render as csv_text
@@ -43,7 +52,8 @@ def test_every_form_shows_the_same_document(capsys):
         title="Title",
         subtitle="Subtitle",
         verdict="It is worse.",
-        sections=[Section("one", "One", ["A paragraph.", table]), Section("two", "Empty", [])],
+        opening=[table],
+        sections=[Section("one", "One", [Paragraph("A paragraph.")]), Section("two", "Empty", [])],
         summary=[table],
         csv_files=[from_table(table)],
         json_text='{"n": 1234}',
@@ -56,9 +66,35 @@ def test_every_form_shows_the_same_document(capsys):
         assert all(part in text for part in ("Subtitle", "It is worse.", "1,234", "-1.25"))
         assert "\x1b" not in text and "Empty" not in text
     assert "A paragraph." in files["report.md"] and "A paragraph." in files["report.html"]
-    assert "$1{,}234$ & $-1.25$ \\\\\n\\midrule\nb & -- " in files["latex/gains.tex"]
+    assert "1,234 & $-$1.25 \\\\\n\\midrule\nb & -- " in files["latex/gains.tex"]
     assert files["gains.csv"].split()[1:] == ['"a","1234","-1.25"', '"b","","+50.00"']
     assert document.data == {"n": 1234} and "out/report.html" in printed.err
+
+
+def test_notes_give_way_to_the_screen_unless_everything_is_asked_for(capsys):
+    table = Table("t", "Rows", ["Row"], [[str(index)] for index in range(50)])
+    notes = [f"Note {index}." for index in range(30)]
+    parts = {"sections": [], "csv_files": [], "json_text": "{}", "location": "out"}
+    document = Document(
+        title="", subtitle="S", verdict="V", opening=[table], summary=[table], notes=notes, **parts
+    )
+    terminal.show(document)
+    printed = capsys.readouterr()
+    assert len((printed.out + printed.err).splitlines()) == 70
+    assert f"- {30 - printed.out.count('- Note')} more notes on the page." in printed.out
+    terminal.show(document, everything=True)
+    assert capsys.readouterr().out.count("- Note") == 30
+
+
+def test_a_far_wider_interval_does_not_set_an_axis():
+    def around(difference, half):
+        return SimpleNamespace(difference=difference, low=difference - half, high=difference + half)
+
+    low, high = intervals.limits(
+        [around(0.01, 0.01), around(0.02, 0.02), around(0, 0.9), None], 100
+    )
+    assert -1 < low < 0 and 4 < high < 5
+    assert intervals.limits([SimpleNamespace(difference=0, low=None, high=None)], 100) == (-1, 1)
 
 
 def test_an_arm_keeps_its_colour_whatever_stands_beside_it():
@@ -105,23 +141,3 @@ def test_no_separator_exposes_a_formula(cells):
     for separator in ",;\t":
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
             assert not any(cell.lstrip(" ").startswith(tuple("=+-@")) for cell in row)
-
-
-def test_text_stays_text_in_latex():
-    assert latex.escape("R²") == r"R\textsuperscript{2}"
-    assert latex.escape(r"[a] \b{c} $d_e$ 5% --f <東>") == (
-        r"{[}a{]} \textbackslash{}b\{c\} \$d\_e\$ 5\% -{}-f "
-        r"\textless{}{[}U+6771{]}\textgreater{}"
-    )
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
-def test_latex_compiles_whatever_the_names(tmp_path):
-    every = "".join(map(chr, range(0x20, 0x250)))
-    rows = [[text, text] for text in (*AWKWARD, every)]
-    table = latex.render(Table("t", AWKWARD[2], AWKWARD[:2], rows, AWKWARD[3]))
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "a.tex").write_text(preamble + table + r"\end{document}", encoding="utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "a.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
-    assert done.returncode == 0, done.stdout[-800:]

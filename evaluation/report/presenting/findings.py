@@ -27,6 +27,11 @@ class Tested(NamedTuple):
         """Whether the difference is more than luck explains."""
         return self.p is not None and self.p < statistics.ALPHA
 
+    @property
+    def detected_alone(self) -> bool:
+        """Whether it would be, had it been the only test."""
+        return self.compared.p is not None and self.compared.p < statistics.ALPHA
+
 
 def spoken(models: Sequence[ModelSummary]) -> str:
     """List models as a sentence calls them."""
@@ -129,17 +134,21 @@ def sentence(results: Results, tested: Tested) -> str:
             f"{direction} than {baseline.spoken} on {scored} {details}, more than the luck of "
             f"the {noise} explains."
         )
+    power = could_miss(measure, compared.detectable)
+    if tested.detected_alone:
+        power = "it would be detectable only if it had been the one test made"
     return (
         f"No detectable difference between {spoken([model, baseline])} on {scored}: "
-        f"{amount(measure, unit.signed(compared.difference))} {details}; "
-        f"{could_miss(measure, compared.detectable)}."
+        f"{amount(measure, unit.signed(compared.difference))} {details}; {power}."
     )
 
 
 def could_miss(measure: Definition, detectable: float | None) -> str:
     """Say what size of true difference a comparison does not rule out."""
     if detectable is None:
-        return f"these {_ITEMS.get(measure.source, 'questions')} are too few to detect any difference"
+        return (
+            f"these {_ITEMS.get(measure.source, 'questions')} are too few to detect any difference"
+        )
     size = amount(measure, unit_of(measure).plain(detectable))
     return f"a true difference under {size} would probably be missed"
 

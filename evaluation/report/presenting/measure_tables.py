@@ -1,11 +1,11 @@
 """The tables that follow from the list of measures: all of them at a glance, then each one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from evaluation.measures import DEFAULT, NORMALIZED, Definition
 from evaluation.rendering import Cell, Table
-from evaluation.rendering.cells import POINTS, count
+from evaluation.rendering.cells import POINTS, count, listed
 from evaluation.report.measuring.adaptation import MOST_FALL, MOST_MALFORMED
 from evaluation.report.measuring.primary import main_of_tasks
 from evaluation.report.presenting.findings import unit_of
@@ -53,8 +53,11 @@ def unit_suffix(measure: Definition) -> str:
     return {"share": " (%)", "bits": " (bits)"}.get(measure.unit, "")
 
 
-def _direction(measure: Definition) -> str:
-    return "Lower is better." if measure.higher_is_better is False else ""
+def direction_note(measures: Iterable[Definition]) -> str:
+    """Say for which of these measures a lower score is better, if for any."""
+    lower = [measure for measure in measures if measure.higher_is_better is False]
+    kinds = sorted({"Brier scores" if each.unit == "score" else each.unit for each in lower})
+    return f"Lower is better for {listed(kinds)}." if kinds else ""
 
 
 def overview(results: Results) -> list[Table]:
@@ -64,9 +67,7 @@ def overview(results: Results) -> list[Table]:
         label = title(measure) + unit_suffix(measure)
         rows.append(results.overall(measure).model_copy(update={"label": label}))
         rows[-1].group = measure.source
-    notes = [measure.caveat for measure in measures]
-    if any(measure.higher_is_better is False for measure in measures):
-        notes.insert(0, "Lower is better for Brier scores and bits per byte.")
+    notes = [direction_note(measures), *(measure.caveat for measure in measures)]
     if any(measure.source == "numbers" for measure in measures):
         notes.append("The true magnitude and digit are those of held-out numbers, without years.")
     if results.comparisons:
@@ -81,7 +82,7 @@ def _in_detail(results: Results, measure: Definition) -> list[Table]:
     """Return the tables of one measure's rows and contrasts. Only the primary's are unfolded."""
     rows = [*results.rows(measure.table).values()]
     rows += results.rows(f"{measure.table}_contrasts").values() if results.comparisons else []
-    note = f"{_direction(measure)} {measure.caveat} {_NOTES.get(measure.source, '')}"
+    note = f"{direction_note([measure])} {measure.caveat} {_NOTES.get(measure.source, '')}"
     heading = {"likelihood": "Skill", "generated": "Skill", "numbers": "Numbers"}
     topic = Topic(
         results,

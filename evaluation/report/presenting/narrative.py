@@ -7,7 +7,7 @@ from evaluation.rendering.cells import listed, plural
 from evaluation.report.arms.names import base_names
 from evaluation.report.measuring.adaptation import MOST_MALFORMED
 from evaluation.report.presenting.findings import find, on_deciding_measure, spoken
-from evaluation.report.presenting.verdict import MOST_NAMED, missing_subjects, verdict
+from evaluation.report.presenting.verdict import coverage, verdict
 from evaluation.report.results import LETTERS, Adaptation, ModelSummary, Results
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.report.study import Study
@@ -184,10 +184,8 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
                 f"{model.name} was trained in the {format} format, and lm-eval gave it ordinary "
                 "numbers. Score it with `numerologic evaluate` or `python -m numerologic.lm_eval`."
             )
-    if len(missing := missing_subjects(results)) > MOST_NAMED:
-        scored = [row.label for key, row in results.subjects.items() if key in CATEGORY_OF]
-        which = listed(missing) if len(missing) < len(scored) else f"all but {listed(scored)}"
-        yield f"Of MMLU's subjects, {which} are missing."
+    if (part := coverage(results)) and part not in results.verdict:
+        yield f"This {part}."
     if not results.paired:
         yield (
             "Unpaired: a results file has no score for single questions, so the intervals treat "

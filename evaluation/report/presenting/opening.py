@@ -63,7 +63,9 @@ def _chance_note(results: Results, measures: Sequence[Definition]) -> str:
         if guessing := [pair for pair in pairs if both_at_chance(results, measure, pair)]:
             names = listed([results.model(pair.model).spoken for pair in guessing])
             who = "" if len(guessing) == len(pairs) else f" for {names}"
-            clauses.append(f"{'cloze accuracy' if measure.source == 'cloze' else measure.label}{who}")
+            clauses.append(
+                f"{'cloze accuracy' if measure.source == 'cloze' else measure.label}{who}"
+            )
     if not clauses:
         return ""
     return f"Both sides are at chance in {'; and in '.join(dict.fromkeys(clauses))}."
@@ -114,10 +116,9 @@ def main_table(results: Results) -> Table:
     table = _by_model(results, "main", "Main results", columns)
     notes = [table.note]
     if results.comparisons and len(measures) > 1:
-        notes.append("The first measure is the primary one, and no interval is adjusted.")
-    if any(measure.higher_is_better is False for measure in measures):
-        notes.append("Lower is better for Brier scores and bits per byte.")
-    bounded = any(results.is_upper_bound(row) for row in results.overall(measures[0]).scores)
+        notes.append("The verdict rests on the first measure, and no interval is adjusted.")
+    notes.append(measure_tables.direction_note(measures))
+    bounded = any(results.is_upper_bound(model.name) for model in results.models)
     if bounded and any(measure.source == "heldout" for measure in measures):
         notes.append("A rewritten arm's held-out bits are an upper bound.")
     table.note = " ".join(filter(None, notes))
@@ -168,8 +169,10 @@ def main_plot(results: Results) -> Iterator[Plot]:
         ]
         what = "on each main measure"
     plotted = [measure] if measure.on_questions else main_measures(results)
-    sentences = [f"Each arm's difference from {baseline} {what}, with 95% intervals."]
-    if any(each.higher_is_better is False for each in plotted):
-        sentences.append("Lower is better for Brier scores and bits per byte.")
-    caption = " ".join([*sentences, _chance_note(results, plotted)]).strip()
+    sentences = [
+        f"Each arm's difference from {baseline} {what}, with 95% intervals.",
+        measure_tables.direction_note(plotted),
+        _chance_note(results, plotted),
+    ]
+    caption = " ".join(filter(None, sentences))
     yield intervals.plot("main", caption, panels, plots.series(results, pairs))

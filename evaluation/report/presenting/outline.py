@@ -24,7 +24,9 @@ from evaluation.report.results import Results, Row
 from evaluation.report.study import Study
 
 
-def _of_accuracy(results: Results, key: str, title: str, heading: str, rows: Iterable[Row]) -> Topic:
+def _of_accuracy(
+    results: Results, key: str, title: str, heading: str, rows: Iterable[Row]
+) -> Topic:
     return Topic(results, key, title, heading, [*rows], measure=results.measures.get(DEFAULT))
 
 

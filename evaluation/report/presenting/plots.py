@@ -72,7 +72,7 @@ def _forest(results: Results, pair: Pair) -> Figure:
     figure = Figure(figsize=(8, 1.5 + 0.25 * len(rows)))
     axes = figure.subplots()
     colour, published = model_colours(results)[pair.model], {}
-    low, high = intervals.limits((row.between(pair) for row in rows), 100)
+    low, high = intervals.limits((r.between(pair) for r in rows if r.group != "contrast"), 100)
     if results.paper and results.like_the_papers(pair):
         published = {results.slices[key].label: change for key, change in paper.CHANGES.items()}
         high = max(high, 1.1 * max(published.values()))

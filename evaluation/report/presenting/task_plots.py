@@ -11,7 +11,14 @@ from evaluation.measures import NUMERACY_NAMES, NUMERACY_TASKS, Definition
 from evaluation.rendering import Plot, intervals
 from evaluation.rendering.drawing import PAGE_INCHES, with_legend
 from evaluation.report.presenting.measure_tables import title
-from evaluation.report.presenting.plots import line_style, model_colours, model_label, panel, series, shortened
+from evaluation.report.presenting.plots import (
+    line_style,
+    model_colours,
+    model_label,
+    panel,
+    series,
+    shortened,
+)
 from evaluation.report.presenting.tables import compared, large_enough
 from evaluation.report.results import Results, Row
 
@@ -28,7 +35,7 @@ def _differences(results: Results) -> Figure:
             by_metric.setdefault("" if row.group == "accuracy" else metric, []).append(row)
     panels = []
     for metric, rows in by_metric.items():
-        names = [f"{shortened(row.label, 70)} (n = {row.n:,})" for row in rows]
+        names = [f"{shortened(row.label, 70)}\nn = {row.n:,}" for row in rows]
         panels.append(panel("score" if metric else "share", names, rows, pairs))
     return intervals.stacked(panels, series(results, pairs), PAGE_INCHES)
 

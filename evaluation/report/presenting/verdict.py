@@ -11,7 +11,7 @@ from evaluation.report.results import Results
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.report.study import Study
 
-MOST_NAMED = 3  # In one list of the verdict. The main table and the notes have the rest.
+_MOST_NAMED = 3  # In one list of the verdict. The main table and the notes have the rest.
 
 
 def _alone(results: Results) -> str:
@@ -43,8 +43,8 @@ def _names(results: Results, leading: Sequence[Tested]) -> tuple[list[str], str]
 
 def _some_of(names: Sequence[str]) -> str:
     """List the first few names, and count the rest."""
-    if len(names) > MOST_NAMED + 1:
-        names = [*names[:MOST_NAMED], f"{len(names) - MOST_NAMED} more"]
+    if len(names) > _MOST_NAMED + 1:
+        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"]
     return listed(names)
 
 
@@ -55,6 +55,8 @@ def _none_detected(results: Results, leading: Sequence[Tested]) -> str:
     power = findings.could_miss(measure, None)
     if sizes:
         power = f"a true one of up to {amount(measure, unit.plain(max(sizes)))} could be missed"
+    if alone := sum(tested.detected_alone for tested in leading):
+        power = f"{alone} of them would be detectable if tested alone"
     return (
         f"No detectable difference from {baseline} for {_some_of(names)} on "
         f"{subject(results, measure)}, allowing for {len(leading)} comparisons: the differences "
@@ -93,18 +95,25 @@ def _several(results: Results, leading: Sequence[Tested]) -> str:
     )
 
 
-def missing_subjects(results: Results) -> list[str]:
-    """Return the subjects of MMLU that were not scored, if some were."""
-    is_mmlu = results.questions is not None and results.questions.label == "MMLU"
-    if not (is_mmlu and CATEGORY_OF.keys() & results.subjects.keys()):
-        return []
-    return [name.replace("_", " ") for name in sorted(CATEGORY_OF.keys() - results.subjects.keys())]
+def coverage(results: Results, most_named: int = len(CATEGORY_OF)) -> str:
+    """Say which part of MMLU was scored, unless it was all of it, or other questions.
+
+    The missing subjects or the scored ones are named, whichever are fewer, up to `most_named`.
+    """
+    scored = sorted(CATEGORY_OF.keys() & results.subjects.keys())
+    missing = sorted(CATEGORY_OF.keys() - scored)
+    if not (scored and missing and results.questions and results.questions.label == "MMLU"):
+        return ""
+    part = f"covers {len(scored)} of MMLU's {len(CATEGORY_OF)} subjects"
+    which, names = ("all but", missing) if len(missing) < len(scored) else ("only", scored)
+    if len(names) > most_named:
+        return part
+    return f"{part} ({which} {listed(names).replace('_', ' ')})"
 
 
 def _about_measure(results: Results, measure: Definition) -> Iterator[str]:
-    if measure.on_questions and (missing := missing_subjects(results)):
-        clause = f"this covers {len(CATEGORY_OF) - len(missing)} of MMLU's {len(CATEGORY_OF)} subjects"
-        yield f"{clause}, without {listed(missing)}" if len(missing) <= MOST_NAMED else clause
+    if measure.on_questions and (part := coverage(results, _MOST_NAMED)):
+        yield f"this {part}"
     if measure.key != DEFAULT and results.primary_named:
         yield "this measure was named in advance as the primary one, in place of accuracy"
     elif measure.key != DEFAULT and len(tasks := main_of_tasks(results)) > 1:
@@ -142,7 +151,7 @@ def _about_comparisons(results: Results, leading: Sequence[Tested]) -> Iterator[
 def _caveats(results: Results, study: Study, leading: Sequence[Tested]) -> Iterator[str]:
     """Yield as clauses what a reader who takes in only the verdict must still be told."""
     if misread := [results.model(m.name) for m in study.models if m.runs[0].missed_format]:
-        yield f"do not trust the scores of {spoken(misread)}, given in the wrong number format"
+        yield f"do not trust the scores of {spoken(misread)}, scored without its number format"
     if leading:
         yield from _about_comparisons(results, leading)
     if results.deciding:

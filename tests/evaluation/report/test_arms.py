@@ -80,7 +80,8 @@ def test_treatments_are_primary_and_controls_have_a_family_of_their_own(findings
     assert [p.p_holm_over_arms for p in leading] == statistics.holm(p_values(results, leading))
     adjusted = statistics.holm(p_values(results, secondary))
     assert [pair.p_holm_over_secondary for pair in secondary] == adjusted
-    assert sum(finding.startswith("Secondary: ") for finding in results.findings) == 2
+    assert results.findings[-2].startswith("Secondary: ")
+    assert results.findings[-1].startswith("padded is a control for mine: ")
     assert results.is_upper_bound("mine") and not results.is_upper_bound("ntl")
     assert [note for note in results.notes if "differ" in note] == [
         "ntl and plain have the same format, and differ in loss (default for plain, ntl for ntl)."

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from evaluation.rendering import Cell
+from evaluation.rendering.latex_escaping import escape
 from tests.evaluation.report.made_up import experiment, outcomes, questions, task, write
 
 
@@ -16,13 +18,14 @@ def lines(file):
 def test_every_file_tells_the_same_story(run_report, tmp_path):
     tasks = {"sums": (0, task([1, 0, 1, 1]))}
     paths = experiment(tmp_path, questions(), seeds=(0, 1), milestones=[10**6], tasks=tasks)
-    report = run_report(*paths)
+    report = run_report(*paths, "--show-all")
     found = report.data["slices"]["with_numbers"]["differences"][0]
     assert report.data["slices"]["with_numbers"]["n"] == 180
     interval = f"[{100 * found['low']:+.2f}, {100 * found['high']:+.2f}]"
     assert interval in report.printed
     assert interval in (report.out / "report.md").read_text()
-    assert interval in (report.out / "latex/slices-numerologic-vs-plain.tex").read_text()
+    tex = (report.out / "latex/slices-numerologic-vs-plain.tex").read_text()
+    assert escape(Cell(interval)) in tex
     assert interval.replace("-", "−") in (report.out / "report.html").read_text()
     line = next(line for line in lines(report.out / "slices.csv") if line["key"] == "with_numbers")
     assert (line["baseline"], float(line["low"])) == ("plain", found["low"])

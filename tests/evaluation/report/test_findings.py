@@ -124,7 +124,8 @@ def test_several_arms_share_the_chance_of_a_false_alarm(findings, tmp_path):
     assert pairs(results) == [("numerologic", "plain", True), ("braces", "plain", True)]
     raw = [found.p for found in results.slices["all"].differences]
     assert [pair.p_holm_over_arms for pair in results.comparisons] == statistics.holm(raw)
-    assert "Holm p" in results.verdict and "braces and plain" in results.findings[0]
+    assert "allowing for 2 comparisons" in results.verdict
+    assert "braces and plain" in results.findings[1] and "for 2 tests" in results.findings[1]
 
 
 @pytest.mark.parametrize(
@@ -169,8 +170,8 @@ def test_a_model_at_chance_is_named_also_when_its_favourite_letter_is_common(fin
     assert [model.at_chance for model in results.models] == [True, False, True]
     assert noted(results, "guessing): stubborn and guesser.")
     assert noted(results, "stubborn (D, 100%)")
-    assert "at chance" not in results.verdict
-    assert "Both are at chance" in results.findings[0]
+    assert "The models guesser and stubborn are at chance" in results.verdict
+    assert ["Both are at chance" in finding for finding in results.findings[:2]] == [False, True]
 
 
 def test_a_contrast_between_models_at_chance_says_so(tmp_path, findings):
@@ -204,7 +205,7 @@ def test_held_out_text_is_weighed_by_bytes_also_at_milestones_without_questions(
     assert [row.tokens for row in curve] == [1000, 4_000_000]
     assert curve[0].differences[0].difference == pytest.approx(len("numerologic") - len("plain"))
     assert "accuracy" not in results.milestones
-    assert noted(results, "Held-out text was not scored for the base model")
+    assert noted(results, "Not scored for the base model: held-out text.")
 
 
 def test_other_tasks_and_the_counts_of_awkward_prompts(findings, tmp_path):
@@ -235,8 +236,8 @@ def test_other_tasks_and_the_counts_of_awkward_prompts(findings, tmp_path):
     assert found["sums/exact_match,strict-match"].gained == 20
     assert found["sums/exact_match,strict-match/with_numbers"].difference == 1
     assert found["prose/f1,none"].p == pytest.approx(stats.ttest_rel(*overlap).pvalue)
-    assert noted(results, "braces: 7 prompts had to be cut to fit the window, 2 of them only")
-    assert noted(results, "braces: 1 question had a number across")
+    assert noted(results, "window: 7 for braces. Of those, only rewriting made too long: 2 for")
+    assert noted(results, "runs from the prompt into a choice: 1 for braces.")
     assert noted(results, "for each question: ppl.")
 
 

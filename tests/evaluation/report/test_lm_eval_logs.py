@@ -191,11 +191,16 @@ def test_a_verdict_on_part_of_mmlu_names_what_is_missing(findings, tmp_path):
         file = old_results(tmp_path / "a.json", dict.fromkeys(subjects, (1, 4)))
         return findings(file).verdict
 
-    assert "missing" not in verdict(CATEGORY_OF)
+    assert "covers" not in verdict(CATEGORY_OF)
     assert verdict(CATEGORY_OF.keys() - {"virology", "formal_logic"}).endswith(
-        "This covers 55 of MMLU's 57 subjects; formal logic and virology are missing."
+        "This covers 55 of MMLU's 57 subjects (all but formal logic and virology)."
     )
-    assert verdict(SUBJECTS).endswith("subjects; all but anatomy and philosophy are missing.")
+    assert verdict(SUBJECTS).endswith("subjects (only anatomy and philosophy).")
+    many = findings(
+        old_results(tmp_path / "b.json", dict.fromkeys(sorted(CATEGORY_OF)[4:], (1, 4)))
+    )
+    assert many.verdict.endswith("53 of MMLU's 57 subjects.")
+    assert any("(all but abstract algebra, anatomy, " in note for note in many.notes)
 
 
 def test_a_verdict_warns_of_a_model_that_was_scored_outside_its_format(
@@ -204,7 +209,10 @@ def test_a_verdict_warns_of_a_model_that_was_scored_outside_its_format(
     def warned(model, **config):
         file = one(runs[0], "results_*")
         edit(file, lambda results: results.update(model_name=str(model), config=config))
-        return "trained in the braces format, and lm-eval gave it" in findings(runs[0]).verdict
+        results = findings(runs[0])
+        explained = "trained in the braces format, and lm-eval gave it" in " ".join(results.notes)
+        assert explained == ("Do not trust the scores" in results.verdict)
+        return explained
 
     assert warned(arms["braces"]) and not warned(arms["braces"], number_format="braces")
     assert not any(map(warned, [arms["plain"], tmp_path, "/no/such/folder", "me/uploaded"]))

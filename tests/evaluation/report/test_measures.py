@@ -88,7 +88,7 @@ def test_cloze_keeps_its_keys_alone_beside_letters_and_in_a_folder_of_its_own(fi
         assert len(keys) == 14 and all(results.rows(key) == alone.rows(key) for key in keys)
     assert not findings(*only_letters).rows("cloze_accuracy")
     partly = findings(*only_letters, only_cloze[0])
-    assert noted(partly, "The cloze style was not scored for braces")
+    assert noted(partly, "Not scored for braces: the cloze style")
 
 
 def test_older_scores_give_what_they_can_and_the_rest_is_never_guessed(findings, tmp_path):
@@ -102,7 +102,7 @@ def test_older_scores_give_what_they_can_and_the_rest_is_never_guessed(findings,
     scores = results.rows("heldout_normalized")["all"].scores
     assert scores.keys() == {"plain", "numerologic"}
     assert scores["plain"] == results.heldout["all"].scores["plain"]
-    assert noted(results, "under the grammar was not scored for braces")
+    assert noted(results, "Not scored for braces: likelihood under the grammar")
 
 
 def test_a_numbers_bits_split_into_markers_count_and_digits(findings, tmp_path):
@@ -115,7 +115,8 @@ def test_a_numbers_bits_split_into_markers_count_and_digits(findings, tmp_path):
         assert whole == pytest.approx(bits / size)
         parts = [row.scores["braces"] for row in results.rows(f"number_bits{suffix}").values()]
         assert parts == pytest.approx([markers, count, whole - markers - count])
-    assert "Under the grammar the difference is" in results.verdict
+    assert "upper bound" in results.verdict
+    assert "Under the grammar the difference is" in results.findings[0]
 
 
 @pytest.mark.parametrize(
@@ -211,7 +212,7 @@ def test_every_measure_reaches_every_file(run_report, tmp_path, monkeypatch):
         assert (report.out / f"plots/{plot}.png").exists()
     assert json.loads((report.out / "plan.json").read_text())["settings"]["primary"] == name
     assert "also reward fluency" in report.data["verdict"]
-    assert "first row is the primary result" not in report.prose
+    assert "Cloze answer bits per byte by slice: numerologic minus plain" in report.prose
     assert max(map(len, report.printed.splitlines())) <= 80
 
 

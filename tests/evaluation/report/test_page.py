@@ -28,6 +28,7 @@ def opened(tmp_path_factory):
     file = (root / "report" / "report.html").rename(root / "alone.html")
     with chromium(root / "profile") as page:
         page.open(file)
+        page.run("for (const each of document.querySelectorAll('details')) each.open = true")
         yield page, document
 
 
@@ -38,7 +39,7 @@ def texts(page, selector):
 def test_the_page_is_whole_without_a_network(opened):
     page, document = opened
     assert texts(page, "#verdict") == [document.verdict]
-    assert page.run("[...document.images].map(image => image.naturalWidth > 0)") == [True]
+    assert page.run("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
     urls = [event["request"]["url"] for event in page.seen("Network.requestWillBeSent")]
     assert [url.rpartition("/")[2] for url in urls if not url.startswith("data:")] == ["alone.html"]
     assert page.seen("Log.entryAdded") == page.seen("Runtime.exceptionThrown") == []
@@ -91,13 +92,13 @@ def test_the_page_never_scrolls_sideways(opened, width):
     assert page.run("document.documentElement.scrollWidth") <= width
 
 
-def test_a_link_scrolls_the_page_inside_a_notebooks_frame(opened, tmp_path):
+def test_a_section_opens_inside_a_notebooks_frame(opened, tmp_path):
     _, document = opened
     file = tmp_path / "notebook.html"
     frame = f'<iframe srcdoc="{escape(html.render(document))}"></iframe>'
     file.write_text(f'<meta charset="utf-8">{frame}', encoding="utf-8")
     with chromium(tmp_path / "profile") as page:
         page.open(file)
-        page.run("frames[0].document.querySelector('nav a:last-child').click()")
-        assert page.run("frames[0].scrollY") > 0
+        page.run("frames[0].document.querySelector('#section-models summary').click()")
+        assert page.run("frames[0].document.querySelector('#models').checkVisibility()")
         assert page.run("frames[0].location.href") == "about:srcdoc"

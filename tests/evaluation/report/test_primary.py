@@ -65,10 +65,12 @@ def test_tasks_alone_get_a_verdict(findings, tmp_path):
         for format, right in (("plain", [0] * 40), ("braces", [1, 0] * 20))
     ]
     results = findings(*paths)
-    assert results.verdict.startswith("braces scores 50.00 points higher than plain on arc acc (")
+    assert results.verdict.startswith(
+        "braces scores 50.00 points higher than plain on arc accuracy ("
+    )
     assert "first of 2 tasks" in results.verdict and "on sums" in results.findings[0]
     assert findings(*paths, primary="arc/acc").primary_measure == "arc/acc,none"
-    assert findings(paths[1]).verdict.startswith("braces scores 50.00% on arc acc (n = 40)")
+    assert findings(paths[1]).verdict.startswith("braces scores 50.00% on arc accuracy (n = 40)")
 
 
 def test_a_recipe_is_refused_a_measure_that_it_would_not_score():

@@ -55,5 +55,5 @@ def test_cloze_flags_the_questions_whose_choices_pay_unequally(findings, tmp_pat
     cloze = made_up.write(tmp_path / "a", rows, [True] * 72, asked={"style": "cloze"})
     results = findings(cloze)
     assert (results.slices["cloze_flagged"].n, results.slices["cloze_unflagged"].n) == (11, 61)
-    assert any("11 of 72 questions are flagged" in note for note in results.notes)
+    assert any("11 of 72 cloze questions" in note for note in results.notes)
     assert "cloze_flagged" not in findings(made_up.write(tmp_path / "b", rows, [True] * 72)).slices

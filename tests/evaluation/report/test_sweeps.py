@@ -34,7 +34,7 @@ def test_invariant_7_arms_are_compared_at_equal_settings(findings, tmp_path):
     differences = results.slices["all"].differences
     adjusted = statistics.holm([difference.p for difference in differences])
     assert [pair.p_holm_over_arms for pair in results.comparisons] == adjusted
-    assert "There are 2 primary comparisons" in results.verdict
+    assert "allowing for 2 comparisons" in results.verdict
     # Seed 1 at the higher rate is each arm's last run.
     alone = findings(paths[3], paths[7]).slices["all"].differences[0]
     assert results.seeds["1"].differences[1].difference == alone.difference
@@ -51,7 +51,7 @@ def test_a_comparison_at_unequal_settings_is_never_silent(findings, tmp_path):
         findings(*plain, low, high, compare=["numerologic lr=0.001:plain lr=0.0002"]),
     ):
         assert results.comparisons[0].differs_in == ["lr"]
-        assert "The two also differ in lr." in results.verdict
+        assert "also differ in lr;" in results.verdict
         assert noted(results, "also differ in lr (0.0002 for plain")
 
 
@@ -131,7 +131,7 @@ def test_the_best_cannot_be_chosen_without_held_out_scores(findings, tmp_path):
 
 def test_the_command_records_its_choices_and_shows_the_selection(cli, run_report, tmp_path):
     paths = sweep(tmp_path, [], ("plain", "ntl"), seeds=[0])
-    report = run_report(*paths, "--select", "best", "--compare", "ntl:plain")
+    report = run_report(*paths, "--select", "best", "--compare", "ntl:plain", "--show-all")
     assert "Each arm's best variant" in report.printed
     assert (report.out / "latex" / "selection.tex").exists()
     assert sum(model["chosen"] for model in report.data["models"]) == 2
