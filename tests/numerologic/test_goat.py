@@ -58,7 +58,8 @@ def test_a_study_trains_each_chain_that_differs_and_tallies_the_faults(cli, tmp_
     assert [*learnt["scores"]] == ["full"] and [*unlearnt["scores"]] == ["full", "none"]
     assert learnt["seen"] and learnt["scores"]["full"]["accuracy"] > 0.5
     assert sum(unlearnt["scores"]["none"]["faults"].values()) == 20
-    assert "add-1 (seen)" in printed and "first wrong step" in printed
+    assert "| Arm | add-1 (seen) | mul-2x2 |" in (out / "report" / "report.md").read_text()
+    assert "A task marked (seen)" in printed and "first wrong step" in printed
     assert all((out / "report" / "plots" / f"{key}.png").exists() for key in ("shapes", "curves"))
 
     folder = out / "add-1" / "scratch-full"

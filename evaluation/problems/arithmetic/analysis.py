@@ -1,10 +1,12 @@
 """Measuring each arm's accuracy, its difference from the first arm, and its learning curve."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
@@ -14,6 +16,9 @@ from evaluation.statistics import Difference
 from numerologic_core.artifacts.folders import FORMAT_VERSION
 
 Mask = NDArray[np.bool_]
+BIG_BENCH = re.compile(r"([1-5])_digit_(add|sub|mul|div)(?:ition|traction|tiplication|ision)")
+# A main table has room for this many tasks with their differences, or without any.
+_MOST_COMPARED, _MOST_ALONE = 8, 12
 
 
 @dataclass(frozen=True)
@@ -64,8 +69,9 @@ class Row(BaseModel):
 
     @property
     def operation(self) -> str:
-        """The start of the task's name, such as `add`."""
-        return self.task.partition("-")[0]
+        """What the task asks for, such as `add`."""
+        match = BIG_BENCH.fullmatch(self.task)
+        return match[2] if match else self.task.partition("-")[0]
 
 
 class Point(BaseModel):
@@ -94,6 +100,12 @@ class Results(BaseModel):
     tasks: list[Row]
     lengths: list[Row]
     curves: list[Curves]
+    operations: list[Row] = []  # The tasks pooled by operation, if they are too many for one table.
+
+    @property
+    def headline(self) -> list[Row]:
+        """What the verdict, the main table and the main plot are about."""
+        return self.operations or self.tasks
 
 
 def _seeds(runs: Sequence[Run]) -> list[int]:
@@ -165,6 +177,40 @@ def _curve(runs: Sequence[Run], task: str, n: int) -> list[Point]:
     ]
 
 
+def _pooled(operation: str, rows: Sequence[Row], datasets: Sequence[Arms]) -> Row:
+    """Score the problems of one operation together. Seen tasks count only if it has no others."""
+    rows = [row for row in rows if not row.seen] or rows
+    if len(rows) == 1:
+        return rows[0].model_copy(deep=True)
+    tasks = [row.task for row in rows]
+
+    def mask(run: Run) -> Mask:
+        return np.isin(run.column("task"), tasks) & ~run.column("extra").astype(bool)
+
+    def joined(runs: Sequence[Run]) -> Run:
+        table = pa.concat_tables(run.final.table.filter(mask(run)) for run in runs)
+        return Run(replace(runs[0].final, table=table), [])
+
+    holding = [arms for arms in datasets if mask(next(iter(arms.values()))[0]).any()]
+    arms = {
+        name: [*map(joined, zip(*(each[name] for each in holding), strict=True))]
+        for name in holding[0]
+    }
+    n = sum(row.n for row in rows)
+    return Row(task=operation, seen=rows[0].seen, n=n, scores=_scores(arms, np.ones(n, bool)))
+
+
+def _operations(tasks: Sequence[Row], datasets: Sequence[Arms]) -> list[Row]:
+    """Return a row for each operation, or none if the tasks are few or share no operation."""
+    by_operation: dict[str, list[Row]] = {}
+    for row in tasks:
+        by_operation.setdefault(row.operation, []).append(row)
+    most = _MOST_COMPARED if differences(tasks) else _MOST_ALONE
+    if len(tasks) <= max(most, len(by_operation)):
+        return []
+    return [_pooled(operation, rows, datasets) for operation, rows in by_operation.items()]
+
+
 def analyse(model: str, datasets: Sequence[Arms]) -> Results:
     """Compare the arms on the tasks of all `datasets`, whose trained arms have the same seeds."""
     tasks, lengths, curves = [], [], []
@@ -188,7 +234,8 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
                 n = early.table["task"].to_pylist().count(task)
                 points = {name: _curve(runs, task, n) for name, runs in kept.items()}
                 curves.append(Curves(task=task, n=n, points=points))
-    for family in map(differences, (tasks, lengths)):
+    operations = _operations(tasks, datasets)
+    for family in map(differences, (tasks, lengths, operations)):
         adjusted = statistics.holm([difference.p for _, _, difference in family])
         for (row, arm, _), p in zip(family, adjusted, strict=True):
             row.scores[arm].p_holm = p
@@ -199,6 +246,7 @@ def analyse(model: str, datasets: Sequence[Arms]) -> Results:
         tasks=tasks,
         lengths=lengths,
         curves=curves,
+        operations=operations,
     )
 
 

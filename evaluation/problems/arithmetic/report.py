@@ -1,11 +1,11 @@
 """The report of an experiment on generated problems."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from evaluation.problems.arithmetic import plots, tables
+from evaluation.problems.arithmetic import findings, plots, tables
 from evaluation.problems.arithmetic.analysis import Arms, Results, Row, analyse
 from evaluation.rendering import CsvFile, Document, Plot, Section, Table
 from evaluation.rendering.folder import write_report
@@ -18,7 +18,6 @@ _CURVES_CAPTION = (
     "Exact match by training steps and tokens. The learning rate falls with the steps, so at equal "
     "tokens a longer format is earlier in its schedule."
 )
-_LENGTHS_SHOWN = 24  # The terminal leaves a longer table to the files.
 
 
 def report(
@@ -26,13 +25,16 @@ def report(
 ) -> Document:
     """Write an arithmetic experiment's report to `out`, in place of any there, and return it."""
     results = analyse(model, datasets)
-    main = tables.comparisons(results, "Format")
-    if paper:
-        main.append(tables.paper_table(paper))
-    further = [tables.length_table(results)]
-    if len(results.lengths) <= _LENGTHS_SHOWN:
-        main, further = main + further, []
-    return publish("Arithmetic report", results, datasets, out, main, further)
+    published = [tables.paper_table(paper)] if paper else []
+    sections = [
+        _section("lengths", "By the operands' digits", [tables.length_table(results)]),
+        Section("paper", "What the paper found", published),
+    ]
+    return publish("Arithmetic report", results, datasets, out, sections, printed=published)
+
+
+def _section(key: str, title: str, contents: Iterable[Table]) -> Section:
+    return Section(key, title, [table for table in contents if table.rows])
 
 
 def publish(
@@ -40,26 +42,38 @@ def publish(
     results: Results,
     datasets: Sequence[Arms],
     out: Path,
-    main: Sequence[Table],
-    further: Sequence[Table],
-    first_plots: Sequence[Plot] = (),
+    sections: Sequence[Section],
+    *,
+    printed: Sequence[Table],
+    arm: str = "Format",
+    shots: str = "0-shot",
 ) -> Document:
-    """Write a report with these tables and return it. The terminal shows only the `main` ones."""
-    every = [table for table in (*main, *further) if table.rows]
-    drawn = [*first_plots]
+    """Write a report that has these `sections` beside the usual ones, and return it.
+
+    The terminal shows the `printed` tables before the main one. `arm` heads a column of arms.
+    """
+    curves = []
     csv_files = [CsvFile("tasks", ["task", *_SCORES], [*_score_lines(results.tasks)])]
     if lines := [*_score_lines(results.lengths)]:
         csv_files.append(CsvFile("lengths", ["task", "length", *_SCORES], lines))
     if results.curves:
-        drawn.append(Plot("curves", _CURVES_CAPTION, partial(plots.learning_curves, results)))
+        curves.append(Plot("curves", _CURVES_CAPTION, partial(plots.learning_curves, results)))
         csv_files.append(CsvFile("curves", _CURVES, [*_curve_lines(results)]))
+    main = tables.main_table(results, arm)
     document = Document(
         title=title,
-        subtitle=f"{results.model}.",
-        verdict=tables.verdict(results),
-        opening=[],
-        sections=[Section("plots", "Plots", drawn), Section("tables", "Tables", every)],
-        summary=[table for table in reversed(main) if table.rows],
+        subtitle=findings.subtitle(results, shots),
+        verdict=findings.verdict(results),
+        opening=[main, plots.main_plot(results)],
+        notes=[*findings.notes(results)],
+        sections=[
+            Section("findings", "Findings", [*findings.findings(results)]),
+            _section("tests", "Differences and tests", tables.paired_tables(results, arm)),
+            Section("scores", "Scores and miscounts", [tables.accuracy_table(results, arm)]),
+            Section("curves", "Learning curves", curves),
+            *sections,
+        ],
+        summary=[*printed, main],
         csv_files=csv_files,
         json_text=results.model_dump_json(indent=1),
         location=str(Folder.at(out)),
@@ -68,7 +82,8 @@ def publish(
     for name, runs in (arm for arms in datasets for arm in arms.items()):
         digests = [answers.sha256 for run in runs for answers in (run.final, *run.milestones)]
         checksums.setdefault(name, []).extend(digests)
-    plan = {"model": results.model, "tables": [table.title for table in every], "scores": checksums}
+    titles = [block.title for block in document.blocks if isinstance(block, Table)]
+    plan = {"model": results.model, "tables": titles, "scores": checksums}
     return write_report(document, plan, replace=True)
 
 

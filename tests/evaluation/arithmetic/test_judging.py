@@ -81,7 +81,10 @@ def test_a_planted_gain_is_found_at_its_length_and_seen_problems_stay_out(tmp_pa
         (10, 0.4),
     ]
     printed = " ".join(capsys.readouterr().out.split())
-    assert "Better than plain: braces on t (+30.0). The other differences are within" in printed
+    assert printed.endswith(
+        "Verdict: On t, braces scores higher than plain (+30.0 points); "
+        "reversed shows no detectable difference from plain."
+    )
     assert "The paper's Table 5, not measured here" in printed
     assert r"\<b\>A \| model" in Path(tmp_path, "report.md").read_text()
     assert "&lt;b&gt;A | model" in Path(tmp_path, "report.html").read_text()
