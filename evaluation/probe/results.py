@@ -44,6 +44,11 @@ class Behaviour(BaseModel):
     one_token: bool  # Whether every operand and every sum is a single token.
     can_add: bool
 
+    @property
+    def best_share(self) -> float:
+        """The share of the sums that are right with the best prompt."""
+        return max(score.right / score.n for score in self.prompts)
+
 
 class Representation(BaseModel):
     """How the state at a number's last token depends on the number."""

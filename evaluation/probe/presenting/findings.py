@@ -8,8 +8,9 @@ from statistics import median
 from evaluation.probe.measuring import clock
 from evaluation.probe.measuring.neurons import TOP_SHARE
 from evaluation.probe.presenting.tables import DIGITS, PLAIN, cell, label, shown
-from evaluation.probe.results import Causes, Curves, Places, Representation, Results
+from evaluation.probe.results import Causes, Curves, Places, PlaceScores, Representation, Results
 from evaluation.rendering.cells import ROUGH_POINTS, plural
+from evaluation.scores import Scored
 from numerologic_core.formats import get_format
 
 _PERIODS = 8
@@ -60,6 +61,12 @@ def _causes(causes: Causes) -> Iterator[str]:
     )
 
 
+def _at_chance(scores: PlaceScores, layer: int) -> bool:
+    """Say whether no model is detectably better than always giving the commonest place."""
+    means = (model.accuracy[layer] for model in scores.models.values())
+    return all(mean.low is None or mean.low <= scores.commonest for mean in means)
+
+
 def _places(places: Places) -> Iterator[str]:
     at = places.layer
     for key, scores in places.digits.items():
@@ -72,26 +79,80 @@ def _places(places: Places) -> Iterator[str]:
         if scores.difference:
             points = cell(scores.difference[at], ROUGH_POINTS, signed=True)
             pair = " minus ".join(scores.models)
-            text += f" {pair} is {points} points, on {plural(scores.n, 'digit')}."
+            text += f" {pair} is {points} points, on {plural(scores.n, 'digit')}"
+            text += ", though neither beats that guess." if _at_chance(scores, at) else "."
         yield text
 
 
+def _described(model: Scored) -> str:
+    if not model.trained:
+        return model.name
+    training = f"{model.tokens:,} tokens in the {model.format} format, 1 seed"
+    return f"{Path(model.name).name} ({model.base_model}, {training})"
+
+
 def setting(results: Results) -> str:
-    """Say in one line which model was probed, and with which prompt."""
-    model, text = results.model, results.model.name
-    if model.trained:
-        training = f"{model.tokens:,} tokens in the {model.format} format"
-        text = f"{Path(model.name).name} ({model.base_model}, {training})"
-    return f"{text}, asked {shown(results.prompt)}" if results.prompt else text
+    """Say what was probed, against what, and with which prompt."""
+    text = _described(results.model)
+    if results.baseline:
+        text += f" against {_described(results.baseline)}"
+    if results.prompt:
+        decoding = " with greedy decoding" if results.behaviour else ""
+        text += f", asked “{shown(results.prompt)}”{decoding}"
+    if results.places:
+        text += f". Place values in {plural(results.places.documents, 'held-out document')}"
+    return f"{text}."
+
+
+def _on_sums(results: Results) -> Iterator[str]:
+    """Yield the verdict's clauses about addition and the helix."""
+    if asked := results.behaviour:
+        seen = ", any that it trained on included" if results.model.trained else ""
+        share = f"at best {asked.best_share:.1%} of the sums are right{seen}"
+        yield f"the model {'can' if asked.can_add else 'cannot'} add ({share})"
+    if fitted := results.representation:
+        r2 = fitted.held_out_r2["helix"][fitted.picture_layer]
+        share = f"{r2:.0%}" if r2 and r2 > 0 else "none"
+        yield f"a helix explains {share} of the variance in the states of held-out numbers"
+    if causes := results.causes:
+        helix, state = (causes.operand.best[name].score.value for name in ("helix", "state"))
+        yield (
+            f"patching the first operand with its helix restores a logit of {PLAIN.plain(helix)}, "
+            f"against {PLAIN.plain(state)} with its whole state"
+        )
+
+
+def _on_places(places: Places) -> str:
+    """Return the verdict's sentence about place values."""
+    scores, at = places.digits["all"], places.layer
+    (name, share), *others = (
+        (name, f"{model.accuracy[at].value:.1%}") for name, model in scores.models.items()
+    )
+    guess = f"always giving the commonest place ({scores.commonest:.1%})"
+    if not scores.difference:
+        beats = "no better than" if _at_chance(scores, at) else "better than"
+        return f"A digit's place is read rightly {share} of the time, {beats} {guess}."
+    ((baseline, baseline_share),), gain = others, scores.difference[at]
+    pair = f"from {name} ({share}) than from {baseline} ({baseline_share})"
+    if gain.low is None or gain.high is None or gain.low <= 0 <= gain.high:
+        text = f"A digit's place is not detectably easier or harder to read {pair}"
+    else:
+        text = f"A digit's place is {'easier' if gain.value > 0 else 'harder'} to read {pair}"
+    return f"{text}, but neither beats {guess}." if _at_chance(scores, at) else f"{text}."
+
+
+def verdict(results: Results) -> str:
+    """Say in one sentence what was found of addition, and in another what of place values."""
+    sentences = []
+    if clauses := "; ".join(_on_sums(results)):
+        sentences.append(f"{clauses[0].upper()}{clauses[1:]}.")
+    if results.places:
+        sentences.append(_on_places(results.places))
+    return " ".join(sentences)
 
 
 def findings(results: Results) -> Iterator[str]:
-    """Yield what each analysis found. The first sentence is the verdict."""
-    if behaviour := results.behaviour:
-        best = max(score.right / score.n for score in behaviour.prompts)
-        verdict = "can add" if behaviour.can_add else "cannot add"
-        seen = ", any that it trained on included" if results.model.trained else ""
-        yield f"The model {verdict}: at best it gets {best:.1%} of the sums right{seen}."
+    """Yield what each analysis found, beyond the verdict."""
     if results.representation:
         yield from _representation(results.representation)
     if results.causes:

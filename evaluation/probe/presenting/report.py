@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from evaluation.probe.presenting import findings, plots, tables
+from evaluation.probe.presenting import findings, opening, plots, tables
 from evaluation.probe.results import Results
-from evaluation.rendering import Document, Section, Table, csv
+from evaluation.rendering import Document, Paragraph, Section, Table, csv
 
 STEM = "probe"
 JSON = f"{STEM}.json"
-_IN_TERMINAL = ("behaviour", "operand", "last", "tasks")
+_FINDINGS_IN_TERMINAL = 3
 _LEGEND = (
     "Layer 0 is the embedding, and layer 1 the state after the first block. "
     "Brackets and bands are 95% intervals."
@@ -22,7 +22,7 @@ def _sections(results: Results) -> Iterator[Section]:
         yield Section("helix", "Representation", [*plots.helix(fitted), tables.fits(fitted)])
     if causes := results.causes:
         operand, ablation, last = plots.patches(causes)
-        scores = [*tables.operand(causes), tables.other_tasks(causes.tasks)]
+        scores = [*tables.operand(causes, results.model.format), tables.other_tasks(causes.tasks)]
         yield Section("operand", "The operand's helix", [operand, ablation, *scores])
         yield Section("last", "The sum's helix", [last, tables.last_token(causes)])
         parts, neurons = causes.components, causes.neurons
@@ -35,18 +35,18 @@ def _sections(results: Results) -> Iterator[Section]:
 
 def document(results: Results) -> Document:
     """Arrange what `probe` returned as a document. `probe` has written its files."""
-    sections = [*_sections(results)]
+    paragraphs, main = [*map(Paragraph, findings.findings(results))], opening.table(results)
+    sections = [Section("findings", "Findings", paragraphs), *_sections(results)]
     every = [block for section in sections for block in section.blocks if isinstance(block, Table)]
-    verdict, *others = [*findings.findings(results)] or [""]
     return Document(
         title="Helix probe",
         subtitle=findings.setting(results),
-        verdict=verdict,
-        opening=[],
+        verdict=findings.verdict(results),
+        opening=[main, opening.plot(results)],
         notes=findings.notes(results),
         legend=_LEGEND,
         sections=sections,
-        summary=[table for table in every if table.key in _IN_TERMINAL],
+        summary=[*paragraphs[:_FINDINGS_IN_TERMINAL], main],
         csv_files=[*map(csv.from_table, every)],
         json_text=results.model_dump_json(),
         location=results.location,

@@ -74,24 +74,27 @@ def fits(representation: results.Representation) -> Table:
     return Table("fits", "Variance explained", ["Layer", *columns], rows, note)
 
 
-def _best_layers(key: str, title: str, curves: results.Curves, note: str) -> Table:
+def _best_layers(
+    key: str, title: str, curves: results.Curves, note: str, *, paper: bool = False
+) -> Table:
     header = ["Patch", "Best layer", "Score", f"Minus {curves.reference}"]
     rows = [
         [label(name), count(best.layer), cell(best.score), cell(best.difference, signed=True)]
         for name, best in curves.best.items()
     ]
-    if key == "operand":
+    if paper:
         header.append("Paper")
-        note += " Paper: GPT-J's raw logits, second-hand and not measured here."
+        note += " Paper: GPT-J's raw logits with plain numbers, second-hand and not measured here."
         for row, name in zip(rows, curves.best, strict=True):
             row.append(PLAIN.plain(_PAPER.get(name)))
     note = f"The same pairs chose each layer, which flatters a weak patch most. {note}"
     return Table(key, title, header, rows, f"{curves.n:,} pairs, with 95% intervals. {note}")
 
 
-def operand(causes: results.Causes) -> Iterator[Table]:
+def operand(causes: results.Causes, number_format: str) -> Iterator[Table]:
     """Yield the effects of patching and of ablating the first operand, at their best layers."""
-    yield _best_layers("operand", "Patching the first operand", causes.operand, _GAIN)
+    paper = number_format == "plain"  # It measured no other format.
+    yield _best_layers("operand", "Patching the first operand", causes.operand, _GAIN, paper=paper)
     loss = "The score is the logit that the answer loses when this is set to its mean."
     yield _best_layers("ablation", "Ablating the first operand", causes.ablation, loss)
 

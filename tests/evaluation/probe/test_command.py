@@ -22,8 +22,10 @@ def test_a_killed_probe_resumes_and_a_prompt_stays_text(cli, tmp_path, monkeypat
     found = json.loads((out / "probe.json").read_text())
     assert found["prompt"] == "<b>$\n$ {a}+{b}=" and found["periods"] == []
     page = (out / "probe.html").read_text()
-    assert "&lt;b&gt;" in page and "<b>" not in page and page.count("<img") == 4
+    assert "&lt;b&gt;" in page and "<b>" not in page and page.count("<img") == 5
     assert {path.stem for path in out.glob("plots/*.png")} == {
+        "main",
+        "main-column",
         "errors",
         "spectrum",
         "helix",

@@ -5,10 +5,13 @@ from evaluation.probe.measuring import operand
 from evaluation.probe.measuring.hooked_model import HookedModel
 from evaluation.probe.measuring.prompts import Question, Task
 from evaluation.probe.measuring.representation import peaks
+from evaluation.probe.presenting.report import document
 from evaluation.probe.probe import probe
 from evaluation.probe.settings import ProbeSettings
 from numerologic_core.modeling.loading import load_model
-from tests.evaluation.probe import planted
+from tests.evaluation.openings import check_opening, printed
+from tests.evaluation.pdflatex import compile_report
+from tests.evaluation.probe import made_up, planted
 
 SETTINGS = ProbeSettings(prompt=[planted.PROMPT])
 
@@ -95,6 +98,34 @@ def test_another_task_is_patched_only_where_the_model_solves_it(found, adder):
         other = operand.other_task(HookedModel(loaded.model, loaded.codec, 64), task, 20, 0, id)
     assert other.accuracy.right == 100 and other.patching.n == 20
     assert other.patching.best["pca"].difference.high < 0
+
+
+def test_the_report_opens_with_the_helix_against_its_control(found, adder):
+    report = document(found)
+    check_opening(report, [adder.name])
+    helix, control = report.opening[0].rows
+    gained = found.causes.operand.best["shuffled"].difference.value
+    assert helix[1] == "100.0" and f"\n{gained:+.2f} ± " in control[3]
+    first, page = report.sections[0], (report.folder / "probe.html").read_text()
+    assert first.key == "findings" and len(first.blocks) == 6
+    assert all(paragraph.text in page for paragraph in first.blocks)
+
+
+def test_the_report_fits_a_two_column_paper(found):
+    assert compile_report(document(found).folder)
+
+
+def test_every_analysis_of_another_format_takes_70_lines_and_no_figure_of_the_paper(
+    found, capsys, monkeypatch
+):
+    models = {"model": made_up.trained("numerologic"), "baseline": made_up.trained("plain")}
+    places = made_up.places({"numerologic": 0.8, "plain": 0.6}, commonest=0.9)
+    report = document(found.model_copy(update=models | {"places": places}))
+    check_opening(report, ["plain", "numerologic"])
+    assert len(printed(report, capsys, monkeypatch).splitlines()) <= 70
+    for each, quoted in ((document(found), True), (report, False)):
+        (operand,) = (file for file in each.csv_files if file.name == "operand")
+        assert ("Paper" in operand.columns) == quoted
 
 
 def test_nothing_is_found_in_noise(tmp_path):
