@@ -38,14 +38,18 @@ class Panel(NamedTuple):
 
 
 def limits(estimates: Iterable[Estimate | None], scale: float) -> tuple[float, float]:
-    """Return the ends of an axis that holds zero and every interval but the few far wider ones."""
+    """Return the ends of an axis that holds zero, every difference and most intervals.
+
+    It leaves out only an interval that is far wider than the others and also holds zero.
+    """
+    given = [each for each in estimates if each]
     spans = [
-        (each.difference,) * 2 if each.low is None or each.high is None else (each.low, each.high)
-        for each in estimates
-        if each
+        (each.low, each.high) for each in given if each.low is not None and each.high is not None
     ]
-    widest = _MOST_WIDTHS * median([high - low for low, high in spans if high > low] or [0])
-    ends = [0, *(scale * end for span in spans if span[1] - span[0] <= widest for end in span)]
+    widest = _MOST_WIDTHS * median([high - low for low, high in spans] or [0])
+    held = [(low, high) for low, high in spans if high - low <= widest or not low <= 0 <= high]
+    ends = [0, *(scale * each.difference for each in given)]
+    ends += [scale * end for span in held for end in span]
     # An end that lies only a little further out is worth its room.
     low, high, slack = min(ends), max(ends), (max(ends) - min(ends)) / 3
     every_end = (scale * end for span in spans for end in span)
