@@ -4,6 +4,7 @@ The record describes work and never decides it, so it is in no plan, identity or
 It holds no absolute path and no host name. Folders of earlier releases lack it.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
@@ -75,9 +76,10 @@ class DataRecord(BaseModel):
         """Describe one arm of a finished dataset."""
         manifest = dataset.manifest
         plan = (read_record(dataset.folder, PLAN) or {}).get("settings", {})
-        sources = zip(manifest.each_source, plan.get("sources") or [plan], strict=False)
+        sources: Sequence[MixedSource | Source] = manifest.each_source
+        settings = plan.get("sources") or [plan]
         return cls(
-            sources=[SourceRecord.of(source, settings) for source, settings in sources],
+            sources=list(map(SourceRecord.of, sources, settings)),
             benchmarks=[BenchmarkRecord(**each.model_dump()) for each in manifest.benchmarks],
             damaged=manifest.corpus.damaged_count,
             tokens=manifest.arms[arm].tokens,

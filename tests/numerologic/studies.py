@@ -1,11 +1,19 @@
 """Reading what a test's experiment has left."""
 
 import json
+import re
 
 
 def results(out):
     """Return an experiment's report.json, without the path of its folder."""
     return json.loads((out / "report" / "report.json").read_text().replace(str(out), "OUT"))
+
+
+def methods(out):
+    """Return an experiment's methods, without the way from its folder to the format's file."""
+    files = sorted((out / "report" / "latex").glob("methods*.tex"))
+    assert files
+    return [re.sub(r"\S+/mine\.py", "mine.py", file.read_text()) for file in files]
 
 
 def record(out, job):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.numerologic.slurm_cluster import slurm_cluster, wait_until, why_not
-from tests.numerologic.studies import logged_steps, record, results
+from tests.numerologic.studies import logged_steps, methods, record, results
 from tests.support import COMMAND
 
 SLOW = "runs/slow-seed0"
@@ -59,6 +59,7 @@ def test_jobs_side_by_side_give_the_serial_report(serial_study, partial_study, c
     out = partial_study(*LOST)
     cli("run", serial_study.recipe, "--out", out, "--devices", "cpu,cpu")
     assert results(out) == results(serial_study.out)
+    assert methods(out) == methods(serial_study.out)
     assert record(out, "runs/padded-lr-0.001-seed1")["pid"] != os.getpid()
 
 
@@ -66,6 +67,7 @@ def test_jobs_on_slurm_give_the_serial_report(serial_study, partial_study, clust
     out = partial_study(*LOST)
     cluster.run(COMMAND, "run", serial_study.recipe, "--out", out, *ON_SLURM)
     assert results(out) == results(serial_study.out)
+    assert methods(out) == methods(serial_study.out)
     assert record(out, "runs/padded-lr-0.001-seed1")["slurm_id"]
 
 
