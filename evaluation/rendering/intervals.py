@@ -133,7 +133,8 @@ def side_by_side(panels: Sequence[Panel], series: Sequence[Series]) -> Figure:
         if lines[-1] and slots > _SLOTS_ACROSS:
             lines.append([])
         lines[-1].append(panel)
-    figure, handles = Figure(figsize=(PAGE_INCHES, 1.9 * len(lines))), {}
+    figure = Figure(figsize=(PAGE_INCHES, 1.9 * len(lines)))
+    handles: dict[str, Line2D] = {}
     for line, part in zip(lines, figure.subfigures(len(lines), squeeze=False).flat, strict=True):
         widths = [len(panel.groups) for panel in line]
         letters = int(_CHARACTERS_AN_INCH * (PAGE_INCHES - 0.6 * len(line)) / sum(widths))
@@ -150,7 +151,8 @@ def stacked(panels: Sequence[Panel], series: Sequence[Series], inches: float) ->
     for panel in panels:
         lines = max(sum(len(line) // letters + 1 for line in g.split("\n")) for g in panel.groups)
         heights.append(len(panel.groups) * max(0.06 + 0.12 * lines, 0.08 + 0.06 * len(series)))
-    figure, handles = Figure(figsize=(inches, sum(heights) + 0.55 * len(panels))), {}
+    figure = Figure(figsize=(inches, sum(heights) + 0.55 * len(panels)))
+    handles: dict[str, Line2D] = {}
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
     for panel, axes in zip(panels, grid.flat, strict=True):
         handles |= _fill(axes, panel, series, upright=False, letters=letters)

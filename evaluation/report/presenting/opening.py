@@ -87,7 +87,9 @@ def _by_model(results: Results, key: str, title: str, columns: Sequence[_Column]
         if against:
             labels.append(results.label(pair.baseline) if pair else "")
         cells = (
-            unit_of(measure).with_difference(row.scores.get(name), pair and row.between(pair))
+            unit_of(measure).with_difference(
+                row.scores.get(name), row.between(pair) if pair else None
+            )
             for _, measure, row in columns
         )
         rows.append([*labels, *cells])
