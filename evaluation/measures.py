@@ -75,7 +75,7 @@ def _under_grammar(raw: Definition) -> Definition:
 
 _SHARPENING = "A probability also rises when a model only grows surer, which Brier scores punish."
 _FLUENCY = "The right answer's bits ignore the wrong choices, so they also reward fluency."
-_BOUND = "A rewritten arm's held-out bits are an upper bound, and a tighter one under the grammar."
+_BOUND = "For an arm that rewrites numbers, held-out bits are an upper bound."
 _MARGIN = "A margin also grows when a model only grows surer."
 
 # The label, unit, direction and caveat of each figure that the four choices' likelihoods give.

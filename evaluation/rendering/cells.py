@@ -100,6 +100,11 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def capitalized(text: str) -> str:
+    """Begin a text with a capital. Unlike `str.capitalize`, this keeps its other capitals."""
+    return text[:1].upper() + text[1:]
+
+
 def plural(n: int, thing: str) -> str:
     """Count things in words, as in `1 question` and `2 questions`."""
     return f"{n:,} {thing}{'' if n == 1 else 's'}"

@@ -17,6 +17,7 @@ from evaluation.rendering.drawing import COLUMN_INCHES, PAGE_INCHES, SMALL_TEXT,
 
 _MARKERS = "osDXP*dp"  # No triangle, which marks an interval that runs off the axis.
 _MOST_WIDTHS = 2.5  # An interval this many times as wide as the median one does not set the axis.
+_MOST_POINTS = 60  # Nor does one of shares that is wider than this, however many there are.
 _SLOTS_ACROSS = 10  # Groups side by side on a page. A panel's axis takes the room of one.
 _CHARACTERS_AN_INCH = 15  # Of small text.
 
@@ -47,6 +48,9 @@ def limits(estimates: Iterable[Estimate | None], scale: float) -> tuple[float, f
         (each.low, each.high) for each in given if each.low is not None and each.high is not None
     ]
     widest = _MOST_WIDTHS * median([high - low for low, high in spans] or [0])
+    if scale == 100:
+        narrowest = min((high - low for low, high in spans), default=0)
+        widest = min(widest, max(_MOST_POINTS / scale, narrowest))
     held = [(low, high) for low, high in spans if high - low <= widest or not low <= 0 <= high]
     ends = [0, *(scale * each.difference for each in given)]
     ends += [scale * end for span in held for end in span]

@@ -34,13 +34,13 @@ def _width(cells: Sequence[str]) -> int:
     return max((cell_len(line) for cell in cells for line in cell.split("\n")), default=0)
 
 
-def _wrapped(heading: str, cells: Sequence[str]) -> list[str]:
+def _wrapped(heading: str, cells: Sequence[str], narrowest: int) -> list[str]:
     """Return a column with its long texts wrapped, and its heading wrapped to their width."""
     cells = [
         cell if isinstance(cell, Cell) else textwrap.fill(printable(cell), _WIDEST_TEXT)
         for cell in cells
     ]
-    width = max(_width(cells), _NARROWEST_HEADING)
+    width = max(_width(cells), narrowest)
     lines = textwrap.wrap(printable(heading), width, break_long_words=False, break_on_hyphens=False)
     return ["\n".join(lines), *cells]
 
@@ -57,14 +57,18 @@ def _side_by_side(labels: list[list[str]], columns: list[list[str]]) -> Iterator
     yield labels + part
 
 
+def _parts(table: Table, narrowest: int) -> list[list[list[str]]]:
+    """Return a table's columns in parts that fit the screen, with headings at least this wide."""
+    by_column = zip(table.header, *table.rows, strict=True)
+    columns = [_wrapped(heading, cells, narrowest) for heading, *cells in by_column]
+    return list(_side_by_side(columns[: table.text_columns], columns[table.text_columns :]))
+
+
 def _table_lines(table: Table) -> list[str]:
     """Lay out a table and its note. One that is too wide is continued below."""
-    by_column = zip(table.header, *table.rows, strict=True)
-    columns, lines = (
-        [_wrapped(heading, cells) for heading, *cells in by_column],
-        _lines(table.title),
-    )
-    for part in _side_by_side(columns[: table.text_columns], columns[table.text_columns :]):
+    roomy, tight = (_parts(table, narrowest) for narrowest in (_NARROWEST_HEADING, 1))
+    lines = _lines(table.title)
+    for part in tight if len(tight) < len(roomy) else roomy:
         header, *rows = zip(*part, strict=True)
         lines += [*table_text(header, rows, table.text_columns).splitlines(), ""]
     return [*lines[:-1], *_lines(table.note), ""]
@@ -97,8 +101,7 @@ def show(document: Document, *, everything: bool = False) -> None:
     if everything and document.legend:
         lines += [*_lines(document.legend), ""]
     verdict = _lines(document.verdict, "Verdict: ")
-    # Where the tables alone overrun a screen, nothing is gained by leaving out notes.
     room = _SCREEN_LINES - len(lines) - len(verdict)
-    lines += _note_lines(document.notes, math.inf if everything or room < 0 else room)
+    lines += _note_lines(document.notes, math.inf if everything else room)
     print(*lines, *verdict, sep="\n", flush=True)
     note(f"\nAll tables and plots: {document.location}/{document.stem}.html")

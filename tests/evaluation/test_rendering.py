@@ -94,6 +94,7 @@ def test_a_far_wider_interval_does_not_set_an_axis():
         [around(0.01, 0.01), around(0.02, 0.02), around(0, 0.9), None], 100
     )
     assert -1 < low < 0 and 4 < high < 5
+    assert intervals.limits([around(0, 0.1), *[around(0, 1)] * 6], 100)[1] < 12
     assert intervals.limits([around(0, 0.01), around(0, 0.01), around(0.6, 0.05)], 100)[1] > 65
     assert intervals.limits([SimpleNamespace(difference=0, low=None, high=None)], 100) == (-1, 1)
 

@@ -9,7 +9,7 @@ from evaluation.probe.measuring import clock
 from evaluation.probe.measuring.neurons import TOP_SHARE
 from evaluation.probe.presenting.tables import DIGITS, PLAIN, cell, label, shown
 from evaluation.probe.results import Causes, Curves, Places, PlaceScores, Representation, Results
-from evaluation.rendering.cells import ROUGH_POINTS, plural
+from evaluation.rendering.cells import ROUGH_POINTS, capitalized, plural
 from evaluation.scores import Scored
 from numerologic_core.formats import get_format
 
@@ -145,7 +145,7 @@ def verdict(results: Results) -> str:
     """Say in one sentence what was found of addition, and in another what of place values."""
     sentences = []
     if clauses := "; ".join(_on_sums(results)):
-        sentences.append(f"{clauses[0].upper()}{clauses[1:]}.")
+        sentences.append(f"{capitalized(clauses)}.")
     if results.places:
         sentences.append(_on_places(results.places))
     return " ".join(sentences)

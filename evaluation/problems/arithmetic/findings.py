@@ -7,7 +7,7 @@ from evaluation.problems.arithmetic import comparisons
 from evaluation.problems.arithmetic.analysis import Results, Row
 from evaluation.problems.arithmetic.comparisons import NEAR_ZERO, Outcome, Pair, floor_of, unlearnt
 from evaluation.rendering import Paragraph
-from evaluation.rendering.cells import ROUGH_POINTS, listed, plural
+from evaluation.rendering.cells import ROUGH_POINTS, capitalized, listed, plural
 from evaluation.statistics import ALPHA
 
 _MOST_NAMED = 3  # The verdict counts more tasks than this, and does not name them.
@@ -132,7 +132,7 @@ def verdict(results: Results) -> str:
     if not limits:
         return _ranking(results, outcomes)
     caveat = "; ".join(limits)
-    return f"{_ranking(results, outcomes)} {caveat[0].upper()}{caveat[1:]}."
+    return f"{_ranking(results, outcomes)} {capitalized(caveat)}."
 
 
 def notes(results: Results) -> Iterator[str]:

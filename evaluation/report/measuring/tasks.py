@@ -13,7 +13,7 @@ from evaluation.report.measure import Measure, Runs, adjusted
 from evaluation.report.measuring.means import Means
 from evaluation.report.reading.scores import Scores, one_line
 from evaluation.report.results import Pair, Results, Row
-from evaluation.report.slices import Slice
+from evaluation.report.slices import Mask, Slice
 from evaluation.statistics import Array
 
 _MAIN_METRICS = ("acc", "exact_match")  # The first that a task has stands for it.
@@ -65,6 +65,8 @@ def _add_task(results: Results, runs: Runs, name: str, table: pa.Table) -> None:
                 label = f"{title}, {side} numbers"
                 parts[f"{key}/{side}_numbers"] = Slice(label, parts[key].group, chosen & mask)
         results.tasks |= {row: measure.row(part) for row, part in parts.items()}
+        if _is_numeracy(table) and (_of_subtasks(table, "form") == "likelihood").all():
+            _set_against_chance(results.tasks[key], measure, table, chosen, binary=binary)
         direction = True if metric.partition(",")[0] in _HIGHER_IS_BETTER else None
         unit: Unit = "share" if binary else "score"
         results.measures[key] = Definition(
@@ -86,6 +88,22 @@ def _of_subtasks(table: pa.Table, field: str) -> Array:
     names = table["task"].combine_chunks().dictionary_encode()
     fields = [getattr(numeracy.parse(name), field) for name in names.dictionary.to_pylist()]
     return np.array(fields)[names.indices.to_numpy()]
+
+
+def _is_numeracy(table: pa.Table) -> bool:
+    return all(map(numeracy.parse, table["task"].unique().to_pylist()))
+
+
+def _set_against_chance(
+    row: Row, scores: Measure, table: pa.Table, mask: Mask, *, binary: bool
+) -> None:
+    """Give a row of numeracy's choices its level of chance, and say which models beat it."""
+    chances = np.array([numeracy.SKILLS[skill].chance for skill in _of_subtasks(table, "skill")])
+    row.chance = chance = float(chances[mask].mean())
+    row.above_chance = {
+        name: _is_above(values[:, mask], chance, binary=binary)
+        for name, values in scores.values.items()
+    }
 
 
 def by_skill(measure: Definition, table: pa.Table) -> dict[str, Slice]:
@@ -111,18 +129,13 @@ def gather(measure: Definition, runs: Runs, pairs: Sequence[Pair]) -> Measure:
 def _add_numeracy(results: Results, runs: Runs, measure: Definition, table: pa.Table) -> None:
     parts, scores = by_skill(measure, table), gather(measure, runs, results.comparisons)
     rows, uncompared = scores.rows(parts), replace(scores, pairs=())
-    chances = np.array([numeracy.SKILLS[skill].chance for skill in _of_subtasks(table, "skill")])
     lengths, binary = _of_subtasks(table, "length"), not isinstance(scores, Means)
     by_length: dict[str, Row] = {}
     for key, part in parts.items():
         if part.mask is None or not part.mask.any():
             continue
         if measure.source == "likelihood":
-            rows[key].chance = chance = float(chances[part.mask].mean())
-            rows[key].above_chance = {
-                name: _is_above(values[:, part.mask], chance, binary=binary)
-                for name, values in scores.values.items()
-            }
+            _set_against_chance(rows[key], scores, table, part.mask, binary=binary)
         for length in np.unique(lengths[part.mask]).tolist():
             label, mask = f"{part.label}, {length} digits", part.mask & (lengths == length)
             by_length[f"{key}/{length}"] = uncompared.row(Slice(label, key, mask))
@@ -134,7 +147,7 @@ def add(results: Results, runs: Runs) -> None:
     """Add the rows of every task, and a measure for each metric of those that are not numeracy."""
     tables = {n: t.rows for group in runs.values() for run in group for n, t in run.tasks.items()}
     for form, name in NUMERACY_TASKS.items():
-        if name in tables and all(map(numeracy.parse, tables[name]["task"].unique().to_pylist())):
+        if name in tables and _is_numeracy(tables[name]):
             table = tables.pop(name)
             for measure in of_source(form):
                 _add_numeracy(results, runs, measure, table)

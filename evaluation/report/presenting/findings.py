@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evaluation import statistics
-from evaluation.measures import DEFAULT, NORMALIZED, Definition
+from evaluation.measures import DEFAULT, Definition
 from evaluation.rendering import Paragraph
 from evaluation.rendering.cells import POINTS, RAW, Unit, listed, p_value, plural
 from evaluation.report.measuring.primary import main_of_tasks
-from evaluation.report.results import CHANCE, Compared, ModelSummary, Pair, Results
+from evaluation.report.presenting.chance import at_chance, both_at_chance
+from evaluation.report.results import Compared, ModelSummary, Pair, Results
 
 _ITEMS = {"heldout": "documents", "numbers": "documents"}  # What else than questions is drawn.
 
@@ -54,9 +55,9 @@ def unit_of(measure: Definition) -> Unit:
 
 
 def amount(measure: Definition, figure: str) -> str:
-    """Put the name of a difference's unit after it."""
+    """Put the name of a difference's unit after it, unless the measure's label holds it."""
     name = {"share": "points", "score": ""}.get(measure.unit, measure.unit)
-    return f"{figure} {name}".strip()
+    return figure if name in measure.label else f"{figure} {name}"
 
 
 def span(compared: Compared, unit: Unit) -> str:
@@ -73,62 +74,37 @@ def _p(p: float, tests: int) -> str:
 
 
 def subject(results: Results, measure: Definition) -> str:
-    """Return what a score is on, as in `MMLU` or `MMLU's Brier score, where lower is better`."""
+    """Return what a score is on, as in `MMLU` or `MMLU by Brier score, where lower is better`."""
     words = measure.label
     if results.questions and measure.on_questions:
         is_usual = measure.key == results.primary_measure == DEFAULT
-        words = results.questions.label + ("" if is_usual else f"'s {measure.label}")
+        words = results.questions.label + ("" if is_usual else f" by {measure.label}")
     elif measure.source == "numbers":
         words = f"the {measure.label}"
     return f"{words}, where lower is better" if measure.higher_is_better is False else words
 
 
-def _is_guessing(results: Results, measure: Definition, name: str) -> bool:
-    if measure.source == "questions":
-        return bool(results.model(name).at_chance)
-    if measure.source == "cloze":
-        row = results.rows(f"cloze_accuracy{NORMALIZED if measure.normalized else ''}")["all"]
-        assert row.n is not None
-        return statistics.wilson(row.scores[name] * row.n, row.n)[0] <= CHANCE
-    return results.overall(measure).above_chance.get(name) is False
-
-
-def both_at_chance(results: Results, measure: Definition, pair: Pair) -> bool:
-    """Say whether neither model does better than guessing on a measure's questions."""
-    compared = results.overall(measure).between(pair)
-    names = pair.model, pair.baseline
-    return bool(compared) and all(_is_guessing(results, measure, name) for name in names)
-
-
-def at_chance(measure: Definition) -> str:
-    """Return what follows the names of models that do no better than guessing."""
-    if measure.on_questions and measure.formula != "accuracy":
-        return "at chance in accuracy"
-    return "at chance, so these questions cannot say which is better"
-
-
-def chance_note(results: Results, measure: Definition, pair: Pair) -> str:
-    """Return the sentence that goes with any result of two models at chance, or nothing."""
-    return f"Both are {at_chance(measure)}." if both_at_chance(results, measure, pair) else ""
+def _evidence(tested: Tested) -> str:
+    evidence = [span(tested.compared, unit_of(tested.measure)), f"n = {tested.compared.n:,}"]
+    if tested.p is not None:
+        evidence.append(_p(tested.p, tested.tests))
+    if tested.compared.test == "unpaired":
+        evidence.append("unpaired")
+    return ", ".join(evidence)
 
 
 def sentence(results: Results, tested: Tested) -> str:
     """Say in one sentence how a comparison came out."""
-    measure, pair, compared, p, tests = tested
-    unit = unit_of(measure)
-    evidence = [span(compared, unit), f"n = {compared.n:,}"]
-    if p is not None:
-        evidence.append(_p(p, tests))
-    if compared.test == "unpaired":
-        evidence.append("unpaired")
-    details, scored = f"({', '.join(evidence)})", subject(results, measure)
+    measure, pair, compared, *_ = tested
+    unit, details, scored = unit_of(measure), f"({_evidence(tested)})", subject(results, measure)
     model, baseline = sides(results, pair)
     if not (model.final and baseline.final):
         scored += ", at a milestone"
     items = _ITEMS.get(measure.source, "questions")
     if tested.detected:
         direction = "higher" if compared.difference > 0 else "lower"
-        noise = f"{items} and seeds" if compared.test == "seeds" else items
+        seeded = compared.model_runs > 1 and (compared.baseline_runs > 1 or baseline.is_constant)
+        noise = f"{items} and seeds" if seeded and compared.test == "seeds" else items
         return (
             f"{opening_name(model)} scores {amount(measure, unit.plain(abs(compared.difference)))} "
             f"{direction} than {baseline.spoken} on {scored} {details}, more than the luck of "
@@ -153,9 +129,14 @@ def could_miss(measure: Definition, detectable: float | None) -> str:
     return f"a true difference under {size} would probably be missed"
 
 
+def _with_chance(results: Results, tested: Tested, text: str) -> str:
+    if both_at_chance(results, tested.measure, tested.pair):
+        return f"{text} Both are {at_chance(tested.measure)}."
+    return text
+
+
 def _finding(results: Results, tested: Tested) -> str:
-    note = chance_note(results, tested.measure, tested.pair)
-    return f"{sentence(results, tested)} {note}".strip()
+    return _with_chance(results, tested, sentence(results, tested))
 
 
 def on_deciding_measure(results: Results, family: Sequence[Pair]) -> list[Tested]:
@@ -172,7 +153,7 @@ def on_deciding_measure(results: Results, family: Sequence[Pair]) -> list[Tested
     return tested
 
 
-def _on_other_measures(results: Results) -> list[Tested]:
+def on_other_measures(results: Results) -> list[Tested]:
     """Return the leading results on accuracy and on each task, where not primary, as one family."""
     measures = [results.measures.get(DEFAULT), *main_of_tasks(results)]
     family = [
@@ -251,21 +232,26 @@ def _is_against_control(results: Results, pair: Pair) -> bool:
 
 
 def _secondary(results: Results, tested: Tested) -> str:
-    if _is_against_control(results, tested.pair):
-        model, control = sides(results, tested.pair)
-        return (
-            f"{control.name} is a control for {model.name}: it takes as many tokens, but the extra "
-            f"ones say nothing. {_finding(results, tested)}"
-        )
-    return f"Secondary: {_finding(results, tested)}"
+    if not _is_against_control(results, tested.pair):
+        return f"Secondary: {_finding(results, tested)}"
+    measure, pair, compared, *_ = tested
+    outcome = "shows no detectable difference"
+    if tested.detected:
+        outcome = f"scores detectably {'higher' if compared.difference > 0 else 'lower'}"
+    text = (
+        f"Against {pair.baseline}, a control that only adds as many tokens, {pair.model} {outcome} "
+        f"on {subject(results, measure)}: "
+        f"{amount(measure, unit_of(measure).signed(compared.difference))} ({_evidence(tested)})."
+    )
+    return _with_chance(results, tested, text)
 
 
-def against_controls(results: Results, name: str) -> list[Paragraph]:
-    """Return the sentences that set a model against its filler controls."""
+def against_controls(results: Results) -> list[Paragraph]:
+    """Return a sentence for each format that was set against a filler control."""
     return [
         Paragraph(_secondary(results, tested))
         for tested in on_deciding_measure(results, results.secondary)
-        if tested.pair.model == name and _is_against_control(results, tested.pair)
+        if _is_against_control(results, tested.pair)
     ]
 
 
@@ -275,7 +261,7 @@ def find(results: Results) -> list[Paragraph]:
     texts = [(tested.pair, _finding(results, tested)) for tested in leading]
     for pair in results.leading:
         texts += [(pair, text) for text in (*_contrasts(results, pair), *_heldout(results, pair))]
-    texts += [(tested.pair, _finding(results, tested)) for tested in _on_other_measures(results)]
+    texts += [(tested.pair, _finding(results, tested)) for tested in on_other_measures(results)]
     secondary = on_deciding_measure(results, results.secondary)
     texts += [(tested.pair, _secondary(results, tested)) for tested in secondary]
     for pair in results.secondary:

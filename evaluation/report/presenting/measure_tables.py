@@ -1,11 +1,11 @@
 """The tables that follow from the list of measures: all of them at a glance, then each one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from evaluation.measures import DEFAULT, NORMALIZED, Definition
 from evaluation.rendering import Cell, Table
-from evaluation.rendering.cells import POINTS, count, listed
+from evaluation.rendering.cells import POINTS, capitalized, count, listed
 from evaluation.report.measuring.adaptation import MOST_FALL, MOST_MALFORMED
 from evaluation.report.measuring.primary import main_of_tasks
 from evaluation.report.presenting.findings import unit_of
@@ -14,7 +14,7 @@ from evaluation.report.results import Results
 
 _NOTES = {
     "numbers": "n counts held-out numbers, and intervals take whole documents as the draws.",
-    "likelihood": "The skills below the last rule are left out of All: a count gives them away.",
+    "likelihood": "All leaves out the last skills, which a count of digits gives away.",
 }
 _NOTES["generated"] = _NOTES["likelihood"]
 
@@ -45,7 +45,7 @@ def title(measure: Definition) -> str:
     """Return a measure's label as it begins a row or a heading. A task's name stays as it is."""
     if measure.source == "task":
         return measure.label
-    return measure.label[0].upper() + measure.label[1:]
+    return capitalized(measure.label)
 
 
 def unit_suffix(measure: Definition) -> str:
@@ -60,6 +60,17 @@ def direction_note(measures: Iterable[Definition]) -> str:
     return f"Lower is better for {listed(kinds)}." if kinds else ""
 
 
+def definitions(measures: Collection[Definition]) -> Iterator[str]:
+    """Yield a sentence for each term in these measures' labels that a reader may not know."""
+    if any(measure.normalized for measure in measures):
+        yield "Under the grammar, a model's probabilities cover only what its format can write."
+    if any(measure.source == "numbers" for measure in measures):
+        yield (
+            "A preference or margin says how often or how strongly a model favours a held-out "
+            "number over a corrupted one, years apart."
+        )
+
+
 def overview(results: Results) -> list[Table]:
     """Return for each comparison a table with a row for each measure."""
     measures, rows = shown(results), []
@@ -67,14 +78,13 @@ def overview(results: Results) -> list[Table]:
         label = title(measure) + unit_suffix(measure)
         rows.append(results.overall(measure).model_copy(update={"label": label}))
         rows[-1].group = measure.source
-    notes = [direction_note(measures), *(measure.caveat for measure in measures)]
-    if any(measure.source == "numbers" for measure in measures):
-        notes.append("The true magnitude and digit are those of held-out numbers, without years.")
+    notes = [direction_note(measures), *definitions(measures), *(each.caveat for each in measures)]
     if results.comparisons:
         notes.append("No interval is adjusted for the number of measures.")
     note = " ".join(filter(None, dict.fromkeys(notes)))
     units = [unit_of(measure) for measure in measures]
     topic = Topic(results, "measures", "All measures", "Measure", rows, row_units=units, note=note)
+    topic.measures = measures
     return topic.tables(tests=["p"])
 
 
@@ -92,7 +102,7 @@ def _in_detail(results: Results, measure: Definition) -> list[Table]:
         [row for row in rows if row.n],
         unit_of(measure),
         note=" ".join(note.split()),
-        measure=measure,
+        measures=[measure],
     )
     tables = topic.tables(results.leading + results.secondary, tests=["p", ADJUSTED])
     if measure == results.primary:

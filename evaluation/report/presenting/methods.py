@@ -13,6 +13,7 @@ from evaluation.report.arms.models import Model
 from evaluation.report.presenting import methods_analysis as analysis
 from evaluation.report.presenting import methods_facts as facts
 from evaluation.report.presenting.methods_facts import NOT_RECORDED, Fact, Phrase
+from evaluation.report.presenting.narrative import lacking_scores
 from evaluation.report.reading.scores import one_line
 from evaluation.report.results import Results
 from evaluation.report.study import Study
@@ -183,7 +184,8 @@ def _training_sentences(models: Sequence[Model], told: dict[str, _Told]) -> Iter
     for opening, clauses in _TRAINING:
         yield from _sentences(told, opening, clauses)
     unit = "configuration" if any(model.swept for model in models) else "arm"
-    yield f"For each {unit} we made {told['Seeds'].prose}."
+    each = f" for each {unit}" if len(told["Seeds"].arms) == 1 else ""
+    yield f"We made {told['Seeds'].prose}{each}."
 
 
 def _untrained(models: Sequence[Model]) -> list[str]:
@@ -200,11 +202,17 @@ def _untrained(models: Sequence[Model]) -> list[str]:
     return texts
 
 
-def _scoring_sentences(study: Study, told: dict[str, _Told]) -> Iterator[str]:
+def _scoring_sentences(study: Study, results: Results, told: dict[str, _Told]) -> Iterator[str]:
     models = _untrained(study.models)
     if any(model.trained for model in study.models):
         models.insert(0, "every run")
-    yield f"We evaluated {listed(models)} on {listed([*analysis.benchmarks(study)])}."
+    benchmarks = listed([*analysis.benchmarks(study)])
+    if lacking := lacking_scores(results):
+        gaps = "; ".join(f"{names} on {kinds}" for names, kinds in lacking.items())
+        yield f"We evaluated {listed(models)}. The benchmarks were {benchmarks}."
+        yield f"We did not score {gaps}."
+    else:
+        yield f"We evaluated {listed(models)} on {benchmarks}."
     if any(model.format not in (None, "plain") for model in study.models):
         yield "Each arm was given its prompts in its own number format."
     if milestones := _milestones(study):
@@ -269,7 +277,7 @@ def section(study: Study, results: Results, command: str) -> Section:
     sentences = [
         *(_training_sentences(trained, training) if trained else ()),
         sweep,
-        *_scoring_sentences(study, scoring),
+        *_scoring_sentences(study, results, scoring),
         *tests.values(),
         _software(study),
         _gaps(study, training | scoring),

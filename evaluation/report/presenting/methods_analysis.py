@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from evaluation.measures import NUMERACY_TASKS, Definition
 from evaluation.rendering.cells import listed, plural
 from evaluation.report.arms.names import setting_value
+from evaluation.report.presenting.findings import on_deciding_measure, on_other_measures
 from evaluation.report.reading.scores import Scores
 from evaluation.report.results import Compared, Pair, Results
 from evaluation.report.study import Study
@@ -39,8 +40,7 @@ def _questions(run: Scores) -> str:
         details.append(f"revision {run.manifest.questions.revision[:12]}")
     styles = [each.asked.style for each in (run, run.cloze) if each and each.asked]
     ways = " and by ".join(_STYLES.get(style, f"the prompt style {style}") for style in styles)
-    label = "MMLU" if run.asked.label == "MMLU" else f"the question set {run.asked.label}"
-    return f"{label} ({', '.join(details)}; {_shots(run.asked.shots)}; by {ways})"
+    return f"{run.asked.label} ({', '.join(details)}; {_shots(run.asked.shots)}; by {ways})"
 
 
 def benchmarks(study: Study) -> Iterator[str]:
@@ -107,15 +107,19 @@ def _kind(results: Results) -> str:
 
 def primary(results: Results) -> str:
     """Say which result the verdict rests on, or nothing if no two models were compared."""
-    if not (results.leading and results.deciding):
+    leading, secondary = (
+        [tested.pair for tested in on_deciding_measure(results, family)]
+        for family in (results.leading, results.secondary)
+    )
+    if not (leading and results.deciding):
         return ""
     measure = results.deciding.label
     if results.deciding.on_questions:
         measure += " on all questions"
-    compared = _pairs(results, results.leading)
+    compared = _pairs(results, leading)
     text = f"The {_kind(results)} result was the difference in {measure}, for {compared}."
-    if results.secondary:
-        text += f" As secondary results, we compared {_pairs(results, results.secondary)}."
+    if secondary:
+        text += f" As secondary results, we compared {_pairs(results, secondary)}."
     return text
 
 
@@ -193,12 +197,14 @@ def adjustment(results: Results) -> str:
     if n := sum(pair.p_holm_over_arms is not None for pair in results.comparisons):
         families.append(f"across the {n} {_kind(results)} comparisons")
     if n := sum(pair.p_holm_over_secondary is not None for pair in results.comparisons):
-        families.append(f"across the {n} secondary ones on the same measure")
+        families.append(f"across the {n} secondary comparisons")
+    if (n := len(on_other_measures(results))) > 1:
+        families.append(f"across the {n} overall results on other benchmarks that are put in words")
     families.append(
         "across the rows of each breakdown (such as a measure's slices) within one comparison"
     )
     separately = ", separately," if len(families) > 1 else ""
     return (
-        f"Adjusted p-values followed Holm's method{separately} {listed(families)}. No adjustment "
-        "was made between breakdowns, across milestones or single seeds, nor to any interval."
+        f"Adjusted p-values followed Holm's method{separately} {listed(families)}. No other "
+        "adjustment was made, and none to any interval."
     )

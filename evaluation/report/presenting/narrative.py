@@ -1,6 +1,6 @@
 """What a reader must know to trust the findings: what was measured, the notes and the legend."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from evaluation.measures import NUMERACY_TASKS
 from evaluation.rendering.cells import listed, plural
@@ -8,7 +8,7 @@ from evaluation.report.arms.names import base_names
 from evaluation.report.measuring.adaptation import MOST_MALFORMED
 from evaluation.report.presenting.findings import find, on_deciding_measure, spoken
 from evaluation.report.presenting.verdict import coverage, verdict
-from evaluation.report.results import LETTERS, Adaptation, ModelSummary, Results
+from evaluation.report.results import LETTERS, Adaptation, ModelSummary, Results, Row
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.report.study import Study
 from evaluation.statistics import POWER
@@ -132,10 +132,14 @@ def _adaptation_notes(results: Results) -> Iterator[str]:
             yield f"{opening}: {listed(names)}."
 
 
-def _lacking_notes(results: Results) -> Iterator[str]:
-    """Say which models lack something that others have."""
+def lacking_scores(results: Results) -> dict[str, str]:
+    """Return in words the models that lack something that others have, and what they lack."""
     models = [model for model in results.models if model.chosen is not False]
-    by_kind = {"held-out text": results.heldout.values(), "a further task": results.tasks.values()}
+    by_kind: dict[str, Iterable[Row]] = {"held-out text": results.heldout.values()}
+    if results.questions:
+        by_kind[results.questions.label] = [results.slices["all"]]
+    for key, row in results.tasks.items():
+        by_kind.setdefault(key.partition("/")[0], [row])
     kinds = {
         "the cloze style": ["cloze_accuracy"],
         "likelihood under the grammar": ["cloze_accuracy_normalized", "heldout_normalized"],
@@ -152,8 +156,7 @@ def _lacking_notes(results: Results) -> Iterator[str]:
         scored = [row.scores for row in rows_of_kind if row.n]
         if lacking := [m for m in models if any(m.name not in each for each in scored)]:
             kinds_by_models.setdefault(spoken(lacking), []).append(kind)
-    for names, lacked in kinds_by_models.items():
-        yield f"Not scored for {names}: {listed(lacked)}."
+    return {names: listed(lacked) for names, lacked in kinds_by_models.items()}
 
 
 def _grammar_notes(results: Results, study: Study) -> Iterator[str]:
@@ -211,7 +214,8 @@ def _notes(results: Results, study: Study) -> Iterator[str]:
         )
     if strays := [row.label for key, row in results.subjects.items() if key not in CATEGORY_OF]:
         yield f"Counted under Other, for want of a category: {listed(strays)}."
-    yield from _lacking_notes(results)
+    for names, kinds in lacking_scores(results).items():
+        yield f"Not scored for {names}: {kinds}."
     if unread := sorted({name for scores in study.scores for name in scores.unread}):
         yield f"Left out, for want of a score for each question: {listed(unread)}."
 
@@ -230,7 +234,9 @@ def heldout_note(results: Results) -> str:
     bounded = [model for model in results.models if results.is_upper_bound(model.name)]
     note = "Lower is better; n counts documents."
     if bounded:
-        note += " A rewritten arm pays for every marker and count, so its figure is an upper bound."
+        note += (
+            " An arm that rewrites numbers pays for its markers, so its bits are an upper bound."
+        )
     for model in bounded:
         if model.marker_nats is not None and model.chosen is not False:
             note += f" A marker of {model.name} costs {model.marker_nats:.2f} nats on average."

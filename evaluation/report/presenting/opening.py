@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from evaluation.measures import DEFAULT, NORMALIZED, Definition
 from evaluation.rendering import Plot, Table, intervals
-from evaluation.rendering.cells import Cell, count, difference_note, listed
+from evaluation.rendering.cells import Cell, capitalized, count, difference_note, listed
 from evaluation.report.measuring.primary import main_of_tasks
 from evaluation.report.presenting import measure_tables, plots, tables
-from evaluation.report.presenting.findings import both_at_chance, unit_of
+from evaluation.report.presenting.chance import chance_note
+from evaluation.report.presenting.findings import on_deciding_measure, unit_of
 from evaluation.report.results import Pair, Results, Row
 from evaluation.report.slices import CATEGORIES
 
@@ -23,27 +24,34 @@ class _Column(NamedTuple):
     row: Row
 
 
-def main_measures(results: Results) -> list[Definition]:
-    """Return the measures of the main table: the primary one, and then one of each kind."""
+def _one_of_each_kind(results: Results) -> list[Definition]:
     shown = {measure.key: measure for measure in measure_tables.shown(results)}
     before, after = (
         [shown.get(key + NORMALIZED) or results.measures.get(key) for key in keys]
         for keys in (_BEFORE_TASKS, _AFTER_TASKS)
     )
-    first = results.deciding or main_of_tasks(results)[0]
-    others = [
-        each
-        for each in (*before, *main_of_tasks(results), *after)
-        if each and (each.source != first.source or each.source in ("questions", "task"))
-    ]
-    return list(dict.fromkeys([first, *others]))[:_MOST_MEASURES]
+    measures = [results.deciding] if results.deciding else []
+    for measure in filter(None, (*before, *main_of_tasks(results), *after)):
+        stood_for = bool(measures) and measure.source == measures[0].source
+        if measure not in measures and (measure.source in ("questions", "task") or not stood_for):
+            measures.append(measure)
+    return measures
+
+
+def main_measures(results: Results) -> list[Definition]:
+    """Return the measures of the main table: the primary one, and then one of each kind."""
+    return _one_of_each_kind(results)[:_MOST_MEASURES]
+
+
+def _label(results: Results, measure: Definition) -> str:
+    if measure.source == "questions" and results.questions:
+        return f"{measure.label} on {results.questions.label}"
+    return measure.label
 
 
 def _heading(results: Results, measure: Definition) -> str:
-    heading = measure_tables.title(measure)
-    if measure.source == "questions" and results.questions:
-        label = results.questions.label
-        heading = f"{label[0].upper()}{label[1:]} {measure.label}"
+    label = _label(results, measure)
+    heading = label if measure.source == "task" else capitalized(label)
     return heading + measure_tables.unit_suffix(measure)
 
 
@@ -53,22 +61,6 @@ def _shown_comparisons(results: Results) -> dict[str, Pair]:
     for pair in results.leading + results.secondary:
         by_model.setdefault(pair.model, pair)
     return by_model
-
-
-def _chance_note(results: Results, measures: Sequence[Definition]) -> str:
-    """Say on which measures a difference in the table is one between two models at chance."""
-    pairs = _shown_comparisons(results).values()
-    clauses = []
-    for measure in measures:
-        if guessing := [pair for pair in pairs if both_at_chance(results, measure, pair)]:
-            names = listed([results.model(pair.model).spoken for pair in guessing])
-            who = "" if len(guessing) == len(pairs) else f" for {names}"
-            clauses.append(
-                f"{'cloze accuracy' if measure.source == 'cloze' else measure.label}{who}"
-            )
-    if not clauses:
-        return ""
-    return f"Both sides are at chance in {'; and in '.join(dict.fromkeys(clauses))}."
 
 
 def _by_model(results: Results, key: str, title: str, columns: Sequence[_Column]) -> Table:
@@ -96,7 +88,7 @@ def _by_model(results: Results, key: str, title: str, columns: Sequence[_Column]
     labels = ["Model", "Against"] if against else ["Model"]
     counts: list[str | Cell] = [count(column.row.n) for column in columns]
     rows.append(["n", *[""] * (len(labels) - 1), *counts])
-    notes = [_chance_note(results, list(dict.fromkeys(column.measure for column in columns)))]
+    notes = [chance_note(results, (column.measure for column in columns), pairs.values())]
     if baselines:
         baseline = "the model it is set against" if against else results.model(*baselines).spoken
         notes.insert(0, difference_note(baseline))
@@ -111,18 +103,22 @@ def _by_model(results: Results, key: str, title: str, columns: Sequence[_Column]
     )
 
 
-def main_table(results: Results) -> Table:
-    """Return every model's score on each main measure."""
+def main_table(results: Results, *, brief: bool = False) -> Table:
+    """Return every model's score on each main measure. `brief` leaves out n and most notes."""
     measures = main_measures(results)
     columns = [_Column(_heading(results, each), each, results.overall(each)) for each in measures]
     table = _by_model(results, "main", "Main results", columns)
-    notes = [table.note]
-    if results.comparisons and len(measures) > 1:
-        notes.append("The verdict rests on the first measure, and no interval is adjusted.")
-    notes.append(measure_tables.direction_note(measures))
-    bounded = any(results.is_upper_bound(model.name) for model in results.models)
-    if bounded and any(measure.source == "heldout" for measure in measures):
-        notes.append("A rewritten arm's held-out bits are an upper bound.")
+    notes = [table.note, measure_tables.direction_note(measures)]
+    if any(results.is_upper_bound(model.name) for model in results.models):
+        notes += [measure.caveat for measure in measures if measure.source == "heldout"]
+    if brief:
+        table.rows = table.rows[:-1]
+    else:
+        notes += measure_tables.definitions(measures)
+        if len(measures) > 1 and on_deciding_measure(results, results.leading):
+            notes.append("The first measure is the primary one, and no interval is adjusted.")
+    if left_out := _one_of_each_kind(results)[_MOST_MEASURES:]:
+        notes.append(f"For want of room, it leaves out {listed([m.label for m in left_out])}.")
     table.note = " ".join(filter(None, notes))
     return table
 
@@ -162,7 +158,7 @@ def main_plot(results: Results) -> Iterator[Plot]:
         rows = tables.large_enough(tables.headline(results, measure))
         names = [f"{row.label}\nn = {row.n:,}" for row in rows]
         panels = [plots.panel(measure.unit, names, rows, pairs)]
-        what = f"in {_heading(results, measure).removesuffix(' (%)')}, by slice"
+        what = f"in {_label(results, measure)}, by slice"
     else:
         panels = [
             plots.panel(each.unit, [measure_tables.title(each)], [results.overall(each)], pairs)
@@ -174,7 +170,7 @@ def main_plot(results: Results) -> Iterator[Plot]:
     sentences = [
         f"Each arm's difference from {baseline} {what}, with 95% intervals.",
         measure_tables.direction_note(plotted),
-        _chance_note(results, plotted),
+        chance_note(results, plotted, pairs),
     ]
     caption = " ".join(filter(None, sentences))
     yield intervals.plot("main", caption, panels, plots.series(results, pairs))

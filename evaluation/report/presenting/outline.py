@@ -27,7 +27,8 @@ from evaluation.report.study import Study
 def _of_accuracy(
     results: Results, key: str, title: str, heading: str, rows: Iterable[Row]
 ) -> Topic:
-    return Topic(results, key, title, heading, [*rows], measure=results.measures.get(DEFAULT))
+    measures = [results.measures[DEFAULT]] if results.questions else []
+    return Topic(results, key, title, heading, [*rows], measures=measures)
 
 
 def _sections(results: Results) -> Iterator[Section]:
@@ -105,7 +106,9 @@ def _milestones(results: Results) -> Iterator[Table]:
             continue
         title = f"Bits per byte of {part.lower()} by milestone" if part else "Accuracy by milestone"
         name = f"milestones-{key.replace('_', '-')}"
-        topic = Topic(results, name, title, "Tokens", rows, bits=bool(part))
+        topic = Topic(results, name, title, "Tokens", rows, bits=True)
+        if not part:
+            topic = _of_accuracy(results, name, title, "Tokens", rows)
         yield from topic.tables(results.leading, tests=["p"])
 
 
@@ -115,11 +118,10 @@ def _breakdown(results: Results) -> Iterator[Table]:
         return
     rows = [row for row in tables.headline(results, measure) if row.n]
     title = measure_tables.title(measure) + measure_tables.unit_suffix(measure) + " by slice"
-    note = "Adjusted p allows for all the slices tested." if results.comparisons else ""
-    topic = Topic(
-        results, "slices", title, "Slice", rows, unit_of(measure), note=note, measure=measure
-    )
-    yield from topic.tables(results.comparisons, tests=[tables.ADJUSTED])[:1]
+    topic = Topic(results, "slices", title, "Slice", rows, unit_of(measure), measures=[measure])
+    # Scores of four decimals would leave the differences no room in 80 columns.
+    scores = measure.unit == "share"
+    yield from topic.tables(results.comparisons, scores=scores, tests=[tables.ADJUSTED])[:1]
 
 
 def document(study: Study, results: Results, location: str, command: str) -> Document:
@@ -129,10 +131,7 @@ def document(study: Study, results: Results, location: str, command: str) -> Doc
     """
     flipped = flips.find(study, results)
     listings = [flips.listing(results, pair, pair_flips) for pair, pair_flips in flipped]
-    main = opening.main_table(results)
-    controls = []
-    if results.leading:
-        controls = findings.against_controls(results, results.leading[0].model)
+    main, controls = opening.main_table(results), findings.against_controls(results)
     return Document(
         title="NumeroLogic report",
         subtitle=narrative.setting(results, study),
@@ -145,7 +144,7 @@ def document(study: Study, results: Results, location: str, command: str) -> Doc
             Section("flips", "Questions that flipped", listings),
             methods.section(study, results, command),
         ],
-        summary=[main, *_breakdown(results), *controls],
+        summary=[opening.main_table(results, brief=True), *_breakdown(results), *controls],
         csv_files=[*csv.files(results, flipped)],
         json_text=results.model_dump_json(indent=1),
         location=location,

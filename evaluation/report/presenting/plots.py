@@ -15,7 +15,7 @@ from evaluation.rendering.cells import POINTS, count
 from evaluation.rendering.drawing import count_axis, with_legend
 from evaluation.report import paper
 from evaluation.report.presenting import tables
-from evaluation.report.presenting.findings import chance_note
+from evaluation.report.presenting.chance import chance_note
 from evaluation.report.results import Pair, Results, Row
 from evaluation.statistics import ALPHA
 
@@ -195,9 +195,10 @@ def _heldout_curves(results: Results, keys: Sequence[str]) -> Figure:
 def forests(results: Results) -> Iterator[Plot]:
     """Yield a forest plot of the slices for each leading and secondary comparison."""
     for pair in tables.compared(results.leading + results.secondary, results.slices.values()):
+        guessing = chance_note(results, [results.measures[DEFAULT]], [pair])
         caption = (
             f"The difference in accuracy on each slice of {tables.FEWEST_QUESTIONS} questions or "
-            f"more: {results.title(pair)}. {chance_note(results, results.measures[DEFAULT], pair)}"
+            f"more: {results.title(pair)}. {guessing}"
         )
         key, draw = f"forest-{tables.slug(results, pair)}", partial(_forest, results, pair)
         yield Plot(key, caption.strip(), draw, results.title(pair))

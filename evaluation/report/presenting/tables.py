@@ -10,7 +10,7 @@ from evaluation.rendering.cells import MISSING, POINTS, RAW, Unit, count, listed
 from evaluation.report import paper
 from evaluation.report.arms.names import base_names
 from evaluation.report.measuring.heldout import NUMBER_PARTS, SPLIT
-from evaluation.report.presenting.findings import chance_note
+from evaluation.report.presenting.chance import chance_note
 from evaluation.report.presenting.narrative import heldout_note
 from evaluation.report.results import Compared, ModelSummary, Pair, Results, Row
 from evaluation.report.slices import HEADLINE, HELDOUT_PARTS
@@ -97,12 +97,16 @@ class Topic:
     bits: bool = False  # Whether the scores are held-out bits per byte.
     row_units: Sequence[Unit] = ()  # Each row's own, in place of `unit`.
     note: str = ""
-    measure: Definition | None = None  # Given where two models can both be at chance on it.
+    measures: Sequence[Definition] = ()  # Those on which two models may both be at chance.
 
     def _units(self) -> Sequence[Unit]:
         return self.row_units or [
             RAW if self.bits or row.group == "mean" else self.unit for row in self.rows
         ]
+
+    def _is_main_result(self, row: Row) -> bool:
+        measure = self.results.deciding
+        return measure is not None and row is self.results.overall(measure)
 
     def scores(self, names: Sequence[str] | None = None) -> Table:
         """Return a table of the named models' scores, or of all that have any."""
@@ -125,13 +129,18 @@ class Topic:
         if any((d := row.between(pair)) and d.test == "unpaired" for row in self.rows):
             table.title += " (unpaired)"
         table.header = [*table.header, "Diff.", "95% interval", *tests]
-        table.rows = [
-            [*cells, *_difference(row.between(pair), unit, tests)]
-            for cells, row, unit in zip(table.rows, self.rows, self._units(), strict=True)
-        ]
-        table.comparison = results.title(pair)
-        if self.measure:
-            table.note = f"{table.note} {chance_note(results, self.measure, pair)}".strip()
+        notes, rows = [table.note], []
+        for cells, row, unit in zip(table.rows, self.rows, self._units(), strict=True):
+            difference = row.between(pair)
+            # The verdict tests this row, so it is not one of the slices' many chances.
+            if difference and ADJUSTED in tests and self._is_main_result(row):
+                difference = difference.model_copy(update={"p_holm": None})
+                notes.append(f"{row.label} is the main result, and is not adjusted with the rest.")
+            rows.append([*cells, *_difference(difference, unit, tests)])
+        table.rows, table.comparison = rows, results.title(pair)
+        parts = [row for row in self.rows if row.group != "overall" and len(self.measures) < 2]
+        notes.append(chance_note(results, self.measures, [pair], parts))
+        table.note = " ".join(filter(None, notes))
         return table
 
     def tables(
@@ -178,7 +187,7 @@ def beside_paper(results: Results) -> Iterator[Table]:
                 cells += _difference(row.between(pair), POINTS)
         title = f"Change in points: the paper's beside ours for {name}"
         groups = [row.group for row in slices]
-        chance = chance_note(results, results.measures[DEFAULT], pairs[0])
+        chance = chance_note(results, [results.measures[DEFAULT]], pairs[:1])
         table = Table(f"paper-{slug(results, pairs[0])}", title, header, rows, note, groups)
         table.note, table.comparison = f"{note} {chance}".strip(), results.title(pairs[0])
         yield table

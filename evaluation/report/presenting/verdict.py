@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from evaluation.measures import DEFAULT, Definition
-from evaluation.rendering.cells import listed
+from evaluation.rendering.cells import capitalized, listed
 from evaluation.report.measuring.primary import main_of_tasks
-from evaluation.report.presenting import findings
+from evaluation.report.presenting import chance, findings
 from evaluation.report.presenting.findings import Tested, amount, sides, spoken, subject, unit_of
 from evaluation.report.results import Results
 from evaluation.report.slices import CATEGORY_OF
@@ -17,15 +17,21 @@ _MOST_NAMED = 3  # In one list of the verdict. The main table and the notes have
 def _alone(results: Results) -> str:
     """Say what one model scores, where nothing compares."""
     measure = results.deciding
-    if measure is None or len(results.comparisons) > 0:
+    if measure is None:
         return "The tables give each score; no measure was scored for both sides of a comparison."
+    if results.comparisons:
+        return (
+            f"No comparison has scores for both sides on {subject(results, measure)}; the tables "
+            "give what was scored."
+        )
     row = results.overall(measure)
     name = max(row.scores, key=lambda name: results.model(name).chosen is not False)
     score = unit_of(measure).plain(row.scores[name]) + ("%" if measure.unit == "share" else "")
+    guessing = ", which is at chance" if chance.is_guessing(results, measure, name) else ""
     return (
         f"{findings.opening_name(results.model(name))} scores {score} on "
-        f"{subject(results, measure)} (n = {row.n:,}); no other model's scores were given to "
-        "compare it with."
+        f"{subject(results, measure)} (n = {row.n:,}){guessing}; no other model's scores were "
+        "given to compare it with."
     )
 
 
@@ -57,11 +63,12 @@ def _none_detected(results: Results, leading: Sequence[Tested]) -> str:
         power = f"a true one of up to {amount(measure, unit.plain(max(sizes)))} could be missed"
     if alone := sum(tested.detected_alone for tested in leading):
         power = f"{alone} of them would be detectable if tested alone"
+    least, most = unit.signed(min(differences)), unit.signed(max(differences))
+    extent = f"are all {most}" if least == most else f"run from {least} to {most}"
     return (
         f"No detectable difference from {baseline} for {_some_of(names)} on "
         f"{subject(results, measure)}, allowing for {len(leading)} comparisons: the differences "
-        f"run from {unit.signed(min(differences))} to "
-        f"{amount(measure, unit.signed(max(differences)))}, and {power}."
+        f"{amount(measure, extent)}, and {power}."
     )
 
 
@@ -125,9 +132,9 @@ def _about_measure(results: Results, measure: Definition) -> Iterator[str]:
 
 def _about_comparisons(results: Results, leading: Sequence[Tested]) -> Iterator[str]:
     pairs, measure = [tested.pair for tested in leading], leading[0].measure
-    guessing = [pair for pair in pairs if findings.both_at_chance(results, measure, pair)]
+    guessing = [pair for pair in pairs if chance.both_at_chance(results, measure, pair)]
     if len(guessing) == len(pairs):
-        yield f"{'both' if len(pairs) == 1 else 'all'} are {findings.at_chance(measure)}"
+        yield f"{'both' if len(pairs) == 1 else 'all'} are {chance.at_chance(measure)}"
     elif guessing:
         names = dict.fromkeys(model.spoken for pair in guessing for model in sides(results, pair))
         yield f"the models {_some_of([*names])} are at chance"
@@ -137,7 +144,9 @@ def _about_comparisons(results: Results, leading: Sequence[Tested]) -> Iterator[
     if len(pairs) > 1 and not all(model.final for model in models):
         yield "some scores are a milestone's"
     if len(pairs) > 1 and not all(pair.paired for pair in pairs) and measure.on_questions:
-        yield "some tests are unpaired"
+        yield f"{'some' if any(pair.paired for pair in pairs) else 'the'} tests are unpaired"
+    if untested := [pair.model for pair in results.leading if pair not in pairs]:
+        yield f"no such comparison could be made for {_some_of(untested)}"
     unequal: dict[str, None] = {}
     for pair in pairs:
         swept = {key for model in sides(results, pair) for key in model.swept}
@@ -166,5 +175,5 @@ def verdict(results: Results, study: Study) -> str:
     else:
         result = findings.sentence(results, leading[0]) if leading else _alone(results)
     if caveats := "; ".join(_caveats(results, study, leading)):
-        return f"{result} {caveats[0].upper()}{caveats[1:]}."
+        return f"{result} {capitalized(caveats)}."
     return result

@@ -81,7 +81,7 @@ def test_treatments_are_primary_and_controls_have_a_family_of_their_own(findings
     adjusted = statistics.holm(p_values(results, secondary))
     assert [pair.p_holm_over_secondary for pair in secondary] == adjusted
     assert results.findings[-2].startswith("Secondary: ")
-    assert results.findings[-1].startswith("padded is a control for mine: ")
+    assert results.findings[-1].startswith("Against padded, a control that only adds as many")
     assert results.is_upper_bound("mine") and not results.is_upper_bound("ntl")
     assert [note for note in results.notes if "differ" in note] == [
         "ntl and plain have the same format, and differ in loss (default for plain, ntl for ntl)."
@@ -107,7 +107,7 @@ def test_invariant_9_the_first_comparison_named_is_primary(findings, experiment)
     assert others == results.secondary and not any(pair.primary for pair in others)
     assert [p.p_holm_over_secondary for p in others] == statistics.holm(p_values(results, others))
     assert "mine and numerologic" in results.verdict
-    assert "mine and padded" in results.findings[-2]
+    assert results.findings[-2].startswith("Against padded, a control")
     assert "the base model and plain" in results.findings[-1]
     without_plain = findings(*experiment[3:], compare=["mine:numerologic"])
     assert without_plain.slices["all"].between(first).model_runs == 2

@@ -196,7 +196,7 @@ def test_a_sweep_and_the_choice_of_its_best_are_described(tmp_path):
     equal, best = methods_of(*paths), methods_of(*paths, select="best")
     assert "We swept lr (0.0002 and 0.001)" in equal.text and "at equal settings" in equal.text
     assert equal.rows["Peak learning rate"] == "0.0002 or 0.001"
-    assert "For each configuration we made 2 runs (seeds 0 and 1)." in equal.text
+    assert "We made 2 runs (seeds 0 and 1) for each configuration." in equal.text
     assert "on the first 12 of the 24 held-out documents" in best.text
     assert "12 held-out documents" in best.rows["Benchmarks"]
     unequal = methods_of(*paths, compare=["numerologic lr=0.001:plain lr=0.0002"])
@@ -226,7 +226,7 @@ def test_runs_of_one_arm_that_differ_in_hardware_or_record_are_all_told(tmp_path
 )
 def test_only_the_tests_that_were_made_are_named(tmp_path, seeds, named, unnamed):
     found = methods_of(*made_up.with_everything(tmp_path, ROWS, seeds=seeds))
-    for name in (*named, "jackknife", "clustered by document", "Holm's method across the rows"):
+    for name in (*named, "jackknife", "clustered by document", "Holm's method", "across the rows"):
         assert name in found.text
     assert not any(name in found.text for name in (*unnamed, "Newcombe"))
     assert "Checkpoints at 2,000,000 tokens were scored too." in found.text

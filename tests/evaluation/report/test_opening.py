@@ -80,7 +80,7 @@ def test_the_main_table_gives_each_arm_its_score_difference_and_interval(four_ar
         "whitespace",
         "n",
     ]
-    assert main.header[1] == "MMLU accuracy (%)" and len(main.header) == 7
+    assert main.header[1] == "Accuracy on MMLU (%)" and len(main.header) == 7
     for table, column, key in ((main, 1, "all"), (categories, 1, "stem"), (numbers, 2, None)):
         row = four_arms.data["slices"][key or "without_numbers"]
         found = row["differences"][0]
@@ -91,7 +91,9 @@ def test_the_main_table_gives_each_arm_its_score_difference_and_interval(four_ar
             pytest.approx(expected, abs=6e-5)
         )
         assert table.rows[-1][column] == str(row["n"])
-    assert control.text.startswith("whitespace is a control for numerologic")
+    assert control.text.startswith(
+        "Against whitespace, a control that only adds as many tokens, num"
+    )
     for each in (plot, plot.column):
         assert {"numerologic", "braces", "whitespace"} <= set(words_in(each))
 
@@ -107,6 +109,63 @@ def test_the_terminal_holds_four_arms_in_70_lines(four_arms, capsys, monkeypatch
     assert "by slice: numerologic minus plain" in prose and "braces minus" not in prose
     terminal.show(four_arms, everything=True)
     assert "by slice: braces minus plain" in capsys.readouterr().out
+
+
+def test_the_terminal_holds_the_longest_figures_and_two_controls(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    formats, rows = [*FORMATS[:3], "random-whitespace"], questions(12)
+    paths = made_up.with_everything(tmp_path, rows, formats)
+    base = write(tmp_path / "base", rows, outcomes(72, 0))
+    terminal.show(undrawn(base, *paths, primary="cloze_brier_per_byte"))
+    printed = capsys.readouterr()
+    assert len((printed.out + printed.err).splitlines()) <= 70
+    assert printed.out.count("Against ") == 2
+
+
+def test_the_main_result_has_one_p_and_every_format_meets_its_control(tmp_path):
+    paths = [made_up.run(tmp_path, ROWS, arm) for arm in ("plain", "numerologic", "mine", "padded")]
+    document = undrawn(*paths)
+    assert document.opening[2].text.startswith("Against padded, a control")
+    for table in (document.summary[1], block(document, "slices-numerologic-vs-plain")):
+        overall, stem, *_ = (row[table.header.index("Adjusted p")] for row in table.rows)
+        assert overall == "n/a" != stem and "All is the main result" in table.note
+
+
+def test_what_was_not_scored_is_never_claimed(tmp_path):
+    plain = write(tmp_path / "a", ROWS, outcomes(N, 0), format="plain", heldout=made_up.heldout(0))
+    partial = write(tmp_path / "b", format="numerologic", heldout=made_up.heldout(1))
+    assert undrawn(plain, partial).verdict.startswith(
+        "No comparison has scores for both sides on M"
+    )
+    document = undrawn(plain, partial, *arms(tmp_path, {"braces": 0}))
+    assert "No such comparison could be made for numerologic" in document.verdict
+    methods = block(document, "methods-paragraph").text
+    assert "did not score braces on held-out text; numerologic on MMLU." in methods
+    assert "for braces against plain." in methods
+
+
+def test_a_skill_at_chance_says_so_in_the_suite_and_as_a_task_of_its_own(tmp_path):
+    def scored(name, skills, lead):
+        paths = []
+        for draw, format in enumerate(FORMATS[:2]):
+            rows = made_up.numeracy(draw, lead, each=20, forms=["likelihood"])
+            kept = np.array([skills in subtask for subtask in rows["task"]])
+            adding = np.array(["_add_" in subtask for subtask in rows["task"]])
+            rows["value"] = np.where(adding, 0, rows["value"])
+            rows = {key: np.array(column)[kept].tolist() for key, column in rows.items()}
+            paths.append(write(tmp_path / name / format, format=format, tasks={name: (0, rows)}))
+        return undrawn(*paths)
+
+    suite = scored("numeracy_likelihood", "numeracy", 0.3)
+    assert "at chance" not in suite.verdict
+    assert "at chance in Add" in block(suite, "numeracy-accuracy-numerologic-vs-plain").note
+    assert "Both are at chance" in scored("numeracy_add_likelihood", "_add_", 0).verdict
+
+
+def test_measures_that_the_main_table_has_no_room_for_are_named(tmp_path):
+    tasks = {f"task{index}": (0, task([1, 0])) for index in range(7)}
+    main = undrawn(write(tmp_path / "a", tasks=tasks)).opening[0]
+    assert len(main.header) == 7 and "leaves out task6 exact match." in main.note
 
 
 def test_no_page_speaks_in_code(four_arms):
@@ -211,7 +270,7 @@ def test_every_slice_and_contrast_of_two_models_at_chance_says_so(tmp_path, prim
         paths.append(write(tmp_path / name, ROWS, likelihoods=guesses, cloze=guesses, format=name))
     document = undrawn(*paths, primary=primary)
     assert "Both are at chance" in document.verdict
-    keys = ["slices", "contrasts", "subjects", "paper", "brier", "cloze-brier"]
+    keys = ["measures", "slices", "contrasts", "subjects", "paper", "brier", "cloze-brier"]
     for key in ["main", "categories", "numbers", *(f"{key}-numerologic-vs-plain" for key in keys)]:
         assert "at chance" in block(document, key).note
     plots = [each for each in document.blocks if isinstance(each, Plot)]

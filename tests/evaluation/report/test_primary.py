@@ -36,7 +36,7 @@ def test_invariant_9_a_named_measure_decides_the_verdict(findings, three_arms, n
     assert [pair.p_holm_over_arms for pair in results.leading] == adjusted
     assert results.measures[key].label in results.verdict
     assert "named in advance as the primary one, in place of accuracy" in results.verdict
-    assert any("plain on MMLU's accuracy: " in finding for finding in results.findings)
+    assert any("plain on MMLU by accuracy: " in finding for finding in results.findings)
 
 
 def test_an_unknown_or_unscored_measure_is_refused_with_those_that_exist(findings, tmp_path):
