@@ -8,7 +8,7 @@ from evaluation.rendering.cells import listed
 from evaluation.report.results import CHANCE, Pair, Results, Row
 
 
-def _is_within_reach(row: Row, name: str, chance: float) -> bool:
+def _interval_reaches(row: Row, name: str, chance: float) -> bool:
     assert row.n is not None
     return statistics.wilson(row.scores[name] * row.n, row.n)[0] <= chance
 
@@ -19,9 +19,9 @@ def is_guessing(results: Results, measure: Definition, name: str) -> bool:
         return bool(results.model(name).at_chance)
     if measure.source == "cloze":
         row = results.rows(f"cloze_accuracy{NORMALIZED if measure.normalized else ''}")["all"]
-        return _is_within_reach(row, name, CHANCE)
+        return _interval_reaches(row, name, CHANCE)
     if measure.source == "numbers" and measure.unit == "share":
-        return _is_within_reach(results.overall(measure), name, 1 / 2)
+        return _interval_reaches(results.overall(measure), name, 1 / 2)
     return results.overall(measure).above_chance.get(name) is False
 
 
@@ -60,4 +60,6 @@ def chance_note(
     for what, some in guessing.items():
         names = listed([results.model(pair.model).spoken for pair in some])
         clauses.append(what if len(some) == len(pairs) else f"{what} (for {names})")
-    return f"Both sides are at chance in {listed(clauses)}." if clauses else ""
+    if not clauses:
+        return ""
+    return f"Both sides are at chance (not detectably above it) in {listed(clauses)}."

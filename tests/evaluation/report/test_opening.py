@@ -158,7 +158,10 @@ def test_a_skill_at_chance_says_so_in_the_suite_and_as_a_task_of_its_own(tmp_pat
 
     suite = scored("numeracy_likelihood", "numeracy", 0.3)
     assert "at chance" not in suite.verdict
-    assert "at chance in Add" in block(suite, "numeracy-accuracy-numerologic-vs-plain").note
+    assert (
+        "(not detectably above it) in Add"
+        in block(suite, "numeracy-accuracy-numerologic-vs-plain").note
+    )
     assert "Both are at chance" in scored("numeracy_add_likelihood", "_add_", 0).verdict
 
 
