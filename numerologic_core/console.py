@@ -16,6 +16,7 @@ from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 20
+FILE_WIDTH = 200  # The most columns of a line that is printed to a file or a pipe.
 
 
 def printable(text: str) -> str:
@@ -26,7 +27,7 @@ def printable(text: str) -> str:
 def make_console(*, stderr: bool = False) -> Console:
     """A console that reads no markup, and does not fold lines on their way to a file."""
     stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() else 200
+    width = None if stream.isatty() else FILE_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from evaluation.rendering.cells import Cell, plural
 from evaluation.rendering.document import Document, Paragraph, Table
-from numerologic_core.console import note, printable, table_text
+from numerologic_core.console import FILE_WIDTH, note, printable, table_text
 
 _GAP = 2  # Between two columns.
 _NARROWEST_HEADING = 11
@@ -18,13 +18,18 @@ _WIDEST_TEXT = 48
 _SCREEN_LINES = 68  # With the two that point to the page, a summary fills 70.
 
 
-def _screen_width() -> int:
+def _text_width() -> int:
     return min(max(shutil.get_terminal_size().columns, 40), 100)
+
+
+def _table_width() -> int:
+    """Return the room for a table. One on its way to a file is seldom continued below."""
+    return min(shutil.get_terminal_size(fallback=(FILE_WIDTH, 0)).columns, FILE_WIDTH)
 
 
 def _lines(text: str, prefix: str = "") -> list[str]:
     indent = " " * len(prefix)
-    wrapper = textwrap.TextWrapper(_screen_width(), prefix, indent, break_on_hyphens=False)
+    wrapper = textwrap.TextWrapper(_text_width(), prefix, indent, break_on_hyphens=False)
     # A line never ends inside "p = 0.04": textwrap does not break at a no-break space.
     glued = re.sub(" ([=<]) ", "\xa0\\1\xa0", printable(text))
     return [line.replace("\xa0", " ") for line in wrapper.wrap(glued)]
@@ -50,7 +55,7 @@ def _side_by_side(labels: list[list[str]], columns: list[list[str]]) -> Iterator
     part: list[list[str]] = []
     for column in columns:
         width = sum(_width(each) + _GAP for each in (*labels, *part, column)) - _GAP
-        if part and width > _screen_width():
+        if part and width > _table_width():
             yield labels + part
             part = []
         part.append(column)

@@ -100,7 +100,9 @@ def test_a_kept_recipe_names_a_shape_and_not_the_folder_beside_it(tmp_path):
     assert load_recipe(str(tmp_path / "recipe.yaml")).test_on == ("add-4x4",)
 
 
-def test_tokenizers_shows_the_cuts_and_their_consistency(cli):
+def test_tokenizers_shows_the_cuts_and_their_consistency(cli, monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)
+    monkeypatch.setattr("sys.__stdout__", None)  # As in a pipe, whatever runs the tests.
     printed = cli("goat", "tokenizers", "HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2").out
     rows = [line.split() for line in printed.splitlines() if "/" in line]
     assert rows[0][3] == "7|4|8|1" and rows[1][3].count("|") == 1

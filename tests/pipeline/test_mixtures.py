@@ -204,7 +204,7 @@ def test_a_recipe_mixes_and_its_report_gives_bits_per_byte_for_each_source(
         "evaluate": {"tasks": ["none"]},
     }
     (path := web.parent / "recipe.yaml").write_text(json.dumps(recipe))
-    assert "Bits per byte by source" in cli("run", path, "--out", tmp_path).out
+    assert "Bits per byte by source" in cli("run", path, "--out", tmp_path, "--show-all").out
     report = json.loads((tmp_path / "report" / "report.json").read_text())
     held_out = Dataset(tmp_path / "dataset").validation_texts()
     sizes = [
