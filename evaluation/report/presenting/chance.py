@@ -9,6 +9,7 @@ from evaluation.report.results import CHANCE, Pair, Results, Row
 
 
 def _interval_reaches(row: Row, name: str, chance: float) -> bool:
+    """Say whether the 95% interval of a model's share reaches down to `chance`."""
     assert row.n is not None
     return statistics.wilson(row.scores[name] * row.n, row.n)[0] <= chance
 

@@ -30,7 +30,7 @@ class Tested(NamedTuple):
 
     @property
     def detected_alone(self) -> bool:
-        """Whether it would be, had it been the only test."""
+        """Whether the difference would count as detected if no other test had been made."""
         return self.compared.p is not None and self.compared.p < statistics.ALPHA
 
 

@@ -61,7 +61,7 @@ def setting(results: Results, study: Study) -> str:
 
 
 def _counts(models: list[ModelSummary], field: str) -> str:
-    """List for how many questions something happened to each model, by count."""
+    """List one count of each model, as in `3 for plain and braces; 7 for numerologic`."""
     by_count: dict[int, list[ModelSummary]] = {}
     for model in models:
         if n := getattr(model, field):

@@ -25,17 +25,21 @@ class _Column(NamedTuple):
 
 
 def _one_of_each_kind(results: Results) -> list[Definition]:
+    """Return the verdict's measure, accuracy, each task's, and one for each other kind of score."""
     shown = {measure.key: measure for measure in measure_tables.shown(results)}
     before, after = (
         [shown.get(key + NORMALIZED) or results.measures.get(key) for key in keys]
         for keys in (_BEFORE_TASKS, _AFTER_TASKS)
     )
-    measures = [results.deciding] if results.deciding else []
-    for measure in filter(None, (*before, *main_of_tasks(results), *after)):
-        stood_for = bool(measures) and measure.source == measures[0].source
-        if measure not in measures and (measure.source in ("questions", "task") or not stood_for):
-            measures.append(measure)
-    return measures
+    others = [each for each in (*before, *main_of_tasks(results), *after) if each]
+    if (first := results.deciding) is None:
+        return others
+    if first.source not in (
+        "questions",
+        "task",
+    ):  # It takes the place of the usual one of its kind.
+        others = [each for each in others if each.source != first.source]
+    return list(dict.fromkeys([first, *others]))
 
 
 def main_measures(results: Results) -> list[Definition]:
