@@ -33,7 +33,7 @@ WITH = [*(name for name in FORMATS if name not in WITHOUT), *CONTROLS]
 EXAMPLE = "".join(
     re.findall(
         r"```python\n((?:# magnitude.py|class CheckedMagnitude).*?)(?:^assert|```)",
-        (ROOT / "docs" / "formats.md").read_text(),
+        (ROOT / "docs" / "own-format.md").read_text(),
         re.S | re.M,
     )
 )

@@ -22,7 +22,7 @@ from pretrain.settings import TrainSettings
 from tests.pretrain.helpers import quick_build, quick_train
 from tests.support import ROOT
 
-PAGE = (ROOT / "docs" / "formats.md").read_text()
+PAGE = (ROOT / "docs" / "own-format.md").read_text()
 (CODE,) = re.findall(r"```python\n(# magnitude.py.*?)```", PAGE, re.S)
 (PROJECT,) = re.findall(r"```toml\n(.*?)```", PAGE, re.S)
 # An edit that keeps the markers, and so the tokenizer: it counts digits in place of the power.
