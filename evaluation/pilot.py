@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from evaluation.report.arms.models import Model
 from evaluation.report.checks import check_comparable
 from evaluation.report.reading.inputs import read_all
-from evaluation.report.study import Model, Study, assign_roles
+from evaluation.report.study import Study, assign_roles
 from evaluation.seed_noise import Array, SeedNoise
 from evaluation.statistics import ALPHA
 from numerologic_core.artifacts.folders import MANIFEST

@@ -13,6 +13,7 @@ from scipy import optimize, special
 
 from evaluation.pilot import Pilot, read_pilot
 from evaluation.power_settings import PowerSettings
+from evaluation.rendering.cells import plural
 from evaluation.seed_noise import Array, SeedNoise, Spread, z_value
 from evaluation.statistics import ALPHA, POWER, effective_items, mcnemar_power
 from numerologic_core.options import option
@@ -187,10 +188,6 @@ def _points(share: float) -> str:
     return f"{figure} point" if figure == "1" else f"{figure} points"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def _listed(clauses: list[str]) -> str:
     *first, last = (f"that {clause}" for clause in clauses)
     return f"{', '.join(first)}, and {last}" if first else last
@@ -218,8 +215,8 @@ def _assumptions(design: Design, pilot: Pilot | None, measured: set[str]) -> str
         clauses["seed_sd"] += (
             f" (a rough figure: its 95% interval is {100 * low:.2f} to {100 * high:.2f})"
         )
-    arms = " and ".join(f"{_counted(runs, 'run')} of {name}" for name, runs in pilot.runs.items())
-    sentence += f" The pilot, {arms} on {_counted(pilot.questions, 'question')},"
+    arms = " and ".join(f"{plural(runs, 'run')} of {name}" for name, runs in pilot.runs.items())
+    sentence += f" The pilot, {arms} on {plural(pilot.questions, 'question')},"
     if measured:
         sentence += f" shows {_listed([clauses[name] for name in clauses if name in measured])}"
     else:
@@ -239,7 +236,7 @@ def _warning(design: Design, power: float, seeds_needed: int | None) -> str | No
         # Rounding must not show a design that falls short as one that is enough.
         how_often = f"only {min(power, POWER - 0.01):.0%}" if power >= 0.01 else "less than 1%"
         sentences.append(
-            f"With {_counted(design.seeds, 'seed')} and {_counted(design.questions, 'question')}, "
+            f"With {plural(design.seeds, 'seed')} and {plural(design.questions, 'question')}, "
             f"a true gain of {_points(design.gain)} would be found {how_often} of the time."
         )
     if not design.keeps_its_level():
@@ -255,5 +252,5 @@ def _warning(design: Design, power: float, seeds_needed: int | None) -> str | No
             f"raise {option('gain', stage='power')} if only a larger gain matters."
         )
     else:
-        sentences.append(f"Use {_counted(seeds_needed, 'seed')} for {POWER:.0%} power.")
+        sentences.append(f"Use {plural(seeds_needed, 'seed')} for {POWER:.0%} power.")
     return " ".join(sentences)

@@ -12,10 +12,10 @@ from evaluation.probe.settings import ProbeSettings
 from evaluation.settings import EvaluateSettings, ReportSettings
 from numerologic.experiments.running.settings import LaunchSettings
 from numerologic.results import Dataset, Report, Run, Scores
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.console import note
 from numerologic_core.errors import UsageError
-from numerologic_core.formats import Format, format_name
+from numerologic_core.formats import Format, format_name, is_name
 from numerologic_core.options import option
 from numerologic_core.settings import Settings
 from pipeline.settings import BuildSettings, Execution
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from numerologic.experiments.start import Request
     from numerologic_core.modeling.generation import Model
 
-Location = str | os.PathLike[str]
 OwnFormats = str | Format | Iterable[str | Format]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -79,7 +78,7 @@ def build_settings(options: Mapping[str, Any]) -> tuple[BuildSettings, Execution
 
 
 @_takes(BuildSettings, Execution)
-def build(*, tokenizer: Location, tokens: int | str, out: Location, **options: Any) -> Dataset:
+def build(*, tokenizer: AnyPath, tokens: int | str, out: AnyPath, **options: Any) -> Dataset:
     """Build token-matched datasets in `out`, one for each number format.
 
     `formats` may hold instances of `Format`. `sources` is a list of dicts, each with a `path` and
@@ -94,11 +93,11 @@ def build(*, tokenizer: Location, tokens: int | str, out: Location, **options: A
 
 @_takes(TrainSettings)
 def train(
-    dataset: Location,
+    dataset: AnyPath,
     *,
     arm: str | Format,
-    model: Location,
-    out: Location,
+    model: AnyPath,
+    out: AnyPath,
     own_format: OwnFormats = (),
     **options: Any,
 ) -> Run:
@@ -113,15 +112,15 @@ def train(
 
 def arm_name(arm: str | Format) -> str:
     """Return the name of an arm that is given by its name, its format or `file.py:Class`."""
-    return arm if isinstance(arm, str) and ":" not in arm else format_name(arm)
+    return arm if is_name(arm) else format_name(arm)
 
 
 @_takes(EvaluateSettings)
 def evaluate(
-    model: Location,
+    model: AnyPath,
     *,
-    out: Location,
-    dataset: Location | None = None,
+    out: AnyPath,
+    dataset: AnyPath | None = None,
     own_format: OwnFormats = (),
     **options: Any,
 ) -> Scores:
@@ -138,7 +137,7 @@ def evaluate(
     return Scores(str(Folder.at(out)), figures(_text(out)) if is_written else {})
 
 
-def _report(out: Location, documents: "Sequence[Document]", *, by_folder: bool = False) -> Report:
+def _report(out: AnyPath, documents: "Sequence[Document]", *, by_folder: bool = False) -> Report:
     data = {document.folder.name: document.data for document in documents}
     verdict = "\n\n".join(document.verdict for document in documents)
     if documents and not by_folder:
@@ -147,7 +146,7 @@ def _report(out: Location, documents: "Sequence[Document]", *, by_folder: bool =
 
 
 @_takes(ReportSettings)
-def report(scores: Location | Iterable[Location], *, out: Location, **options: Any) -> Report:
+def report(scores: AnyPath | Iterable[AnyPath], *, out: AnyPath, **options: Any) -> Report:
     """Compare scores, write the tables and plots to `out`, and say how sure one can be."""
     settings = ReportSettings.parse(_given(options))
     folders = [scores] if isinstance(scores, str | os.PathLike) else list(scores)
@@ -158,12 +157,12 @@ def report(scores: Location | Iterable[Location], *, out: Location, **options: A
 
 @_takes(LaunchSettings)
 def run(
-    recipe: Location,
+    recipe: AnyPath,
     *,
-    out: Location,
-    source: Location | None = None,
-    mmlu: Location | None = None,
-    model: Location | None = None,
+    out: AnyPath,
+    source: AnyPath | None = None,
+    mmlu: AnyPath | None = None,
+    model: AnyPath | None = None,
     formats: str | Sequence[str | Format] | None = None,
     seeds: str | Sequence[int] | None = None,
     skip_bad: bool = False,
@@ -182,21 +181,21 @@ def run(
     return run_recipe(recipe, out, None, skip_bad=skip_bad or None, **options)
 
 
-def request(recipe: Location, out: Location, kind: str | None, **options: Any) -> "Request":
+def request(recipe: AnyPath, out: AnyPath, kind: str | None, **options: Any) -> "Request":
     """Load a recipe for a folder. With a `kind`, it is looked for and read as one of that kind."""
     from numerologic.experiments.start import Request
 
     return Request.of(_text(recipe), _text(out), kind, _given(options))
 
 
-def run_recipe(recipe: Location, out: Location, kind: str | None, **options: Any) -> Report:
+def run_recipe(recipe: AnyPath, out: AnyPath, kind: str | None, **options: Any) -> Report:
     """Do what `run` does, for a recipe of any kind or of one."""
     asked = request(recipe, out, kind, **options)
     return _report(out, asked.run(), by_folder=isinstance(asked.recipe, ProbeSettings))
 
 
 @_takes(ExportSettings)
-def export(run: Location, *, out: Location, own_format: OwnFormats = (), **options: Any) -> Run:
+def export(run: AnyPath, *, out: AnyPath, own_format: OwnFormats = (), **options: Any) -> Run:
     """Merge a run, or one of its milestones, into one model that stock transformers loads."""
     settings = ExportSettings.parse(_given(options))
     _register(own_format)
@@ -208,12 +207,12 @@ def export(run: Location, *, out: Location, own_format: OwnFormats = (), **optio
 
 @_takes(ProbeSettings)
 def probe(
-    model: Location | None = None,
+    model: AnyPath | None = None,
     *,
-    out: Location,
-    recipe: Location | None = None,
-    dataset: Location | None = None,
-    baseline: Location | None = None,
+    out: AnyPath,
+    recipe: AnyPath | None = None,
+    dataset: AnyPath | None = None,
+    baseline: AnyPath | None = None,
     own_format: OwnFormats = (),
     **options: Any,
 ) -> Report:
@@ -235,7 +234,7 @@ def probe(
 
 
 def load(
-    run: Location,
+    run: AnyPath,
     *,
     device: str | None = None,
     dtype: str | None = None,

@@ -1,7 +1,7 @@
 """The two ways a command fails, and the wording that their messages share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UsageError(ValueError):
@@ -34,6 +34,13 @@ def first_line(error: BaseException) -> str:
     """Shorten a library's error to a line that can be quoted in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, and then each one that led to it."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def missing_extra(feature: str, library: str, extra: str) -> UsageError:

@@ -6,17 +6,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from numerologic_core.errors import UsageError, first_line
+from numerologic_core.errors import UsageError, causes, first_line
 
 # The query of a URL on the Hub's CDN is a signature, with which anyone can download a gated file.
 _URL_QUERY = re.compile(r"(https?://[^\s?]+)\?\S+")
 _OFFLINE = {"TransportError", "ConnectionError", "OfflineModeIsEnabled", "LocalEntryNotFoundError"}
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 def http_status(error: BaseException) -> int | None:
@@ -31,7 +25,7 @@ def hide_signatures(text: str) -> str:
 
 def hide_signatures_in_error(error: BaseException) -> None:
     """Cut the signatures out of the messages of `error` and its causes, in place."""
-    for cause in _chain(error):
+    for cause in causes(error):
         cause.args = tuple(
             hide_signatures(argument) if isinstance(argument, str) else argument
             for argument in cause.args
@@ -48,9 +42,9 @@ def explain(error: Exception, what: str, name: str) -> UsageError:
     """Return an error that says why the `what` (model, tokenizer, data set) did not load."""
     if os.path.exists(name):
         return UsageError(f"{name} does not hold a usable {what}: {first_line(error)}")
-    causes = list(_chain(error))
-    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    statuses = set(map(http_status, causes))
+    chain = list(causes(error))
+    kinds = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
+    statuses = set(map(http_status, chain))
     if 402 in statuses or "EgressLimitError" in kinds:
         return UsageError(
             f"The Hub refuses to send the {what} {name}, because your account's download allowance "

@@ -52,7 +52,6 @@ Formats = Annotated[
     BeforeValidator(_format_names),
     Help("The arms' number formats, each by its name or as file.py:Class.", "A,B"),
 ]
-SkipBad = Annotated[bool, Help("Count and list the source's damaged files and lines, and go on.")]
 
 
 class BuildSettings(Settings):
@@ -163,7 +162,9 @@ class BuildSettings(Settings):
 class Execution(Settings):
     """Where and how a dataset is built. None of this changes the bytes of a sound source."""
 
-    skip_bad: SkipBad = False
+    skip_bad: Annotated[
+        bool, Help("Count and list the source's damaged files and lines, and go on.")
+    ] = False
     runner: Annotated[Literal["local", "dask", "dataflow"], Help("Where the job runs.")] = "local"
     workers: Annotated[
         Annotated[int, Field(ge=1, le=4096)] | None,

@@ -17,7 +17,7 @@ from numerologic_core.artifacts.dataset import (
     index_path,
     shard_path,
 )
-from numerologic_core.artifacts.folders import PLAN, read_record
+from numerologic_core.artifacts.folders import planned_settings
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.tokenization.codec import Codec
 from pipeline.tokenization.encoder import tokenizer_file
@@ -74,12 +74,12 @@ def _checksums(dataset: Dataset, names: list[str]) -> list[str]:
 
 def _totals(dataset: Dataset) -> Iterator[str]:
     manifest = dataset.manifest
-    budget = (read_record(dataset.folder, PLAN) or {}).get("settings", {}).get("tokens")
-    exact = manifest.match == "tokens" and isinstance(budget, int)
+    budget = planned_settings(dataset.folder).get("tokens")
+    by_tokens = manifest.match == "tokens"
     for name, arm in manifest.arms.items():
         if sum(dataset.chunk_rows(name)) != arm.rows:
             yield f"manifest.json: the shards of {name} do not add up to {arm.rows:,} rows"
-        if exact and arm.rows != budget // manifest.seq_len:
+        if by_tokens and isinstance(budget, int) and arm.rows != budget // manifest.seq_len:
             yield f"manifest.json: {name} has {arm.rows:,} rows, which is not the budget's"
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from numerologic_core.artifacts.checksums import ADAPTER_CONFIG
 from numerologic_core.artifacts.folders import CARD
 from numerologic_core.artifacts.run import RunManifest
 from numerologic_core.formats import Cut, get_format, is_unpackaged
-from numerologic_core.modeling.models import ADAPTER_CONFIG, FROM_SCRATCH
+from numerologic_core.modeling.models import FROM_SCRATCH
 
 _EXAMPLE = "It costs 3.14 for 42."
 _OWN_FORMAT = "file.py:Class"

@@ -111,8 +111,7 @@ def check_tokenizer(name: str, revision: str | None, dataset: Dataset) -> "PreTr
 
 def _begun_revision(run: Folder, model: str) -> str | None:
     """Return the Hub revision that a run began with, which it keeps when the model is updated."""
-    plan = folders.read_record(run, folders.PLAN) or {}
-    name, _, revision = str(plan.get("settings", {}).get("model")).rpartition("@")
+    name, _, revision = str(folders.planned_settings(run).get("model")).rpartition("@")
     return revision if name == model else None
 
 
@@ -164,7 +163,7 @@ class RunPlan:
 
 
 def _refuse_edited_loss(run: Folder, training: dict[str, Any]) -> None:
-    begun = (folders.read_record(run, folders.PLAN) or {}).get("settings", {})
+    begun = folders.planned_settings(run)
     name, fingerprint = training.get("loss"), training.get("loss_fingerprint")
     if name == begun.get("loss") and fingerprint != begun.get("loss_fingerprint"):
         raise UsageError(

@@ -10,7 +10,7 @@ from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.formats import Format, fingerprint
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
-from pretrain.plan import RunPlan, check_model, check_settings, plan_run
+from pretrain.plan import RunPlan, plan_run
 from pretrain.repair import RunRepair, needs_repair, or_repair
 from pretrain.schedule import check_shards
 from pretrain.settings import Architecture, TrainSettings
@@ -18,7 +18,6 @@ from pretrain.settings import Architecture, TrainSettings
 if TYPE_CHECKING:
     from numerologic_core.modeling.devices import Placement
 
-__all__ = ["check_model", "check_run", "check_settings", "train"]
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "tokenizers")
 

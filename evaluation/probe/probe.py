@@ -18,11 +18,11 @@ from evaluation.scores import ModelManifest
 from evaluation.scoring.work import Journal, Written, digest, run_stage
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.devices import Placement, gpus
 from numerologic_core.modeling.loading import Loaded
-from numerologic_core.modeling.models import AnyPath, describe
+from numerologic_core.modeling.models import describe
 from numerologic_core.options import option
 
 KIND = "probe"

@@ -14,13 +14,13 @@ import pyarrow as pa
 from evaluation.scores import ModelManifest, Scored
 from evaluation.scoring.work import Journal, Unit, Written, digest, parquet_bytes, run_stage
 from numerologic_core.artifacts.output import Output
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.errors import UsageError
 from numerologic_core.modeling.capacity import unit_scale
 from numerologic_core.modeling.decoding import Decoding, generate_in_batches
 from numerologic_core.modeling.devices import Placement
 from numerologic_core.modeling.loading import Loaded
-from numerologic_core.modeling.models import AnyPath, describe
+from numerologic_core.modeling.models import describe
 from numerologic_core.modeling.reading import written_text
 from numerologic_core.options import option
 from numerologic_core.problems.problem import Problem

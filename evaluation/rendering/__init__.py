@@ -1,6 +1,6 @@
 """Turning results into terminal text, Markdown, HTML, LaTeX and CSV. It knows no experiment."""
 
 from evaluation.rendering.cells import Cell
-from evaluation.rendering.document import Block, CsvFile, Document, Paragraph, Plot, Section, Table
+from evaluation.rendering.document import CsvFile, Document, Paragraph, Plot, Section, Table
 
-__all__ = ["Block", "Cell", "CsvFile", "Document", "Paragraph", "Plot", "Section", "Table"]
+__all__ = ["Cell", "CsvFile", "Document", "Paragraph", "Plot", "Section", "Table"]

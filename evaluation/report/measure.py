@@ -23,7 +23,6 @@ class Measure:
     values: dict[str, Array]
     seeds: dict[str, list[int | None]]
     sizes: Array | None = None  # Set where scores are totals over items of unequal size.
-    paired: bool = True
 
     @classmethod
     def of(cls, runs: Runs, pairs: Sequence[Pair], get: Callable[[Scores], Any]) -> "Measure":
@@ -70,12 +69,8 @@ class Measure:
                 difference = statistics.paired_mean(
                     model, baseline, sizes=sizes, same_seeds=same_seeds
                 )
-            elif self.paired:
-                difference = statistics.paired_accuracy(model, baseline, same_seeds=same_seeds)
             else:
-                difference = statistics.unpaired_accuracy(
-                    int(model.sum()), int(baseline.sum()), row.n
-                )
+                difference = statistics.paired_accuracy(model, baseline, same_seeds=same_seeds)
             compared = self._compared(pair, difference)
             if sizes is None and len(model) > 1 and (same_seeds or len(baseline) == 1):
                 for seed, change in zip(self.seeds[pair.model], model - baseline, strict=True):

@@ -8,8 +8,8 @@ from evaluation.measures import Definition
 from evaluation.report.arms.comparisons import Family
 from evaluation.report.arms.models import Role
 from evaluation.statistics import Test
+from numerologic_core.mmlu import LETTERS
 
-LETTERS = "ABCD"
 CHANCE = 1 / len(LETTERS)
 
 

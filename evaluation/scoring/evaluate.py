@@ -15,11 +15,11 @@ from evaluation.scoring.work import Journal, Written, digest, parquet_bytes, run
 from evaluation.settings import EvaluateSettings, Style
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.artifacts.output import Output
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.errors import UsageError
 from numerologic_core.mmlu.files import all_subjects
 from numerologic_core.modeling import heldout
-from numerologic_core.modeling.models import AnyPath, ModelInfo, describe
+from numerologic_core.modeling.models import ModelInfo, describe
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
 

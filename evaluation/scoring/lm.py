@@ -127,11 +127,7 @@ class CodecLM(LM):
             (group, self._unit([spans[index] for index in group], nodes, method))
             for group, nodes in in_groups(spans, UNIT_TOKENS)
         ]
-        # A unit that an older release saved has no normalized figure, and needed none.
-        scores = (
-            Likelihood(logprob, is_greedy, normalized[0] if normalized else logprob)
-            for logprob, is_greedy, *normalized in self._run(f"Scoring {self.label}", units)
-        )
+        scores = (Likelihood(*saved) for saved in self._run(f"Scoring {self.label}", units))
         parts = ([next(scores) for _ in request] for request in requests)
         return [
             Likelihood(
@@ -163,7 +159,7 @@ class CodecLM(LM):
 
         sizes = json.dumps([(len(span.ids), span.scored) for span in spans]).encode()
         parts = [sizes, *(span.ids.tobytes() for span in spans)]
-        # Only spans to normalize add to the key, so the other units of older releases still serve.
+        # The ids that were cut off bear on a span's score only under the grammar.
         if cuts := {index: span.cut.tolist() for index, span in enumerate(spans) if span.normalize}:
             parts.append(json.dumps(cuts).encode())
         return Unit(digest(*parts), nodes, compute)

@@ -14,9 +14,8 @@ import pyarrow.parquet as pq
 from numerologic_core.artifacts.checksums import SEAL, DamageError, read_sealed, sealed
 from numerologic_core.artifacts.folders import Manifest, versions
 from numerologic_core.artifacts.output import Output
-from numerologic_core.artifacts.storage import Folder
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.console import no_progress, progress
-from numerologic_core.modeling.models import AnyPath
 from numerologic_core.processes import ProcessGroup
 
 if TYPE_CHECKING:

@@ -36,7 +36,8 @@ def generate(
     from numerologic import api
     from numerologic_core.console import note, printable
     from numerologic_core.formats import get_format
-    from numerologic_core.modeling.generation import check_options, readable_pieces
+    from numerologic_core.modeling.generation import check_options
+    from numerologic_core.modeling.reading import readable_pieces
 
     limit = options.count("max_new_tokens", max_new_tokens)
     check_options(prompt, limit, temperature, seed)

@@ -60,7 +60,7 @@ class _Findings:
         unchecked = sum(record == UNRECORDED for record in files.values())
         self.unchecked += unchecked
         self.checked += len(files) - unchecked
-        if "weights_sha256" in manifest and "files" not in manifest and folder.is_local:
+        if damage.has_only_weights_checksum(folder, manifest):
             self.checked += len(checksums.weight_files(folder.path))
 
 

@@ -77,6 +77,11 @@ def check_files(folder: Folder, files: Mapping[str, FileRecord]) -> Damage:
     return damage
 
 
+def has_only_weights_checksum(folder: Folder, manifest: Mapping[str, Any]) -> bool:
+    """Say whether a local run or export has version 0.1.0's one checksum of all its weights."""
+    return "weights_sha256" in manifest and "files" not in manifest and folder.is_local
+
+
 def _check_weights_of_version_1(folder: Folder, manifest: Mapping[str, Any]) -> Damage:
     """Check the weights of a run or an export that recorded only one checksum of them all."""
     names = [file.name for file in checksums.weight_files(folder.path)]
@@ -111,7 +116,7 @@ def find_damage(folder: Folder, *, skip: Collection[str] = ()) -> Damage:
         return {}
     files = {name: record for name, record in files_of(manifest).items() if name not in skip}
     damage = check_files(folder, files)
-    if "weights_sha256" in manifest and "files" not in manifest and folder.is_local:
+    if has_only_weights_checksum(folder, manifest):
         damage |= _check_weights_of_version_1(folder, manifest)
     if PLAN not in skip:
         damage |= check_plan(folder, required="plan" in manifest)

@@ -89,6 +89,11 @@ def read_record(folder: Folder, name: str) -> dict[str, Any] | None:
         raise DamageError(error.problem, remedy) from error
 
 
+def planned_settings(folder: Folder) -> dict[str, Any]:
+    """Return the settings that a folder was begun with, which are none if it has no plan."""
+    return dict((read_record(folder, PLAN) or {}).get("settings", {}))
+
+
 def write_record(folder: Folder, name: str, record: Mapping[str, Any]) -> None:
     """Seal a plan or a manifest, and write it through to the disk."""
     with folder.create(name) as stream:

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from numerologic_core.artifacts.dataset import Dataset, MixedSource, Source, SourceCounts
-from numerologic_core.artifacts.folders import PLAN, read_record
+from numerologic_core.artifacts.folders import planned_settings
 from numerologic_core.formats import Format
 
 Stage = Literal["build", "train", "evaluate"]
@@ -75,7 +75,7 @@ class DataRecord(BaseModel):
     def of(cls, dataset: Dataset, arm: str) -> Self:
         """Describe one arm of a finished dataset."""
         manifest = dataset.manifest
-        plan = (read_record(dataset.folder, PLAN) or {}).get("settings", {})
+        plan = planned_settings(dataset.folder)
         sources: Sequence[MixedSource | Source] = manifest.each_source
         settings = plan.get("sources") or [plan]
         return cls(

@@ -14,7 +14,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
-from numerologic_core.errors import RunError, UsageError, first_line, missing_extra
+from numerologic_core.errors import RunError, UsageError, causes, first_line, missing_extra
 
 AnyPath = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -49,14 +49,12 @@ def explaining_full_disk(place: object) -> Iterator[None]:
     except Exception as error:
         # Only the system's words are common to all: safetensors has its own type, tokenizers
         # raises a bare Exception, and torch fails anew while it closes the file.
-        cause: BaseException | None = error
-        while cause:
+        for cause in causes(error):
             if reason := next((text for text in _NO_ROOM if text in str(cause)), None):
                 raise RunError(
                     f"Cannot write to {place}: {reason}. Make room, and the same command goes on "
                     "from what is saved."
                 ) from error
-            cause = cause.__cause__ or cause.__context__
         raise
 
 

@@ -19,6 +19,7 @@ from numerologic_core.formats.counted import (
 from numerologic_core.formats.digits import DigitGroups, Plain, Reversed
 from numerologic_core.formats.fillers import RandomWhitespace, Whitespace
 from numerologic_core.options import option
+from numerologic_core.user_code import is_location
 
 __all__ = ["DIGITS", "NUMBER", "Cut", "Format", "Marker", "Piece", "Plain", "fingerprint"]
 
@@ -79,7 +80,7 @@ def given_locations() -> dict[str, str | None]:
 
 def is_name(format: object) -> TypeGuard[str]:
     """Say whether a user gave a format by its name, and not as an instance or `file.py:Class`."""
-    return isinstance(format, str) and ":" not in format and not format.endswith(".py")
+    return isinstance(format, str) and not is_location(format)
 
 
 def format_name(format: str | Format) -> str:

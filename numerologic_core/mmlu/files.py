@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from numerologic_core import hub
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import UsageError, first_line, unknown
-from numerologic_core.mmlu import HUB_MMLU
-from numerologic_core.mmlu.question_csv import LETTERS, Question, checked, read_csv
+from numerologic_core.mmlu import HUB_MMLU, LETTERS
+from numerologic_core.mmlu.question_csv import Question, checked, read_csv
 from numerologic_core.options import option
 
 LARGEST_FILE = 64 * 2**20  # All of MMLU's test split is 7 MB.

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from numerologic_core.errors import UsageError
+from numerologic_core.mmlu import LETTERS
 from numerologic_core.text_files import DELIMITERS, csv_layout, read_text
 
-LETTERS = "ABCD"
 _LONGEST_CELL = 2**17  # The csv module's own limit, which a build in the same process raises.
 _OPENING = 2**16  # This many characters are enough to show the delimiter.
 _ROW = re.compile(r'(?:"[^"]*"|.)+')  # A line break inside quotes does not end it.

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import get_args
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -17,8 +18,9 @@ from numerologic_core.artifacts.provenance import Hardware
 from numerologic_core.errors import RunError, UsageError, first_line, missing_extra, unknown
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
+from numerologic_core.settings import DtypeName
 
-DTYPES = ("float32", "bfloat16", "float16")
+DTYPES = get_args(DtypeName)
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 _CUDA_12 = (

@@ -21,6 +21,7 @@ from transformers import (
 from transformers.utils import logging
 
 from numerologic_core import hub
+from numerologic_core.artifacts.checksums import ADAPTER_CONFIG, BASE_PATH, weights_sha256
 from numerologic_core.artifacts.run import RunManifest
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.environment import without_hub_kernels
@@ -30,13 +31,11 @@ from numerologic_core.modeling.devices import Placement, choose_placement, gpus
 from numerologic_core.modeling.foreign import ForeignAdapter
 from numerologic_core.modeling.kept_base import base_model
 from numerologic_core.modeling.models import (
-    ADAPTER_CONFIG,
     ModelInfo,
     describe,
     foreign_tokenizer,
     format_of_markers,
     load_config,
-    weights_sha256,
 )
 from numerologic_core.modeling.vocabulary import fit_tokenizer, grow_vocabulary
 from numerologic_core.tokenization.codec import Codec
@@ -136,18 +135,18 @@ def _load_adapted(
     """Load a run's base model and merge its adapter in, or keep the LoRA `apart` in float32."""
     manifest = RunManifest.read(Folder.at(run))
     with hub.loading("adapter", str(run)):
-        base = json.loads((run / ADAPTER_CONFIG).read_bytes())["base_model_name_or_path"]
+        base = json.loads((run / ADAPTER_CONFIG).read_bytes())[BASE_PATH]
     if manifest.base_revision is None and not (
         os.path.isdir(base) and weights_sha256(Path(base)) == manifest.base_identity
     ):
         raise UsageError(
             f"The model that {run} was trained from is no longer at {base}. Put it back, or "
-            f"set base_model_name_or_path in the run's {ADAPTER_CONFIG} to where it is now."
+            f"set {BASE_PATH} in the run's {ADAPTER_CONFIG} to where it is now."
         )
     if manifest.base_revision and base != manifest.base_model and not os.path.isdir(base):
         raise UsageError(
             f"{run / ADAPTER_CONFIG} names the model {base}, but the run was trained from "
-            f"{manifest.base_model}. Set its base_model_name_or_path back to that."
+            f"{manifest.base_model}. Set its {BASE_PATH} back to that."
         )
     load = partial(load_weights, base, manifest.base_revision, placement)
     model = base_model(load, manifest.base_identity, placement, merging=not apart)

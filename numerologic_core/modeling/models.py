@@ -16,7 +16,7 @@ from numerologic_core import hub
 from numerologic_core.artifacts.checksums import ADAPTER_CONFIG, BASE_PATH, weights_sha256
 from numerologic_core.artifacts.provenance import Provenance
 from numerologic_core.artifacts.run import CONFIG_KEY, RunManifest, check_trained
-from numerologic_core.artifacts.storage import Folder, is_url
+from numerologic_core.artifacts.storage import AnyPath, Folder
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import FORMATS, stored_format
 from numerologic_core.modeling.foreign import ForeignAdapter, lost_manifest
@@ -25,7 +25,6 @@ from numerologic_core.processes import ProcessGroup
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerFast
 
-AnyPath = str | os.PathLike[str]
 FROM_SCRATCH = "from scratch"  # Stands for the base model of one trained from scratch.
 # What configs call the window. transformers itself maps `n_positions` and the like to the first.
 _CONTEXT_KEYS = (
@@ -47,7 +46,7 @@ class Scored(BaseModel):
     base_revision: str | None = None
     base_identity: str | None = None  # Of its weights, wherever they lie.
     format: str = "plain"
-    trained: bool = False  # False for an base model; the fields below are then unset.
+    trained: bool = False  # False for a base model; the fields below are then unset.
     seed: int | None = None
     steps: int = 0
     tokens: int = 0  # Trained on so far.
@@ -79,8 +78,6 @@ def locate(name_or_path: AnyPath) -> str:
     name = os.fspath(name_or_path)
     if not name.strip():
         raise UsageError("The model's name is empty. Give a Hub name or a folder.")
-    if is_url(name):
-        raise UsageError(f"{name} must be a local folder. Copy it to this machine.")
     path = Folder.at(name).path
     if path.is_file():
         raise UsageError(f"{name} is a file. Give the folder that holds the model.")

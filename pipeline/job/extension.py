@@ -33,8 +33,7 @@ class Extension:
 
     def __init__(self, location: AnyPath, formats: Sequence[str]):
         self._original = original = Dataset(location)
-        record = folders.read_record(original.folder, folders.PLAN) or {}
-        self.original_plan: dict[str, Any] = record.get("settings", {})
+        self.original_plan = folders.planned_settings(original.folder)
         self._old = list(original.manifest.arms)
         self._new = [name for name in formats if name not in self._old]
         if not self._new or list(formats) != self._old + self._new:

@@ -71,7 +71,7 @@ def _begun(folder: Folder, extension: Extension | None) -> dict[str, Any]:
     """Return the plan that fixes a build's Hub revisions and its order, if there is one yet."""
     if extension:
         return extension.original_plan
-    return dict((folders.read_record(folder, folders.PLAN) or {}).get("settings", {}))
+    return folders.planned_settings(folder)
 
 
 def _plan(

@@ -9,6 +9,7 @@ from itertools import islice
 
 import pyarrow as pa
 
+from numerologic_core.artifacts.storage import is_url
 from numerologic_core.options import current_naming
 from pipeline.curation.benchmarks import read_benchmarks
 from pipeline.curation.curator import Curator
@@ -43,7 +44,7 @@ class Preparation:
 
 def _check_headers(parts: Sequence[Sized], source: SourceSettings, skip_bad: bool) -> None:
     """Open the first local files, so that a missing column is reported before the long work."""
-    local = (part for part, _ in parts if "://" not in part.file.url)
+    local = (part for part, _ in parts if not is_url(part.file.url))
     for part in islice(local, _HEADERS_CHECKED):
         with closing(readers.read(part, source)) as items:
             first = next(items)

@@ -9,11 +9,10 @@ from numpy.typing import DTypeLike
 from numerologic_core.errors import first_line
 from pipeline.sources.ragged import Ragged
 from pipeline.tokenization.adaptation import Adapted
-from pipeline.tokenization.twin import Router
+from pipeline.tokenization.twin import Router, Tokenise
 from pipeline.tokenization.word_cache import WordCache
 
 GIGATOKEN, WORD_CACHE, REFERENCE = "gigatoken", "word-cache", "tokenizers"
-Backend = Callable[[Ragged], Ragged]
 
 
 class Disagreement(Exception):
@@ -32,7 +31,7 @@ def refusal_as_disagreement(what: str) -> Iterator[None]:
         raise
 
 
-def _gigatoken(adapted: Adapted, dtype: DTypeLike) -> Backend:
+def _gigatoken(adapted: Adapted, dtype: DTypeLike) -> Tokenise:
     if not adapted.gigatoken:
         raise ValueError("it is no BPE")
     general = _gigatoken_alone(adapted.gigatoken, dtype)
@@ -42,12 +41,12 @@ def _gigatoken(adapted: Adapted, dtype: DTypeLike) -> Backend:
     return Router(twin, general, adapted.twin_characters, adapted.joined)
 
 
-def _word_cache(adapted: Adapted, dtype: DTypeLike) -> Backend:
+def _word_cache(adapted: Adapted, dtype: DTypeLike) -> Tokenise:
     twin = _gigatoken_alone(adapted.twin, dtype) if adapted.twin else None
     return WordCache(adapted, dtype, twin)
 
 
-def _gigatoken_alone(spec: str, dtype: DTypeLike) -> Backend:
+def _gigatoken_alone(spec: str, dtype: DTypeLike) -> Tokenise:
     import awkward as ak
     import gigatoken
 
@@ -64,7 +63,7 @@ def _gigatoken_alone(spec: str, dtype: DTypeLike) -> Backend:
     return encode
 
 
-BACKENDS: dict[str, Callable[[Adapted, DTypeLike], Backend]] = {
+BACKENDS: dict[str, Callable[[Adapted, DTypeLike], Tokenise]] = {
     GIGATOKEN: _gigatoken,
     WORD_CACHE: _word_cache,
 }

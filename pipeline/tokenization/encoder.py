@@ -19,10 +19,10 @@ from pipeline.tokenization.adaptation import Adapted
 from pipeline.tokenization.backends import (
     BACKENDS,
     REFERENCE,
-    Backend,
     Disagreement,
     refusal_as_disagreement,
 )
+from pipeline.tokenization.twin import Tokenise
 from pipeline.tokenization.unicode import Characters
 from pipeline.tokenization.word_cache import WordCache
 from pipeline.tokenization.words import Words
@@ -94,7 +94,7 @@ class Encoder:
         self._backend_dtype = np.uint16 if backend_size <= 2**16 else np.int32
         self._is_suspect = np.isin(np.arange(backend_size), adapted.suspect_ids)
         self._doubtful = Characters(spec.doubtful_ranges)
-        self._backend: Backend | None = None
+        self._backend: Tokenise | None = None
         self._backend_bytes = 0
         self._slow_bytes = 0  # The text of this chunk that `tokenizers` has been given.
 

@@ -21,7 +21,7 @@ from pipeline.sources.ragged import Indices, Ragged
 from pipeline.tokenization import scan
 from pipeline.tokenization.unicode import Characters
 
-Tokenise = Callable[[Ragged], Ragged]
+Tokenise = Callable[[Ragged], Ragged]  # Every back end: rows of UTF-8 in, rows of ids out.
 # GPT-2's alphabet: printable bytes stand for themselves, and the others follow from 256 on.
 _SELF = sorted(byte for byte in map(ord, ByteLevel.alphabet()) if byte < 256)
 _OTHERS = [byte for byte in range(256) if byte not in _SELF]

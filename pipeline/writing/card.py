@@ -8,14 +8,12 @@ from rich.filesize import decimal
 
 from numerologic_core import console
 from numerologic_core.artifacts.dataset import DatasetManifest, SourceCounts, shard_path
-from numerologic_core.artifacts.folders import CARD
 from numerologic_core.console import TextTable
 from numerologic_core.formats import control_name, controlled_format
 from pipeline.curation.curator import CONTAMINATED, FILTERED, HELD_OUT
 from pipeline.settings import BuildSettings
 from pipeline.sources.entries import NOT_UTF8
 
-NAME = CARD
 _HEADER = ("Arm", "Rows", "Tokens", "Documents", "Source bytes", "Numbers", "Overhead")
 _SOURCE_HEADER = (
     "Source",

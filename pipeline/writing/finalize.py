@@ -12,7 +12,7 @@ from numerologic_core import console
 from numerologic_core.artifacts import dataset
 from numerologic_core.artifacts.checksums import FileRecord
 from numerologic_core.artifacts.dataset import Arm, Benchmark, DatasetManifest, shard_path
-from numerologic_core.artifacts.folders import MANIFEST, PLAN, read_record, versions
+from numerologic_core.artifacts.folders import CARD, MANIFEST, PLAN, read_record, versions
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.storage import Folder, partial_of
 from numerologic_core.formats import stored_format
@@ -99,7 +99,7 @@ def finalize(
         extends=output.plan.get(EXTENDS),
         files=dict(sorted(files.items())),
     )
-    output.finish(manifest, {card.NAME: card.render(manifest, settings)})
+    output.finish(manifest, {CARD: card.render(manifest, settings)})
     for remark in card.unmatched_controls(manifest):
         console.note(remark)
     return manifest

@@ -35,12 +35,12 @@ def test_an_older_folder_is_summarised_and_its_units_are_not_taken_for_new_ones(
         assert now["number_bits_normalized"] < now["number_bits"]
 
 
-def test_an_older_unit_of_likelihoods_serves_unless_it_would_need_the_grammar(tmp_path, arms):
+def test_a_saved_unit_of_likelihoods_serves_unless_it_would_need_the_grammar(tmp_path, arms):
     journal = Journal(Folder.at(tmp_path), ProcessGroup(), "float32")
     model = lm.CodecLM(load_model(arms["numerologic"]), journal.run_batches)
     (([span], _),) = model.prompts.choices("the", [" 42"])
     key = digest(json.dumps([(len(span.ids), span.scored)]).encode(), span.ids.tobytes())
-    journal.run("", [Unit(key, 1, lambda _: [[-1.0, False]])])
+    journal.run("", [Unit(key, 1, lambda _: [[-1.0, False, -1.0]])])
     assert model.score([[span]]) == [(-1.0, False, -1.0)]
     (score,) = model.score([model.under_grammar([span])])
     assert score.logprob < score.normalized < -1

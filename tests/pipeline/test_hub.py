@@ -174,7 +174,7 @@ def test_a_faulty_card_is_refused_with_advice_that_works(hub, configs, problem):
 
 def test_files_of_the_split_that_cannot_be_read_are_named(hub):
     lay_out(hub, "train-0.jsonl train-1.jsonl.lz4 test.jsonl.lz4")
-    assert list_source(SOURCE).passed_over == ("train-1.jsonl.lz4",)
+    assert list_source(SOURCE).notes == ("Files that are not read: 1, such as train-1.jsonl.lz4.",)
 
 
 def test_a_pattern_takes_a_folders_name_as_it_is_and_the_folders_that_it_matches(hub):

@@ -5,8 +5,8 @@ import pytest
 import transformers
 
 from numerologic_core.errors import UsageError
+from pretrain.plan import check_model
 from pretrain.settings import TrainSettings
-from pretrain.train import check_model
 from tests import support
 from tests.fake_hub import Quiet, fake_hub
 

@@ -13,8 +13,8 @@ from numerologic_core.modeling.loading import load_model
 from numerologic_core.modeling.models import describe
 from pretrain.estimate import estimate
 from pretrain.export import export
+from pretrain.plan import check_model
 from pretrain.settings import Architecture, TrainSettings
-from pretrain.train import check_model
 from tests import families, support
 from tests.pretrain.helpers import (
     QUICK,

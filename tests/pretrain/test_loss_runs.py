@@ -10,8 +10,9 @@ import numerologic as nl
 from numerologic_core.artifacts.dataset import Dataset
 from numerologic_core.modeling.models import describe
 from pretrain.losses import load_loss, own
+from pretrain.plan import check_model
 from pretrain.settings import Architecture, TrainSettings, is_portable
-from pretrain.train import check_model, check_run
+from pretrain.train import check_run
 from tests import support
 from tests.pretrain.helpers import (
     QUICK,

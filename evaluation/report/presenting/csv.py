@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from evaluation.rendering import CsvFile
 from evaluation.report.presenting.flips import Flip
-from evaluation.report.results import LETTERS, Compared, Pair, Results, Row
+from evaluation.report.results import Compared, Pair, Results, Row
+from numerologic_core.mmlu import LETTERS
 
 _COMPARED = [name for name in Compared.model_fields if name not in ("n", "mcnemar_by_seed")]
 _COLUMNS = ["n", *_COMPARED[:2], "model_score", "baseline_score", *_COMPARED[2:]]

@@ -9,10 +9,11 @@ from evaluation.rendering.cells import plural
 from evaluation.rendering.document import Entry, Listing
 from evaluation.report.arms.models import Model
 from evaluation.report.reading.scores import logprobs
-from evaluation.report.results import LETTERS, Pair, Results
+from evaluation.report.results import Pair, Results
 from evaluation.report.slices import longest_number
 from evaluation.report.study import Study
 from evaluation.scores import has_uneven_numbers
+from numerologic_core.mmlu import LETTERS
 
 _MOST_LISTED = 2000  # For each comparison. flips.csv has them all.
 

@@ -8,10 +8,11 @@ from evaluation.report.arms.names import base_names
 from evaluation.report.measuring.adaptation import MOST_MALFORMED
 from evaluation.report.presenting.findings import find, on_deciding_measure, spoken
 from evaluation.report.presenting.verdict import coverage, verdict
-from evaluation.report.results import LETTERS, Adaptation, ModelSummary, Results, Row
+from evaluation.report.results import Adaptation, ModelSummary, Results, Row
 from evaluation.report.slices import CATEGORY_OF
 from evaluation.report.study import Study
 from evaluation.statistics import POWER
+from numerologic_core.mmlu import LETTERS
 
 _STYLES = {"letters": "answered by letter", "cloze": "in cloze style"}
 

@@ -34,10 +34,8 @@ def _one_of_each_kind(results: Results) -> list[Definition]:
     others = [each for each in (*before, *main_of_tasks(results), *after) if each]
     if (first := results.deciding) is None:
         return others
-    if first.source not in (
-        "questions",
-        "task",
-    ):  # It takes the place of the usual one of its kind.
+    if first.source not in ("questions", "task"):
+        # It takes the place of the usual one of its kind.
         others = [each for each in others if each.source != first.source]
     return list(dict.fromkeys([first, *others]))
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from evaluation import numeracy
 from evaluation import scores as layout
-from numerologic_core.artifacts.folders import PLAN, read_record
+from numerologic_core.artifacts.folders import planned_settings
 from numerologic_core.artifacts.provenance import Provenance
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.console import printable
@@ -251,7 +251,7 @@ def read_folder(folder: Folder) -> Scores:
     """Read a folder that `evaluate` finished."""
     manifest = layout.ScoresManifest.read(folder)
     scores = Scores(str(folder), one_line(manifest.model.name), manifest)
-    scores.identity = (read_record(folder, PLAN) or {}).get("settings", {}).get("model")
+    scores.identity = planned_settings(folder).get("model")
     read = partial(_read, manifest, folder)
 
     def read_questions(into: Scores, name: str, asked: layout.QuestionSet) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from numerologic.experiments.running.graph import Experiment, Job
 from numerologic.experiments.running.records import JobRecord, Records
 from numerologic_core.console import Reading, note, watching_progress
-from numerologic_core.errors import RunError, StoppedError, UsageError, first_line
+from numerologic_core.errors import RunError, StoppedError, UsageError, causes, first_line
 from numerologic_core.processes import ProcessGroup
 
 _SECONDS_BETWEEN_RECORDS = 2
@@ -83,8 +83,7 @@ def run_serially(
     return results, errors
 
 
-def _release_frames(error: BaseException | None) -> None:
+def _release_frames(error: BaseException) -> None:
     """Drop the variables that an error's traceback holds. They would keep a model on the GPU."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__cause__ or error.__context__
+    for cause in causes(error):
+        traceback.clear_frames(cause.__traceback__)

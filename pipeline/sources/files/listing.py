@@ -61,7 +61,6 @@ class Listing:
     sha256: str  # Of the files' names, sizes and versions.
     revision: str | None = None
     licence: str | None = None
-    passed_over: tuple[str, ...] = ()  # The names of files that are not read.
     config: str | None = None  # The config that was chosen from a Hub repository.
     notes: tuple[str, ...] = ()  # What the user should be told about the files.
 
@@ -138,7 +137,7 @@ def _listing(
     known = {*read, *repeats}
     unread = tuple(name for name in names if name not in known and not kinds.is_beside(name))
     notes = tuple(kinds.notes_on(read, unread, repeats, reading))
-    return Listing(location, files, checksum(files), passed_over=unread, notes=notes)
+    return Listing(location, files, checksum(files), notes=notes)
 
 
 def _list_hub(
