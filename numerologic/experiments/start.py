@@ -37,7 +37,7 @@ class Request:
         launch = LaunchSettings.parse({key: options[key] for key in launching})
         options = {key: value for key, value in options.items() if key not in launching}
         root = Folder.at(out).path
-        name = recipe_begun_in(root, name) if kind is None else name
+        name = recipe_begun_in(root, name, kind)
         recipe = load_recipe(name, kind, **options)
         launcher.check_folder(root, recipe.COMMAND)
         return cls(name, recipe, root, launch, options)

@@ -7,13 +7,17 @@ import shutil
 import pytest
 
 import numerologic
+from numerologic.api import request
 from numerologic.experiments.commands import stage_command
 from numerologic.experiments.extension import score_parts
 from numerologic.experiments.loader import load_recipe
+from numerologic.experiments.released import VERSION_1
 from numerologic.experiments.running import local, slurm
 from numerologic.experiments.running.graph import Job
 from numerologic.experiments.running.settings import LaunchSettings
 from numerologic_core.artifacts.checksums import SEAL
+from numerologic_core.artifacts.folders import write_plan
+from numerologic_core.artifacts.storage import Folder
 from numerologic_core.modeling import devices
 from tests.numerologic.studies import results, stamps
 from tests.support import save_model
@@ -140,16 +144,18 @@ def test_status_needs_only_the_stages_folders(partial_study, cli, tmp_path):
     assert "holds no experiment" in cli("status", tmp_path / "nowhere", code=2).err
 
 
-def test_an_experiment_begun_with_the_released_paper_keeps_that_recipe(tmp_path):
+@pytest.mark.parametrize("old", sorted(VERSION_1.glob("*/*.yaml")), ids=lambda path: path.stem)
+def test_an_experiment_that_version_1_began_keeps_its_recipe(old, tmp_path):
     def recipe_for(out):
-        return numerologic.api.request("paper", out, None).recipe
+        return request(old.stem, out, None).recipe
 
-    plan = {"format_version": 1, "kind": "experiment", "settings": {"command": "run"}}
+    released, current = load_recipe(old), load_recipe(old.stem)
+    plan = {"format_version": 1, "kind": "experiment", "settings": {"command": released.COMMAND}}
     assert SEAL not in plan  # As version 1 wrote it.
     (tmp_path / "plan.json").write_text(json.dumps(plan))
-    begun, new = recipe_for(tmp_path), recipe_for(tmp_path / "new")
-    assert (begun.seeds, begun.score_milestones) == ((0, 1, 2), "all")
-    assert begun.train.milestone_tokens == 2_000_000 < new.train.milestone_tokens
+    assert recipe_for(tmp_path) == released != current
+    write_plan(Folder.at(tmp_path), "experiment", plan["settings"])
+    assert recipe_for(tmp_path) == recipe_for(tmp_path / "new") == current
 
 
 def test_problems_take_the_same_arms_and_a_further_one(tmp_path, cli, tiny_model):
