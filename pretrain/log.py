@@ -18,7 +18,7 @@ def _rewind(run: Path, done: int) -> None:
     """Make the log what it was after step `done`, from the copy in that step's checkpoint."""
     log, kept = run / CHECKPOINTS / str(done) / METRICS, []
     if not log.exists():
-        # A checkpoint of version 1 has no copy. The run's own log may go further, or be cut short.
+        # Version 0.1.0 saved no copy. The run's own log may go further, or be cut short.
         log = run / METRICS
     if done and log.exists():
         for line in log.read_bytes().splitlines():

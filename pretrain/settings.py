@@ -162,7 +162,7 @@ class TrainSettings(Settings):
     def optimisation(self) -> dict[str, Any]:
         """Return the settings that decide what is trained, and how fast.
 
-        A setting that the first release lacked is left out at its default, so its runs continue.
+        A setting that version 0.1.0 lacked is left out at its default, so its runs continue.
         """
         if self.full_finetune:
             names = {"marker_lr", "full_finetune"}

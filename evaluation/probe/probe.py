@@ -40,7 +40,7 @@ def read_results(out: AnyPath) -> Results:
     content = ProbeManifest.read(folder).read_file(folder, report.JSON)
     try:
         results = Results.model_validate_json(content.to_pybytes())
-    except ValidationError as error:  # Version 1 recorded no checksum for it to fail.
+    except ValidationError as error:  # Version 0.1.0 recorded no checksum for it to fail.
         raise UsageError(
             f"{folder}/{report.JSON} is damaged. Delete it, and repeat the command."
         ) from error

@@ -45,7 +45,7 @@ class _Inputs:
             "model": info.identity,
             "format": info.format,
             "dtype": settings.dtype,
-            "four_bit": settings.four_bit or None,  # A plan of version 1 lacks the key.
+            "four_bit": settings.four_bit or None,  # A plan of version 0.1.0 lacks the key.
             "questions": self.questions
             and self.questions.record.model_dump(exclude={"n", "revision"})
             | {"style": settings.style},

@@ -47,7 +47,7 @@ class _Findings:
             self.problems.append(f"{folder} is missing.")
         elif plan is None:
             self.problems.append(checksums.missing(folder, MANIFEST).problem)
-        elif plan["kind"] != "experiment" or SEAL in plan:  # Version 1 gave experiments none.
+        elif plan["kind"] != "experiment" or SEAL in plan:  # Version 0.1.0 gave experiments none.
             self.problems.append(f"{folder}/{MANIFEST} is missing, so the folder is unfinished.")
 
     def _check_files(self, folder: Folder, manifest: dict[str, Any]) -> None:

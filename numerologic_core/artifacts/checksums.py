@@ -61,7 +61,7 @@ class FileRecord(BaseModel):
         return cls(bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
 
 
-# Stands for a file that a folder of version 1 holds without a checksum.
+# Stands for a file that a folder of version 0.1.0 holds without a checksum.
 UNRECORDED = FileRecord(bytes=0, sha256="")
 
 
@@ -148,7 +148,7 @@ def sealed(record: Mapping[str, Any], indent: int | None = None) -> str:
 
 
 def read_sealed(folder: Folder, name: str) -> Any:
-    """Read a JSON record, and refuse it if its seal is broken. Version 1 sealed none."""
+    """Read a JSON record, and refuse it if its seal is broken. Version 0.1.0 sealed none."""
     try:
         record = json.loads(folder.read(name))
     except (ValueError, RecursionError) as error:

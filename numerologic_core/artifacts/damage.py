@@ -20,8 +20,8 @@ _EXPERIMENT_DEPTH = 4  # Of the deepest stage in any: <task>/<model>/runs/<arm>.
 _LOCAL_THREADS, _BUCKET_THREADS = 4, 16
 
 
-def _files_of_version_1(manifest: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the files that version 1 wrote beside a manifest, the weights aside."""
+def _files_of_version_0_1(manifest: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the files that version 0.1.0 wrote beside a manifest, the weights aside."""
     kind = manifest["kind"]
     if kind in ("run", "export"):
         is_adapter = kind == "run" and manifest.get("base_model") != "from scratch"
@@ -43,7 +43,7 @@ def files_of(manifest: Mapping[str, Any]) -> dict[str, FileRecord]:
     files = manifest.get("files")
     if isinstance(files, dict):
         return {name: FileRecord.model_validate(record) for name, record in files.items()}
-    return dict.fromkeys(_files_of_version_1(manifest), UNRECORDED)
+    return dict.fromkeys(_files_of_version_0_1(manifest), UNRECORDED)
 
 
 def _check_file(folder: Folder, name: str, record: FileRecord) -> DamageError | None:
@@ -82,7 +82,7 @@ def has_only_weights_checksum(folder: Folder, manifest: Mapping[str, Any]) -> bo
     return "weights_sha256" in manifest and "files" not in manifest and folder.is_local
 
 
-def _check_weights_of_version_1(folder: Folder, manifest: Mapping[str, Any]) -> Damage:
+def _check_weights_of_version_0_1(folder: Folder, manifest: Mapping[str, Any]) -> Damage:
     """Check the weights of a run or an export that recorded only one checksum of them all."""
     names = [file.name for file in checksums.weight_files(folder.path)]
     if not names:
@@ -117,7 +117,7 @@ def find_damage(folder: Folder, *, skip: Collection[str] = ()) -> Damage:
     files = {name: record for name, record in files_of(manifest).items() if name not in skip}
     damage = check_files(folder, files)
     if has_only_weights_checksum(folder, manifest):
-        damage |= _check_weights_of_version_1(folder, manifest)
+        damage |= _check_weights_of_version_0_1(folder, manifest)
     if PLAN not in skip:
         damage |= check_plan(folder, required="plan" in manifest)
     return damage

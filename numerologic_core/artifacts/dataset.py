@@ -130,9 +130,9 @@ class DatasetManifest(Manifest):
     seed: int
     validation_documents: int
     arms: dict[str, Arm]
-    format_fingerprints: dict[str, str] = {}  # Of each arm. Version 1 did not record them.
+    format_fingerprints: dict[str, str] = {}  # Of each arm. Version 0.1.0 did not record them.
     corpus: Corpus
-    # Generated problems and datasets that version 1 began have none of the next three.
+    # Generated problems and datasets that version 0.1.0 began have none of the next three.
     sources: list[MixedSource] = []
     benchmarks: list[Benchmark] = []
     hits: list[Hit] = []  # The first thousand.

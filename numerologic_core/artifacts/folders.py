@@ -24,6 +24,7 @@ from numerologic_core.options import option
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# It rises only with a change that takes a migration. Keys and files that are added leave it alone.
 FORMAT_VERSION = 1
 PLAN = "plan.json"
 MANIFEST = "manifest.json"
@@ -115,7 +116,7 @@ class Manifest(BaseModel):
 
     @field_validator("files", mode="before")
     @classmethod
-    def _names_of_version_1(cls, files: object) -> object:
+    def _names_of_version_0_1(cls, files: object) -> object:
         return dict.fromkeys(files, UNRECORDED) if isinstance(files, list) else files
 
     @classmethod

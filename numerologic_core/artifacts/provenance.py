@@ -1,7 +1,7 @@
 """How a model was made, as a run hands it on to its scores, for a report's methods.
 
 The record describes work and never decides it, so it is in no plan, identity or report's checksum.
-It holds no absolute path and no host name. Folders of earlier releases lack it.
+It holds no absolute path and no host name. Folders of version 0.1.0 lack it.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class SourceRecord(BaseModel):
     split: str | None = None
     min_numbers_per_kb: float | None = None
     max_epochs: int = 1
-    counts: SourceCounts | None = None  # Datasets of version 1 have none.
+    counts: SourceCounts | None = None  # Datasets of version 0.1.0 have none.
 
     @classmethod
     def of(cls, source: MixedSource | Source, settings: dict[str, Any]) -> Self:

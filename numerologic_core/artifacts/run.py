@@ -28,7 +28,7 @@ class RunManifest(Manifest):
     base_identity: str  # `ModelInfo.identity` of the base model.
     context: int
     format: str
-    format_fingerprint: str | None = None  # Version 1 did not record it.
+    format_fingerprint: str | None = None  # Version 0.1.0 did not record it.
     dataset: str  # `DatasetManifest.identity`.
     seed: int
     training: dict[str, Any]  # The settings that decide the weights, without the seed.

@@ -150,7 +150,7 @@ def _control_for(format: Format) -> Control:
 def stored_format(name: str, stored_fingerprint: str | None, folder: object) -> Format:
     """Return the format that a folder names, if it still does what it did for that folder.
 
-    A folder of version 1 has no fingerprint.
+    A folder of version 0.1.0 has no fingerprint.
     """
     origin = name.removeprefix(PREFIX)  # A control has no code but that of its format.
     if origin not in FORMATS and origin not in own_format_names():

@@ -48,7 +48,7 @@ class Inputs:
 
     @property
     def stratified(self) -> bool:
-        """Whether the files are read side by side, and not in the order of version 1."""
+        """Whether the files are read side by side, and not in the order of version 0.1.0."""
         return SAMPLING in self.output.plan
 
     @property

@@ -147,8 +147,8 @@ def stratified(
     return partitions
 
 
-def of_version_1(parts: Sequence[Sized], settings: BuildSettings) -> list[Partition]:
-    """Return the partitions that version 1 planned: shuffled files, at least a shard's worth."""
+def of_version_0_1(parts: Sequence[Sized], settings: BuildSettings) -> list[Partition]:
+    """Return the partitions of version 0.1.0: shuffled files, at least a shard's worth."""
     shard_bytes = chunks_per_shard(sum(size for _, size in parts), settings) * settings.unit_bytes
     groups: list[list[Sized]] = []
     sizes: list[float] = []

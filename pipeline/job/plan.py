@@ -14,7 +14,7 @@ from pipeline.job.worker import Task
 from pipeline.settings import BuildSettings
 from pipeline.writing.shards import ShardRecord
 
-_STRIPE = 16  # Version 1 took so many partitions at a time, and a shard from each in turn.
+_STRIPE = 16  # Version 0.1.0 took so many partitions at a time, and a shard from each in turn.
 _OVERSHOOT = 1.03
 _SAMPLE_ERROR = 1.05  # Another round costs more than a few spare shards.
 

@@ -80,7 +80,7 @@ def prepare_job(inputs: Inputs, *, skip_bad: bool) -> Preparation:
             for number, each in enumerate(parts)
         ]
     else:
-        planned = partitions.of_version_1(parts[0], settings)
+        planned = partitions.of_version_0_1(parts[0], settings)
         openings = [[partition.strata for partition in planned]]
     curator = Curator(sources, skip_bad, decontaminator)
     with STAGED.encoder(inputs.prepared.path.name, inputs.prepared) as encoder:

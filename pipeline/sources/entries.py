@@ -55,8 +55,8 @@ class Position(BaseModel, frozen=True):
 
     @model_validator(mode="before")
     @classmethod
-    def _of_version_1(cls, value: Any) -> Any:
-        """Read a part and a row, which is what version 1 stored of its one stratum."""
+    def _of_version_0_1(cls, value: Any) -> Any:
+        """Read a part and a row, which is what version 0.1.0 stored of its one stratum."""
         return {"cursors": {0: (*value, 0)}} if isinstance(value, list | tuple) else value
 
     def after(self, entries: Entries) -> "Position":

@@ -35,7 +35,7 @@ def add_corpora(corpora: Iterable[Corpus]) -> Corpus:
     digits = sum((Counter(corpus.numbers_by_digits) for corpus in corpora), Counter[int]())
     left_out = sum((Counter(corpus.left_out) for corpus in corpora), Counter[str]())
     by_density = {}
-    if all(corpus.by_density for corpus in corpora):  # Shards of version 1 have none.
+    if all(corpus.by_density for corpus in corpora):  # Shards of version 0.1.0 have none.
         for threshold in density.THRESHOLDS:
             counts = (corpus.by_density[threshold] for corpus in corpora)
             documents, size, numbers = map(sum, zip(*counts, strict=True))

@@ -27,7 +27,7 @@ from pipeline.writing.datasets_files import VALIDATION_SHARD, datasets_files
 from pipeline.writing.shards import ShardRecord, recorded
 
 KIND = "dataset"
-SAMPLING = "sampling"  # A plan without this key is built in the order of version 1.
+SAMPLING = "sampling"  # A plan without this key is built in the order of version 0.1.0.
 EXTENDS = "extends"  # Only the plan of a dataset that adds arms to another has this key.
 WORK = "work"  # The subfolder for what only an unfinished dataset needs.
 

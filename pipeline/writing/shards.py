@@ -33,7 +33,7 @@ class ShardRecord(BaseModel):
     end: Position
     last: bool
     fell_back: int  # Chunks on which the fast back end failed its check,
-    fallback_cause: str | None = None  # and how it failed on the first. Version 1 did not say.
+    fallback_cause: str | None = None  # and how it failed on the first. Version 0.1.0 did not say.
     sources: list[SourceCounts] = []
     hits: list[Hit] = []  # The first thousand,
     hits_by_benchmark: dict[str, int] = {}  # and how many there are.
