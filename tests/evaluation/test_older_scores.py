@@ -18,6 +18,7 @@ from tests.test_stored import stored  # noqa: F401
 QUESTIONS = ["--mmlu", PACKAGED / "sample" / "questions", "--label", "sample", "--limit", 1]
 
 
+@pytest.mark.parametrize("stored", ["v1"], indirect=True)
 @pytest.mark.usefixtures("stored")
 def test_an_older_folder_is_summarised_and_its_units_are_not_taken_for_new_ones(cli, tmp_path):
     out = tmp_path / "stored" / "scores"
