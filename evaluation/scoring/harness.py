@@ -5,7 +5,13 @@ import logging
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    redirect_stderr,
+    redirect_stdout,
+)
 from typing import Any
 
 import numpy as np
@@ -57,13 +63,29 @@ def set_shots(loaded: dict[str, Any], shots: int | None) -> None:
         task.set_fewshot_seed(seed=SEED)
 
 
+def _without_progress_bars() -> AbstractContextManager[object]:
+    """Drop lm-eval's standard error, since it has no switch for its bar of each subject."""
+    return redirect_stderr(sys.stderr if is_verbose() else io.StringIO())
+
+
+def request_texts(loaded: dict[str, Any], limit: int | None) -> list[str]:
+    """Return the text of each request that `run` would make: a prompt, with its choice if any."""
+    with _without_progress_bars(), isolated():
+        for task in loaded["tasks"].values():
+            task.build_all_requests(limit=limit)
+    return [
+        "".join(part for part in request.args if isinstance(part, str))
+        for task in loaded["tasks"].values()
+        for request in task.instances
+    ]
+
+
 def run(lm: Any, loaded: dict[str, Any], limit: int | None) -> dict[str, Any]:
     """Return lm-eval's results, with its sample logs under `samples`.
 
-    `simple_evaluate` would add seconds of running pip and git to describe the machine. lm-eval has
-    no switch for its progress bar of each subject, so its standard error is dropped.
+    `simple_evaluate` would add seconds of running pip and git to describe the machine.
     """
     from lm_eval.evaluator import evaluate
 
-    with redirect_stderr(sys.stderr if is_verbose() else io.StringIO()), isolated():
+    with _without_progress_bars(), isolated():
         return dict(evaluate(lm, loaded, limit=limit, bootstrap_iters=_BOOTSTRAP_ROUNDS))

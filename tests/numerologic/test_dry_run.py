@@ -4,8 +4,8 @@ import json
 import re
 import shlex
 
-import pyarrow.parquet as pq
 import pytest
+import torch
 
 from evaluation.power import forecast
 from numerologic.experiments.cost.dry_run import finishing_time
@@ -49,9 +49,28 @@ def test_the_printed_commands_do_the_experiment(write_recipe, tiny_source, tmp_p
     cli("run", recipe, "--out", out, "--seeds", 3)
     assert stamps(out) == done
 
-    heldout = pq.read_table(out / "scores/mine-seed3-at512/heldout.parquet")["tokens"].to_numpy()
-    counted = int(cells(printed, "scores/mine-seed3-milestones")[0].replace(",", ""))
-    assert counted == pytest.approx(heldout.sum(), rel=0.02)
+
+@pytest.mark.parametrize(
+    ("scoring", "documents"),
+    [({"tasks": ["none"]}, 16), ({"tasks": ["numeracy_add_likelihood"], "limit": 16}, 0)],
+    ids=["held-out text and numbers", "a task with solved examples"],
+)
+def test_the_scored_tokens_are_about_those_that_the_model_reads(
+    scoring, documents, write_recipe, tmp_path, cli
+):
+    keys = {"evaluate": scoring | {"mmlu": None}, "build": {"validation_docs": documents}}
+    command = ["run", write_recipe(tmp_path, **keys), "--out", tmp_path / "out"]
+    counted = cells(cli(*command, "--dry-run", *RATE).out, "scores/untouched")[0]
+    cli(*command, "--job", "dataset")
+    read = []
+
+    def note_tokens(layer, inputs):
+        if isinstance(layer, torch.nn.Embedding):
+            read.append(inputs[0].numel())
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note_tokens):
+        cli(*command, "--job", "scores/untouched")
+    assert int(counted.replace(",", "")) == pytest.approx(sum(read), rel=0.15)
 
 
 def test_a_trial_gives_the_time_and_a_weak_design_a_warning(write_recipe, tmp_path, cli):

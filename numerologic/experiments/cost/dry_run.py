@@ -107,7 +107,7 @@ def _time(prices: Sequence[_Price], settings: LaunchSettings, slots: int) -> Ite
         how = "if no job waits in Slurm's queue"
     yield (
         f"About {_duration(finishing_time(jobs, seconds, slots))}, {how}. That is {hours:,.2f} "
-        "device-hours, without loading models, saving them, or any task but MMLU."
+        "device-hours, without loading models, saving them, or generating answers."
     )
     if untimed := sum(job.uses_device and job.name not in seconds for job in jobs):
         yield f"Jobs that run a model and have no estimate: {untimed:,}."

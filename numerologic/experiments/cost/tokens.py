@@ -1,7 +1,9 @@
 """Counting the tokens that an experiment will train on and score, before its dataset is built."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -44,6 +46,32 @@ def _question_texts(settings: EvaluateSettings) -> list[str]:
     ]
 
 
+def _unshared(texts: Iterable[str]) -> list[str]:
+    """Cut from each text the opening that it shares with another, as scoring reads that once."""
+    return [
+        text[len(os.path.commonprefix([before, text])) :]
+        for before, text in pairwise(["", *sorted(set(texts))])
+    ]
+
+
+def _task_texts(settings: EvaluateSettings) -> list[str]:
+    """Return the text that scoring reads for the tasks other than MMLU."""
+    from evaluation.scoring.harness import request_texts
+    from evaluation.scoring.tasks import load_tasks
+
+    with recipe_section("evaluate"):
+        tasks = load_tasks(settings)
+    return _unshared(text for task in tasks for text in request_texts(task.loaded, settings.limit))
+
+
+def _number_texts(documents: Sequence[str]) -> list[str]:
+    """Return the text that scoring reads to test the numbers of the held-out documents."""
+    from evaluation.scoring.corruptions import choose_numbers
+
+    tested = choose_numbers(documents)
+    return _unshared(each.before + candidate for each in tested for candidate in each.candidates)
+
+
 @dataclass
 class TokenCounts:
     """Counts an experiment's tokens, each once, from its datasets or a sample of their sources."""
@@ -52,7 +80,7 @@ class TokenCounts:
     datasets: Mapping[Path, BuildSettings]
     execution: Execution
     _outlooks: "dict[Path, Outlook]" = field(default_factory=dict)
-    _scored: dict[tuple[str, bool, bool], int] = field(default_factory=dict)
+    _scored: dict[tuple[str, bool, tuple[str, ...], bool], int] = field(default_factory=dict)
 
     def _outlook(self, format: str) -> "Outlook":
         from pipeline.estimate import outlook
@@ -70,11 +98,12 @@ class TokenCounts:
         return self._outlook(format).tokens[format]
 
     def scored(self, format: str, settings: EvaluateSettings, has_heldout: bool) -> int:
-        """Return the tokens of MMLU and of the held-out text. Other tasks are not counted."""
-        key = format, bool(settings.questions), has_heldout
+        """Return the tokens that scoring reads. Answers that a model writes are not counted."""
+        key = format, bool(settings.questions), tuple(settings.other_tasks), has_heldout
         if key not in self._scored:
-            texts = _question_texts(settings)
+            texts = _question_texts(settings) + _task_texts(settings)
             if has_heldout:
-                texts += self._outlook(next(iter(self.datasets.values())).formats[0]).held_out
+                documents = self._outlook(next(iter(self.datasets.values())).formats[0]).held_out
+                texts += [*documents, *_number_texts(documents)]
             self._scored[key] = sum(token_lengths(self.tokenizer, format, texts))
         return self._scored[key]
