@@ -49,7 +49,7 @@ def _question_texts(settings: EvaluateSettings) -> list[str]:
 def _unshared(texts: Iterable[str]) -> list[str]:
     """Cut from each text the opening that it shares with another, as scoring reads that once."""
     return [
-        text[len(os.path.commonprefix([before, text])) :]
+        text[len(os.path.commonprefix([before, text])) :]  # noqa: RUF071  These are no paths.
         for before, text in pairwise(["", *sorted(set(texts))])
     ]
 
