@@ -8,7 +8,7 @@ Phi-3's, put one after every added token too, so `<sn>2<mn>42<en>` would be read
 import json
 from typing import TYPE_CHECKING, Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 if TYPE_CHECKING:  # A Beam worker has no transformers.
     from transformers import PreTrainedTokenizerFast
@@ -52,7 +52,9 @@ def remove_repeated_prefix(spec: dict[str, Any]) -> tuple[bool, bool]:
 def prefix_only_the_start(tokenizer: "PreTrainedTokenizerFast") -> None:
     """Put no space after an added token, in place. A text without one keeps its ids."""
     backend = tokenizer.backend_tokenizer
-    spec = json.loads(backend.to_str())
+    steps = Tokenizer(models.BPE())  # Without the vocabulary, which is slow to write and read.
+    steps.normalizer, steps.pre_tokenizer = backend.normalizer, backend.pre_tokenizer
+    spec = json.loads(steps.to_str())
     repeated, unconditional = remove_repeated_prefix(spec)
     if not repeated:
         return
