@@ -29,9 +29,10 @@ $(BIN)/pip:
 demo: install
 	$(BIN)/numerologic run demo --out out/demo
 
-# The models are tiny, so two processes of one thread each beat one of many.
+# The models are tiny, so processes of one thread beat one of many. Three keep two cores busy while
+# some tests wait for Slurm or a server. Files go out in the order that tests/conftest.py gives.
 test: install-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 import multiprocessing
 import os
@@ -19,12 +20,38 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     PYTHONSAFEPATH="1",
     CUDA_VISIBLE_DEVICES="",  # The tests compare bits, which only a CPU repeats.
+    TORCHDYNAMO_DISABLE="1",  # Nothing is compiled, but bitsandbytes would import the compiler.
 )
+_paths = [str(support.ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 _cache = tempfile.TemporaryDirectory(prefix="numerologic-cache-")
 os.environ["NUMEROLOGIC_CACHE"] = _cache.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(200_000)  # While the test files import their libraries.
+
+# These files are handed out first, so that no worker begins one when the others are nearly done.
+LONGEST = (
+    "tests/numerologic/test_executors.py",
+    "tests/test_docs.py",
+    "tests/pipeline/test_encoder.py",
+    "tests/pretrain/test_long_runs.py",
+    "tests/test_gpu.py",
+    "tests/numerologic/test_graph.py",
+    "tests/test_families.py",
+)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def pytest_collection_finish():
+    """Spare every later garbage collection the million objects of the libraries' modules."""
+    gc.freeze()
+    gc.set_threshold(5_000)
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +80,20 @@ def cli(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def svg_only(monkeypatch):
+    """Plots are drawn and saved as SVG, but their slower PDF and PNG files hold a placeholder."""
+    from matplotlib.figure import Figure
+
+    def savefig(figure, out, *, format, save=Figure.savefig, **options):
+        if format == "svg":
+            save(figure, out, format=format, **options)
+        else:
+            out.write(b"Not drawn in this test.")
+
+    monkeypatch.setattr(Figure, "savefig", savefig)
+
+
 @pytest.fixture(scope="session")
 def gpu():
     """Call `function(*arguments)` in a process that has pretend GPUs and no network."""
@@ -64,6 +105,7 @@ def gpu():
         def call(function, *arguments, **hardware):
             return process.submit(pretend_gpu.call, function, arguments, hardware).result()
 
+        call(support.freeze_libraries)
         yield call
 
 

@@ -1,10 +1,12 @@
 """Made-up text, tiny tokenizers and tiny models, for tests that run the real libraries."""
 
+import gc
 import json
 import random
 import re
 import socket
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pyarrow as pa
@@ -57,6 +59,13 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def freeze_libraries():
+    """Import the stages, and keep their modules out of the collection that ends each on a GPU."""
+    for module in ("pipeline.job.rounds", "pretrain.session", "evaluation.scoring.lm"):
+        import_module(module)
+    gc.freeze()
 
 
 def write_parquet(path, texts, column="content", **options):

@@ -107,6 +107,7 @@ def test_the_readmes_commands_run(follow, tmp_path):
     assert json.loads(reports["out"].read_text())["comparisons"][0]["model"] == "numerologic"
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_how_to_reproduce_the_paper(follow, tmp_path):
     # test_executors.py submits the page's command to a real Slurm.
     printed = "".join(
@@ -119,6 +120,7 @@ def test_how_to_reproduce_the_paper(follow, tmp_path):
     assert "Beside the paper" in (tmp_path / "out/paper/report/report.html").read_text()
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_how_to_test_your_own_method(follow, tmp_path):
     save_files(page := HOW_TO / "test-your-own-method.md", tmp_path)
     for command in commands(page):
@@ -171,6 +173,7 @@ def workplace(tmp_path_factory, tiny_dataset, tiny_model, tiny_source):
 
 
 @pages_with("python")
+@pytest.mark.usefixtures("svg_only")
 def test_the_python_examples_run(page, workplace, monkeypatch):
     monkeypatch.chdir(workplace)
     names = {}

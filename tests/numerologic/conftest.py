@@ -93,15 +93,22 @@ def partial_study(serial_study, tmp_path):
     return copy
 
 
-@pytest.fixture
-def slow_study(write_recipe, tmp_path):
+@pytest.fixture(scope="module")
+def finished_slow_study(write_recipe, tmp_path_factory):
     """Two arms, of which `slow` trains slowly in a process of its own while a file exists."""
-    (hold := tmp_path / "hold").touch()
-    (tmp_path / "slow.py").write_text(SLOW_LOSS % str(hold))
+    folder = tmp_path_factory.mktemp("slow")
+    (folder / "slow.py").write_text(SLOW_LOSS % str(folder / "hold"))
     arms = {"slow": {"format": "plain", "train": {"loss": "slow.py:Slow"}}, "plain": {}}
-    recipe = write_recipe(tmp_path, arms=arms, train={"batch_tokens": 64, "epochs": 8})
-    numerologic.run(recipe, out=tmp_path / "serial")
-    out = shutil.copytree(tmp_path / "serial", tmp_path / "out")
+    recipe = write_recipe(folder, arms=arms, train={"batch_tokens": 64, "epochs": 8})
+    numerologic.run(recipe, out=folder / "serial")
+    return SimpleNamespace(recipe=recipe, serial=folder / "serial", hold=folder / "hold")
+
+
+@pytest.fixture
+def slow_study(finished_slow_study, tmp_path):
+    """A copy of that study, in which `slow` is still to be trained, and the file exists."""
+    finished_slow_study.hold.touch()
+    out = shutil.copytree(finished_slow_study.serial, tmp_path / "out")
     for name in ("runs/slow-seed0", "scores/slow-seed0", "scores/plain-seed0", "report", "jobs"):
         shutil.rmtree(out / name)
-    return SimpleNamespace(recipe=recipe, out=out, serial=tmp_path / "serial", hold=hold)
+    return SimpleNamespace(**vars(finished_slow_study), out=out)

@@ -21,6 +21,10 @@ def record(out, job):
     return json.loads(path.read_text()) if path.exists() else {}
 
 
+def states(cli, out):
+    return dict(re.findall(r"^([a-z]\S+) +([a-z]+) ", cli("status", out).out, re.M))
+
+
 def stamps(out):
     """Return when each file of an experiment's datasets, runs and scores was written."""
     files = (file for part in ("dataset*", "runs", "scores") for file in out.glob(f"{part}/**/*"))

@@ -57,6 +57,7 @@ def test_a_model_from_scratch_learns_what_it_saw_and_the_experiment_resumes(cli,
     assert "lr=0.01, but you asked for lr=0.001" in cli(*command, code=2).err
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_lora_trains_and_answers_in_every_format(cli, tmp_path, tiny_model):
     text = "model: absent\nformats: plain\ntasks: {mul-float-2: 8}\nproblems: {tests: 3}\n"
     file = recipe(tmp_path, text + "curve: {points: 1}")

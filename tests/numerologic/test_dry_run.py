@@ -13,6 +13,8 @@ from numerologic.experiments.loader import load_recipe
 from numerologic.experiments.running.graph import Job
 from tests.numerologic.studies import stamps
 
+pytestmark = pytest.mark.usefixtures("svg_only")
+
 RATE = ("--tokens-per-second", 10)
 
 
@@ -93,14 +95,6 @@ def test_a_trial_gives_the_time_and_a_weak_design_a_warning(write_recipe, tmp_pa
     built = json.loads((tmp_path / "all/dataset/manifest.json").read_text())["arms"]["plain"]
     counted = int(cells(printed, "runs/plain-seed0")[0].replace(",", ""))
     assert counted == pytest.approx(built["tokens"], rel=0.1)
-
-
-def test_a_pilot_replaces_the_assumptions(serial_study, write_recipe, tmp_path, cli):
-    scores = [f"{arm}-lr-0.001-seed{seed}" for arm in ("plain", "mine") for seed in (0, 1)]
-    pilot = [str(serial_study.out / "scores" / name) for name in scores]
-    recipe = write_recipe(tmp_path, power={"pilot": pilot})
-    printed = cli("run", recipe, "--out", tmp_path / "out", "--dry-run", "--executor", "slurm").out
-    assert "The pilot, 2 runs of" in printed and "will run on other machines" in printed
 
 
 def test_generated_problems_are_priced_too(tmp_path, cli):

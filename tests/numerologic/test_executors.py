@@ -1,4 +1,7 @@
-"""One graph of jobs gives one report, whether it runs serially, side by side or on Slurm."""
+"""One graph of jobs gives one report, whether it runs serially, side by side or on Slurm.
+
+Every test that reads `serial_study` is in this file, so that only one worker runs the study.
+"""
 
 import os
 import re
@@ -10,7 +13,7 @@ import pytest
 
 from tests.manual import HOW_TO, commands
 from tests.numerologic.slurm_cluster import slurm_cluster, wait_until, why_not
-from tests.numerologic.studies import logged_steps, methods, record, results
+from tests.numerologic.studies import logged_steps, methods, record, results, states
 from tests.support import COMMAND
 
 SLOW = "runs/slow-seed0"
@@ -54,6 +57,27 @@ def test_the_serial_study_compares_what_its_recipe_says(serial_study):
     assert len(comparisons) == 6
     trained = serial_study.report["models"][1:]
     assert len(trained) == 10 and all(model["seeds"] == [0, 1] for model in trained)
+
+
+def test_status_needs_only_the_stages_folders(partial_study, cli, tmp_path):
+    out = partial_study()
+    (out / "scores/untouched/manifest.json").unlink()
+    listed = states(cli, out)
+    assert (len(listed), listed["dataset"], listed["scores/untouched"]) == (
+        42,
+        "finished",
+        "waiting",
+    )
+    assert "holds no experiment" in cli("status", out / "dataset", code=2).err
+    assert "holds no experiment" in cli("status", tmp_path / "nowhere", code=2).err
+
+
+def test_a_pilot_replaces_the_assumptions(serial_study, write_recipe, tmp_path, cli):
+    scores = [f"{arm}-lr-0.001-seed{seed}" for arm in ("plain", "mine") for seed in (0, 1)]
+    pilot = [str(serial_study.out / "scores" / name) for name in scores]
+    recipe = write_recipe(tmp_path, power={"pilot": pilot})
+    printed = cli("run", recipe, "--out", tmp_path / "out", "--dry-run", "--executor", "slurm").out
+    assert "The pilot, 2 runs of" in printed and "will run on other machines" in printed
 
 
 def test_jobs_side_by_side_give_the_serial_report(serial_study, partial_study, cli):

@@ -75,6 +75,7 @@ def test_a_study_trains_each_chain_that_differs_and_tallies_the_faults(cli, tmp_
     assert "may have trained" in refused.err and "the model reads 128" in refused.err
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_pretrained_models_before_and_after_tuning_in_two_formats(cli, tmp_path, tiny_model):
     other = save_model(tmp_path / "merged", "neox", split_digits=False)
     task = {"name": "=sums", "examples": [{"input": "What is 123 plus 456?", "target": "579"}]}

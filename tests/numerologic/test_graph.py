@@ -19,8 +19,10 @@ from numerologic_core.artifacts.checksums import SEAL
 from numerologic_core.artifacts.folders import write_plan
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.modeling import devices
-from tests.numerologic.studies import results, stamps
+from tests.numerologic.studies import results, stamps, states
 from tests.support import save_model
+
+pytestmark = pytest.mark.usefixtures("svg_only")
 
 FAILING_LOSS = """
 import os
@@ -46,10 +48,6 @@ TASK = {
 
 def jobs_run(printed):
     return re.findall(r"^\[\d+/\d+\] (\S+)$", printed.err, re.M)
-
-
-def states(cli, out):
-    return dict(re.findall(r"^([a-z]\S+) +([a-z]+) ", cli("status", out).out, re.M))
 
 
 def test_a_failed_job_stops_only_what_needs_it(write_recipe, tmp_path, cli):
@@ -129,19 +127,6 @@ def test_a_changed_setting_is_refused_before_any_job_begins_with_it(write_recipe
         "Did you mean 'report'"
         in cli("run", tmp_path / "recipe.yaml", "--out", out, "--job", "reprot", code=2).err
     )
-
-
-def test_status_needs_only_the_stages_folders(partial_study, cli, tmp_path):
-    out = partial_study()
-    (out / "scores/untouched/manifest.json").unlink()
-    listed = states(cli, out)
-    assert (len(listed), listed["dataset"], listed["scores/untouched"]) == (
-        42,
-        "finished",
-        "waiting",
-    )
-    assert "holds no experiment" in cli("status", out / "dataset", code=2).err
-    assert "holds no experiment" in cli("status", tmp_path / "nowhere", code=2).err
 
 
 @pytest.mark.parametrize("old", sorted(VERSION_1.glob("*/*.yaml")), ids=lambda path: path.stem)

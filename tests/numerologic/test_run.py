@@ -13,6 +13,8 @@ from numerologic_core.modeling import loading
 from tests.evaluation.material import rows_of
 from tests.support import COMMAND, documents
 
+pytestmark = pytest.mark.usefixtures("svg_only")
+
 RECIPE = """
 seeds: [0, 1]
 score_milestones: all

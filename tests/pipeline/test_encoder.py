@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 import string
 from functools import partial
@@ -15,7 +17,7 @@ from tokenizers import (
     pre_tokenizers,
     trainers,
 )
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from benchmarks.building.grafts import BYTE_LEVEL, SENTENCEPIECE, UNIGRAM, graft
 from numerologic_core.errors import UsageError
@@ -87,10 +89,24 @@ def save_unigram(folder):
     return folder
 
 
+@pytest.fixture(scope="module")
+def small_gpt2(tmp_path_factory):
+    """GPT-2 without its rarer English words. It joins digits, and signs to a space before them."""
+    whole = AutoTokenizer.from_pretrained("openai-community/gpt2").backend_tokenizer
+    model = json.loads(whole.to_str())["model"]
+    tokens, merges = set(pre_tokenizers.ByteLevel.alphabet()), []
+    for rank, (left, right) in enumerate(model["merges"]):
+        is_rare_word = rank > 3000 and re.fullmatch("Ġ?[A-Za-z]+", left + right)
+        if left in tokens and right in tokens and not is_rare_word:
+            tokens.add(left + right)
+            merges.append((left, right))
+    return save_bpe(tmp_path_factory.mktemp("small_gpt2"), merges)
+
+
 @pytest.fixture(scope="module", params=[*BYTE_LEVEL, *SENTENCEPIECE, *UNIGRAM])
-def grafted(request, tmp_path_factory, sentencepiece_model):
+def grafted(request, tmp_path_factory, small_gpt2, sentencepiece_model):
     folder = tmp_path_factory.mktemp("grafted")
-    vocabulary = "openai-community/gpt2"  # It joins digits, and signs to a space before them.
+    vocabulary = small_gpt2
     if request.param in SENTENCEPIECE:
         vocabulary = sentencepiece_model
     elif request.param in UNIGRAM:

@@ -190,6 +190,7 @@ def test_invariant_6_a_curated_mixture_resumes_to_the_same_bytes_on_any_runner(
     assert checksums(mix(**options)) == expected
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_recipe_mixes_and_its_report_gives_bits_per_byte_for_each_source(
     cli, web, sums, tiny_model, tmp_path
 ):

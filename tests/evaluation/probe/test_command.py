@@ -37,6 +37,7 @@ def test_a_killed_probe_resumes_and_a_prompt_stays_text(cli, tmp_path, monkeypat
     assert "pairs=100, but you asked for pairs=5" in cli(*command, "--pairs", 5, code=2).err
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_model_of_another_shape_is_still_asked_and_fitted(cli, tmp_path):
     model = save_model(tmp_path / "model", "opt")
     cli(
@@ -54,6 +55,7 @@ def test_a_model_of_another_shape_is_still_asked_and_fitted(cli, tmp_path):
     assert len(found["representation"]["r2"]["helix"]) == 3
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_run_is_probed_in_its_format_against_a_baseline(cli, tmp_path, tiny_source, tiny_model):
     data, run, out = (tmp_path / name for name in ("data", "run", "out"))
     sizes = {"tokens": 256, "seq_len": 64, "validation_docs": 20}
@@ -69,6 +71,7 @@ def test_a_run_is_probed_in_its_format_against_a_baseline(cli, tmp_path, tiny_so
     assert [r2 is None for r2 in found["representation"]["r2"]["helix"]] == [True, False, False]
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_recipe_probes_each_model_in_a_folder_of_its_own(cli, tmp_path, tiny_model):
     shutil.copytree(tiny_model, tmp_path / "second")
     (tmp_path / "mine.yaml").write_text(f"model: [{tiny_model}, second]\nanalyses: representation")

@@ -46,6 +46,7 @@ def test_every_file_tells_the_same_story(run_report, tmp_path):
     assert report.data["verdict"] in report.prose
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_small_sample_fits_80_columns_and_is_never_called_mmlu(run_report, tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     rows = [{**row, "question": "Which?", "choices": list("wxyz")} for row in questions(3)]

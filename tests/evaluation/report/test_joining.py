@@ -10,6 +10,8 @@ from evaluation.report import report
 from numerologic_core.errors import UsageError
 from tests.evaluation.report.made_up import heldout, outcomes, questions, run, task, write
 
+pytestmark = pytest.mark.usefixtures("svg_only")
+
 ROWS = questions(4)
 RIGHT = outcomes(len(ROWS), 0)
 
