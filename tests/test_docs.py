@@ -31,7 +31,7 @@ SMALL = {
     "train": {"batch_tokens": 256, "milestone_tokens": 512, "epochs": 1},
     "problems": {"tests": 10, "tests_per_length": 0},
     "curve": {"points": 1},
-    "tasks": {"add-int-3": 200},
+    "tasks": {"add_int_3": 200},  # `read` spells every key with underscores.
 }
 
 
@@ -59,6 +59,7 @@ def small_world(tmp_path, tiny_source, monkeypatch):
         return values | {"seeds": [0]}
 
     monkeypatch.setattr(recipe_file, "read", read)
+    monkeypatch.setattr("pretrain.trial.SECONDS", 0.05)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     with fake_hub("tiiuae/falcon-refinedweb", tiny_source):
         yield

@@ -266,6 +266,7 @@ def test_a_number_counts_only_in_a_field_that_is_shown_or_in_the_answer():
     assert not marked({"q": "Why?", "year": 1984, "grade": 2}, "In 3 words: Why?", "no")
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_named_model_and_its_later_task_make_one_arm(cli, tmp_path, mmlu, arms):
     task, first, later = ask(tmp_path, until=["\n"], max_gen_toks=2), tmp_path / "a", tmp_path / "b"
     scoring = ("evaluate", arms["braces"], "--mmlu", mmlu, "--limit", 1, "--out", first)

@@ -39,6 +39,7 @@ def no_formats_of_other_tests(monkeypatch):
     monkeypatch.setattr("numerologic_core.formats._given", {})
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_every_stage_runs_on_a_format_of_ones_own_and_prints_nothing(
     tiny_source, tiny_model, tmp_path, capfd, monkeypatch
 ):
@@ -81,6 +82,7 @@ def test_every_stage_runs_on_a_format_of_ones_own_and_prints_nothing(
     assert subprocess.check_output([COMMAND, "verify", data, "--own-format=mine.py:Angled"])
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_run_takes_a_recipe_of_any_kind_and_returns_its_report(tmp_path, capfd):
     (tmp_path / "sums.yaml").write_text(
         "scratch: {layers: 1, heads: 2, width: 16, context: 32}\n"

@@ -75,7 +75,10 @@ def test_the_scored_tokens_are_about_those_that_the_model_reads(
     assert int(counted.replace(",", "")) == pytest.approx(sum(read), rel=0.15)
 
 
-def test_a_trial_gives_the_time_and_a_weak_design_a_warning(write_recipe, tmp_path, cli):
+def test_a_trial_gives_the_time_and_a_weak_design_a_warning(
+    write_recipe, tmp_path, cli, monkeypatch
+):
+    monkeypatch.setattr("pretrain.trial.SECONDS", 0.05)
     recipe = write_recipe(tmp_path, build={"tokens": "all"}, power={"gain": 2})
     printed = cli("run", recipe, "--out", tmp_path / "out", "--dry-run").out
     assert printed.count("In a trial on cpu in float32") == 1

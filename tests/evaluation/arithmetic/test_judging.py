@@ -55,6 +55,7 @@ def run(seed, short_right):
     )
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_planted_gain_is_found_at_its_length_and_seen_problems_stay_out(tmp_path, capsys):
     arms = {
         "plain": [run(seed, 40 + seed) for seed in range(3)],

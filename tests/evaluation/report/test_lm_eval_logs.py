@@ -78,6 +78,7 @@ def edit(file, change):
     file.write_text(json.dumps(results))
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_sample_logs_give_the_paired_report(run_report, runs):
     data = run_report(*runs).data
     assert data["paired"] and data["questions"]["shots"] == 2

@@ -129,6 +129,7 @@ def test_the_best_cannot_be_chosen_without_held_out_scores(findings, tmp_path):
     assert unswept.heldout["all"].n == 24 and noted(unswept, "No arm is swept")
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_the_command_records_its_choices_and_shows_the_selection(cli, run_report, tmp_path):
     paths = sweep(tmp_path, [], ("plain", "ntl"), seeds=[0])
     report = run_report(*paths, "--select", "best", "--compare", "ntl:plain", "--show-all")
