@@ -1,4 +1,4 @@
-# Chooses the learning rate and the LoRA's layers for each arm of `study`, on held-out text alone.
+# Chooses the learning rate and the LoRA's layers for each of four arms, on held-out text alone.
 # Every arm tries the same eight settings. No question is scored.
 model: HuggingFaceTB/SmolLM2-135M
 arms:
@@ -13,7 +13,7 @@ select: best
 build:
   tokens: 98304
   seq_len: 512
-  seed: 1  # From the Hub, this reads other files than `study` does.
+  seed: 1  # Not the default, so that it makes another draw of the Hub's files.
   validation_docs: 48
   min_numbers_per_kb: 15
 train:
