@@ -19,7 +19,7 @@ from nbclient import NotebookClient
 
 from numerologic.cli.main import app
 from numerologic.experiments import recipe_file
-from pipeline.job.worker_image import IMAGE
+from pipeline.job.dataflow.worker_image import IMAGE
 from tests import support
 from tests.evaluation import material
 from tests.fake_hub import fake_hub

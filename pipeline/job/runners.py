@@ -39,7 +39,7 @@ def make_runner(execution: Execution, folder: Folder, sources: Sequence[str]) ->
 
     if execution.runner == "dataflow":
         try:
-            from pipeline.job.dataflow import Dataflow
+            from pipeline.job.dataflow.runner import Dataflow
         except ImportError as error:
             raise missing_extra(option("runner", "dataflow"), "the `gcp` extra", "gcp") from error
         return Dataflow(execution, folder, sources)

@@ -17,10 +17,11 @@ from google.oauth2.credentials import Credentials
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError
 from numerologic_core.options import Naming
-from pipeline.job import dataflow, dataflow_service, rounds
+from pipeline.job import rounds
+from pipeline.job.dataflow.service import google_credentials
+from pipeline.job.dataflow.worker_image import BEAM_LABEL, PYTHON_LABEL, check_image
 from pipeline.job.runners import make_runner
 from pipeline.job.worker import Job, read_task, stage_tasks
-from pipeline.job.worker_image import BEAM_LABEL, PYTHON_LABEL, check_image
 from pipeline.settings import BuildSettings, Execution
 from pipeline.sources.files.listing import SourceFile
 from tests.fake_hub import Quiet, serving
@@ -39,8 +40,8 @@ def registry(tmp_path, monkeypatch):
 
 @pytest.fixture
 def service(registry, gcs, monkeypatch):
-    monkeypatch.setattr(dataflow, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(dataflow_service, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("pipeline.job.dataflow.runner.POLL_SECONDS", 0.01)
+    monkeypatch.setattr("pipeline.job.dataflow.service.FIRST_WAIT_SECONDS", 0.001)
     with fake_dataflow() as service:
 
         def execution(**changes):
@@ -259,12 +260,12 @@ def test_the_job_is_followed_as_the_account_that_submits_it(tmp_path, monkeypatc
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(file := tmp_path / "login.json"))
     cloud = GoogleCloudOptions([])
     with pytest.raises(UsageError, match="gcloud auth application-default login"):
-        dataflow_service.google_credentials(cloud)
+        google_credentials(cloud)
     login = {"client_id": "me", "client_secret": "made-up", "refresh_token": "made-up"}
     file.write_text(json.dumps(login | {"type": "authorized_user"}))
-    assert dataflow_service.google_credentials(cloud).client_id == "me"
+    assert google_credentials(cloud).client_id == "me"
     cloud.impersonate_service_account = "first@example.org,last@example.org"
-    assert dataflow_service.google_credentials(cloud).service_account_email == "last@example.org"
+    assert google_credentials(cloud).service_account_email == "last@example.org"
 
 
 class HubWithSecrets(Quiet):

@@ -12,9 +12,9 @@ from google.cloud.dataflow import JobMessageImportance, JobState
 from numerologic_core import console
 from numerologic_core.artifacts.storage import Folder
 from numerologic_core.errors import RunError, UsageError, first_line
-from pipeline.job import dataflow_checks, worker_image
 from pipeline.job.beam import Runner, beam_options, failure_cause, submit
-from pipeline.job.dataflow_service import SERVICE_ERRORS, DataflowService, google_credentials
+from pipeline.job.dataflow import checks, worker_image
+from pipeline.job.dataflow.service import SERVICE_ERRORS, DataflowService, google_credentials
 from pipeline.job.worker import Job
 from pipeline.settings import Execution
 from pipeline.writing.finalize import WORK
@@ -47,10 +47,10 @@ class Dataflow(Runner):
         options = self._new_options()
         self._cloud = options.view_as(GoogleCloudOptions)
 
-        dataflow_checks.check_options(options)
-        dataflow_checks.check_locations(self._cloud, folder)
+        checks.check_options(options)
+        checks.check_locations(self._cloud, folder)
         for source in sources:
-            dataflow_checks.check_source(source)
+            checks.check_source(source)
         credentials = google_credentials(self._cloud)
         worker_image.check_image(options.get_all_options()["sdk_container_image"], credentials)
 

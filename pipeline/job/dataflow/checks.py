@@ -11,7 +11,7 @@ from numerologic_core.artifacts.storage import Folder, is_url
 from numerologic_core.errors import UsageError
 from numerologic_core.options import option
 from pipeline.job.beam import beam_option
-from pipeline.job.worker_image import IMAGE
+from pipeline.job.dataflow.worker_image import IMAGE
 from pipeline.sources.files.listing import repository_of
 
 _REQUIRED = {

@@ -1,0 +1,1 @@
+"""Running the job on Dataflow: the runner, what it checks first, and the service it asks."""
