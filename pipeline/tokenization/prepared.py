@@ -1,5 +1,6 @@
 """The tokenizers of a build, prepared once and cached, so that workers need no transformers."""
 
+import copy
 import hashlib
 import json
 import os
@@ -107,7 +108,7 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
     base = loading.load_tokenizer(name)
     codecs = {}
     for format in map(get_format, formats):
-        tokenizer = base if type(format) is Plain else loading.load_tokenizer(name)
+        tokenizer = base if type(format) is Plain else copy.deepcopy(base)
         loading.add_markers(tokenizer, format)
         codecs[format.name] = loading.make_codec(tokenizer, format)
         for key in ("is_local", "local_files_only"):  # How it was loaded is not its content.

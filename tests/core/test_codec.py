@@ -1,3 +1,4 @@
+import copy
 from types import SimpleNamespace
 
 import pytest
@@ -14,9 +15,9 @@ from tests.texts import awkward_text, ordinary_text
 
 @pytest.fixture(scope="module")
 def arms(any_tokenizer):
-    found = {}
+    found, base = {}, load_tokenizer(any_tokenizer)
     for name, format in FORMATS.items():
-        tokenizer = load_tokenizer(any_tokenizer)
+        tokenizer = copy.deepcopy(base)
         add_markers(tokenizer, format)
         found[name] = SimpleNamespace(tokenizer=tokenizer, codec=make_codec(tokenizer, format))
     return found

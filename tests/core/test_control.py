@@ -1,5 +1,6 @@
 """`control-for-X`: plain numbers and fillers, in as many ids as the format X takes."""
 
+import copy
 import re
 from functools import cache
 
@@ -58,9 +59,12 @@ class Shouting(Tally):
         return super().spans(text.upper())
 
 
+base_tokenizer = cache(load_tokenizer)
+
+
 @cache
 def tokenizer_for(name, markers):
-    return load_tokenizer(name)
+    return copy.deepcopy(base_tokenizer(name))
 
 
 def codec_of(name, format):
