@@ -1,4 +1,4 @@
-# Chooses the learning rate and the LoRA's layers for each of four arms, on held-out text alone.
+# Chooses the learning rate and the LoRA's layers for each arm of `study`, on held-out text alone.
 # Every arm tries the same eight settings. No question is scored.
 model: HuggingFaceTB/SmolLM2-135M
 arms:
