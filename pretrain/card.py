@@ -1,9 +1,10 @@
 """The README of a run, a milestone or an export: what it is, and how to load and score it."""
 
 import json
+from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import StrictUndefined, Template
 
 from numerologic_core.artifacts.checksums import ADAPTER_CONFIG
 from numerologic_core.artifacts.folders import CARD
@@ -106,6 +107,14 @@ print(results["results"])
 """
 
 
+@cache
+def _template() -> Template:
+    template: Template = Template(
+        _TEMPLATE, trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
+    )
+    return template
+
+
 def _training(run: RunManifest, adapter: bool) -> str:
     """Say in a few sentences where the weights come from."""
     if run.base_model == FROM_SCRATCH:
@@ -141,8 +150,7 @@ def model_card(run: RunManifest, *, adapter: bool) -> str:
         "settings": run.training,
         "metrics": run.metrics,
     }
-    jinja = Environment(trim_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined)
-    return jinja.from_string(_TEMPLATE).render(
+    return _template().render(
         run=run,
         adapter=adapter,
         library=library,

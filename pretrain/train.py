@@ -7,7 +7,7 @@ from numerologic_core.artifacts import folders
 from numerologic_core.artifacts.output import Output
 from numerologic_core.artifacts.run import RunManifest
 from numerologic_core.artifacts.storage import AnyPath, Folder
-from numerologic_core.formats import Format, fingerprint
+from numerologic_core.formats import Format, fingerprint_of
 from numerologic_core.options import option
 from numerologic_core.processes import ProcessGroup
 from pretrain.plan import RunPlan, plan_run
@@ -131,7 +131,7 @@ def _train(
         base_identity=info.identity,
         context=info.context,
         format=format.name,
-        format_fingerprint=fingerprint(format),
+        format_fingerprint=fingerprint_of(format.name),
         dataset=output.plan["dataset"],
         seed=settings.seed,
         training={**plan.training, "dtype": placement.dtype_name},

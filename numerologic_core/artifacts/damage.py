@@ -16,6 +16,7 @@ from numerologic_core.processes import ProcessGroup
 # What is wrong with each file of a folder, by the file's name.
 Damage = dict[str, DamageError]
 _PROGRESS_FROM_BYTES = 10**9
+_THREADS_FROM_BYTES = 10**7  # Less is read sooner than threads could share it out.
 _EXPERIMENT_DEPTH = 4  # Of the deepest stage in any: <task>/<model>/runs/<arm>.
 _LOCAL_THREADS, _BUCKET_THREADS = 4, 16
 
@@ -64,11 +65,13 @@ def check_files(folder: Folder, files: Mapping[str, FileRecord]) -> Damage:
     """Read some files through, several at once, and return those that are not as recorded."""
     total, done, damage = sum(record.bytes for record in files.values()), 0, {}
     shown = total >= _PROGRESS_FROM_BYTES and ProcessGroup.launched().is_main_process
+    is_small = folder.is_local and total < _THREADS_FROM_BYTES
     with (
         progress(f"Checking {folder}", total) if shown else nullcontext(no_progress) as show,
         ThreadPoolExecutor(_LOCAL_THREADS if folder.is_local else _BUCKET_THREADS) as pool,
     ):
-        errors = pool.map(lambda name: _check_file(folder, name, files[name]), files)
+        each = map if is_small else pool.map
+        errors = each(lambda name: _check_file(folder, name, files[name]), files)
         for name, error in zip(files, errors, strict=True):
             if error:
                 damage[name] = error

@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -32,6 +33,7 @@ CARD = "README.md"  # Its owner may edit it and no stage reads it, so it has no 
 # What a desktop or a fresh volume leaves in a folder that its owner would call empty.
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 _VERBS = {"dataset": "built", "run": "trained", "export": "exported", "scores": "scored"}
+_version = cache(metadata.version)  # An upgrade changes the disk, and not a process that runs.
 
 
 def versions(*libraries: str) -> dict[str, str]:
@@ -39,7 +41,7 @@ def versions(*libraries: str) -> dict[str, str]:
     installed = {}
     for library in ("numerologic", *libraries):
         with suppress(metadata.PackageNotFoundError):
-            installed[library] = metadata.version(library)
+            installed[library] = _version(library)
     return installed
 
 

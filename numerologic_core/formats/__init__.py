@@ -1,5 +1,6 @@
 """Number formats, by name."""
 
+from functools import cache
 from pathlib import Path
 from typing import TypeGuard
 
@@ -147,6 +148,18 @@ def _control_for(format: Format) -> Control:
     return Control(format)
 
 
+def fingerprint_of(name: str) -> str:
+    """Return the fingerprint of the format of that name, as it behaves now."""
+    if name.removeprefix(PREFIX) in FORMATS:
+        return _built_in_fingerprint(name)
+    return fingerprint(get_format(name))  # A notebook may have changed it since the last call.
+
+
+@cache
+def _built_in_fingerprint(name: str) -> str:
+    return fingerprint(get_format(name))
+
+
 def stored_format(name: str, stored_fingerprint: str | None, folder: object) -> Format:
     """Return the format that a folder names, if it still does what it did for that folder.
 
@@ -161,7 +174,7 @@ def stored_format(name: str, stored_fingerprint: str | None, folder: object) -> 
             f"installed. Give its code with {option('own_format', 'file.py:Class')}.{given}"
         )
     format = get_format(name)
-    if stored_fingerprint not in (None, fingerprint(format)):
+    if stored_fingerprint not in (None, fingerprint_of(name)):
         raise UsageError(
             f"The format {origin} has been edited: it no longer writes numbers as it did for "
             f"{folder}. Restore the old code, or give the new one another name and build again."

@@ -21,6 +21,32 @@ from numerologic_core.formats.control import Control
 BREAK = "\ufdd0\ufdd1\ufdd2"
 
 
+def _id_of(tokenizer: Tokenizer, token: str) -> int:
+    if (id := tokenizer.token_to_id(token)) is None:
+        raise UsageError(f"The tokenizer lacks {token}, which its number format needs.")
+    return int(id)
+
+
+@lru_cache(maxsize=8)
+def _text_only_tokenizer(
+    tokenizer_json: str, frames: tuple[int, ...], markers: tuple[str, ...]
+) -> Tokenizer:
+    """Read a tokenizer that matches `BREAK`, and no marker, special token or id of `frames`.
+
+    Reading takes most of the time that making a codec does, so codecs share the result, and none
+    may change it.
+    """
+    tokenizer = Tokenizer.from_str(tokenizer_json)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.post_processor = None
+    reserved = {*frames, *(_id_of(tokenizer, marker) for marker in markers)}
+    tokenizer.add_special_tokens(list(map(tokenizer.id_to_token, sorted(reserved))))
+    tokenizer.encode_special_tokens = True
+    tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
+    return tokenizer
+
+
 class Codec:
     """Turns text into ids and back, for one tokenizer and one format.
 
@@ -30,21 +56,17 @@ class Codec:
 
     def __init__(self, tokenizer_json: str, format: Format, *, bos_id: int | None, eos_id: int):
         self.bos_id, self.eos_id = bos_id, eos_id
-        self._tokenizer = tokenizer = Tokenizer.from_str(tokenizer_json)
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        tokenizer.post_processor = None
-        self.marker_ids = {marker.text: self._id_of(marker.text) for marker in format.markers}
+        markers = tuple(marker.text for marker in format.markers)
+        frames = (*self.prefix, eos_id)
+        self._tokenizer = tokenizer = _text_only_tokenizer(tokenizer_json, frames, markers)
+        self.marker_ids = {marker: _id_of(tokenizer, marker) for marker in markers}
         # Source text must never give these ids.
-        self.reserved_ids = {*self.prefix, eos_id, *self.marker_ids.values()}
-        tokenizer.add_special_tokens(list(map(tokenizer.id_to_token, sorted(self.reserved_ids))))
-        tokenizer.encode_special_tokens = True
+        self.reserved_ids = {*frames, *self.marker_ids.values()}
         added = tokenizer.get_added_tokens_decoder()
         # A vocabulary without byte fallback has nothing but its unknown token for some text.
         unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
         self.reserved_ids |= {id for id, token in added.items() if token.special} - {unknown}
-        tokenizer.add_tokens([AddedToken(BREAK, normalized=False)])
-        self.vocabulary_size = self.break_id = self._id_of(BREAK)
+        self.vocabulary_size = self.break_id = _id_of(tokenizer, BREAK)
         self.format = format.for_tokenizer(lru_cache(2**14)(self._split))
         if isinstance(self.format, Control):
             self.format = self.format.counting_with(self._count_ids)
@@ -150,11 +172,6 @@ class Codec:
             parts.append(part)
         shown = {ord(character): mark for mark, character in hidden.items()}
         return self.format.decode("".join(parts)).translate(shown)
-
-    def _id_of(self, token: str) -> int:
-        if (id := self._tokenizer.token_to_id(token)) is None:
-            raise UsageError(f"The tokenizer lacks {token}, which its number format needs.")
-        return int(id)
 
     @cached_property
     def _letter(self) -> tuple[list[int], int]:

@@ -10,13 +10,14 @@ import string
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from numerologic_core.artifacts.checksums import record_files
 from numerologic_core.artifacts.damage import find_damage
 from numerologic_core.artifacts.folders import MANIFEST, Manifest, versions
 from numerologic_core.artifacts.storage import Folder, explaining_full_disk
-from numerologic_core.formats import Cut, Plain, fingerprint, get_format
+from numerologic_core.formats import Cut, Plain, fingerprint_of, get_format
 from numerologic_core.tokenization.codec import Codec
 from pipeline.sources.ragged import Ragged
 from pipeline.tokenization.adaptation import Adapted, adapt
@@ -78,7 +79,7 @@ def _is_sound(cached: Path) -> bool:
 
 def fingerprints(formats: Iterable[str]) -> dict[str, str]:
     """Return the fingerprint of each of these formats, by name."""
-    return {name: fingerprint(get_format(name)) for name in formats}
+    return {name: fingerprint_of(name) for name in formats}
 
 
 def _cache_entry(tokenizer: str, formats: tuple[str, ...]) -> Path:
@@ -106,9 +107,11 @@ def _make(name: str, formats: tuple[str, ...], folder: Folder) -> None:
     from numerologic_core.tokenization import tokenizer as loading  # This imports transformers.
 
     base = loading.load_tokenizer(name)
+    # A copy takes long, so formats with the same markers share one.
+    copy_for = cache(lambda markers: copy.deepcopy(base))
     codecs = {}
     for format in map(get_format, formats):
-        tokenizer = base if type(format) is Plain else copy.deepcopy(base)
+        tokenizer = base if type(format) is Plain else copy_for(tuple(format.markers))
         loading.add_markers(tokenizer, format)
         codecs[format.name] = loading.make_codec(tokenizer, format)
         for key in ("is_local", "local_files_only"):  # How it was loaded is not its content.
