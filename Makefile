@@ -30,9 +30,9 @@ demo: install
 	$(BIN)/numerologic run demo --out out/demo
 
 # The models are tiny, so processes of one thread beat one of many. Three keep two cores busy while
-# some tests wait for Slurm or a server. Files go out in the order that tests/conftest.py gives.
+# some tests wait for Slurm or a server. tests/conftest.py groups the tests and orders them.
 test: install-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -29,29 +29,41 @@ os.environ["NUMEROLOGIC_CACHE"] = _cache.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-gc.set_threshold(200_000)  # While the test files import their libraries.
+gc.disable()  # While the test files import their libraries.
 
-# These files are handed out first, so that no worker begins one when the others are nearly done.
+# The files that use one of these slow fixtures go to one worker, so that it is made only once.
+SHARED_FIXTURES = ("gpu", "stored")
+# These groups are handed out first, so that no worker begins one when the others are nearly done.
 LONGEST = (
+    *SHARED_FIXTURES,
     "tests/numerologic/test_executors.py",
     "tests/test_docs.py",
     "tests/pipeline/test_encoder.py",
     "tests/pretrain/test_long_runs.py",
-    "tests/test_gpu.py",
     "tests/numerologic/test_graph.py",
     "tests/test_families.py",
 )
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+    """Put each test in the group of its file, or of the shared fixture that its file uses."""
+    groups = {item.path: item.path.relative_to(support.ROOT).as_posix() for item in items}
+    for item in items:
+        for fixture in SHARED_FIXTURES:
+            if fixture in item.fixturenames:
+                groups[item.path] = fixture
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(groups[item.path]))
+    yield
+    items.sort(key=lambda item: groups[item.path] not in LONGEST)
 
 
 def pytest_collection_finish():
     """Spare every later garbage collection the million objects of the libraries' modules."""
     gc.freeze()
-    gc.set_threshold(5_000)
+    gc.set_threshold(50_000)
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -66,6 +66,7 @@ def freeze_libraries():
     for module in ("pipeline.job.rounds", "pretrain.session", "evaluation.scoring.lm"):
         import_module(module)
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def write_parquet(path, texts, column="content", **options):

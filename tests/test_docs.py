@@ -98,6 +98,7 @@ def follow(small_world, cli):
     return follow
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_the_readmes_commands_run(follow, tmp_path):
     in_the_next_test = list(commands(HOW_TO / "reproduce-the-paper.md"))
     for command in commands(README):

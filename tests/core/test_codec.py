@@ -1,4 +1,5 @@
 import copy
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -16,8 +17,9 @@ from tests.texts import awkward_text, ordinary_text
 @pytest.fixture(scope="module")
 def arms(any_tokenizer):
     found, base = {}, load_tokenizer(any_tokenizer)
+    copy_for = cache(lambda markers: copy.deepcopy(base))
     for name, format in FORMATS.items():
-        tokenizer = copy.deepcopy(base)
+        tokenizer = base if name == "plain" else copy_for(format.markers)
         add_markers(tokenizer, format)
         found[name] = SimpleNamespace(tokenizer=tokenizer, codec=make_codec(tokenizer, format))
     return found

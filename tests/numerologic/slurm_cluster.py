@@ -1,6 +1,7 @@
 """A real Slurm of one node, in a network namespace of its own that has only loopback."""
 
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -62,6 +63,17 @@ class Cluster:
     def __init__(self, namespace_pid, config):
         self.prefix = ["nsenter", "--target", str(namespace_pid), "--net"]
         self.environment = os.environ | {"SLURM_CONF": str(config)}
+        self.folder = config.parent
+
+    def reach_from_outside(self, monkeypatch):
+        """Let this process use Slurm, through scripts that run its commands in the namespace."""
+        (scripts := self.folder / "bin").mkdir(exist_ok=True)
+        for program in ("sbatch", "squeue", "scancel"):
+            command = shlex.join([*self.prefix, shutil.which(program)])
+            (scripts / program).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            (scripts / program).chmod(0o755)
+        monkeypatch.setenv("SLURM_CONF", self.environment["SLURM_CONF"])
+        monkeypatch.setenv("PATH", str(scripts), prepend=os.pathsep)
 
     def start(self, *arguments, **options):
         """Start a program inside the namespace, which is the only place where Slurm answers."""

@@ -35,6 +35,13 @@ def cluster():
         yield running
 
 
+@pytest.fixture
+def slurm_cli(cli, cluster, monkeypatch):
+    """`cli` with the cluster at hand. A launcher in a process of its own takes seconds to start."""
+    cluster.reach_from_outside(monkeypatch)
+    return cli
+
+
 def heed_ctrl_c():
     """Undo what a shell does to a command in the background, as these tests may be."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -88,12 +95,12 @@ def test_jobs_side_by_side_give_the_serial_report(serial_study, partial_study, c
     assert record(out, "runs/padded-lr-0.001-seed1")["pid"] != os.getpid()
 
 
-def test_jobs_on_slurm_give_the_serial_report(serial_study, partial_study, cluster):
+def test_jobs_on_slurm_give_the_serial_report(serial_study, partial_study, slurm_cli):
     out = partial_study(*LOST)
     [shown] = [each for each in commands(HOW_TO / "reproduce-the-paper.md") if "--sbatch" in each]
-    ours = {"numerologic": COMMAND, "paper": serial_study.recipe, "out/paper": out}
-    ours["partition=gpu"] = "partition=usual"
-    cluster.run(*(ours.get(word, word) for word in shown), "--device", "cpu")
+    ours = {"paper": serial_study.recipe, "out/paper": out, "partition=gpu": "partition=usual"}
+    assert shown[0] == "numerologic"
+    slurm_cli(*(ours.get(word, word) for word in shown[1:]), "--device", "cpu")
     assert results(out) == results(serial_study.out)
     assert methods(out) == methods(serial_study.out)
     assert record(out, "runs/padded-lr-0.001-seed1")["slurm_id"]
@@ -133,9 +140,11 @@ def test_a_stopped_or_killed_launcher_leaves_no_process_and_continues(slow_study
     assert results(out) == results(slow_study.serial)
 
 
-def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(slow_study, cluster):
+def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(
+    slow_study, cluster, slurm_cli
+):
     out = slow_study.out
-    command = [COMMAND, "run", slow_study.recipe, "--out", out, *ON_SLURM]
+    command = ["run", slow_study.recipe, "--out", out, *ON_SLURM]
     log = out / "jobs" / f"{SLOW}.log"
 
     def is_queued_again_and_continues(times):
@@ -144,17 +153,17 @@ def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(s
         wait_until(lambda: log.read_text().count("Continuing") == times)
         trains_on(out)
 
-    with cluster.start(*command) as launcher:
+    with cluster.start(COMMAND, *command) as launcher:
         wait_until(lambda: "report" in cluster.queue())
         trains_on(out)
         launcher.kill()
     job_id = cluster.queue()[SLOW][0]
-    status = cluster.run(COMMAND, "status", out)
+    status = slurm_cli("status", out).out
     assert [state_of(job, status) for job in (SLOW, "report")] == ["running", "queued"]
-    assert "The recipe has changed" in cluster.run(*command, "--seeds", "0,1", code=2)
-    assert "still has jobs on Slurm" in cluster.run(*command[:5], code=2)
+    assert "The recipe has changed" in slurm_cli(*command, "--seeds", "0,1", code=2).err
+    assert "still has jobs on Slurm" in slurm_cli(*command[:4], code=2).err
 
-    with cluster.start(*command) as launcher:
+    with cluster.start(COMMAND, *command) as launcher:
         line = next(line for line in launcher.stderr if "submitted" in line)
         assert "submitted to Slurm: 0." in line and cluster.queue()[SLOW][0] == job_id
         urgent = ["--partition=urgent", "--cpus-per-task=2", "--output=/dev/null"]
@@ -165,19 +174,19 @@ def test_slurm_survives_a_killed_launcher_preemption_a_time_limit_and_a_cancel(s
         cluster.run("scancel", job_id)
         errors = launcher.stderr.read()
     assert launcher.returncode == 1 and f"The job {SLOW} failed" in errors and str(log) in errors
-    status = cluster.run(COMMAND, "status", out)
+    status = slurm_cli("status", out).out
     jobs = (SLOW, "scores/slow-seed0", "report", "scores/plain-seed0")
     assert [state_of(job, status) for job in jobs] == ["failed", "blocked", "blocked", "finished"]
 
     slow_study.hold.unlink()
-    assert "submitted to Slurm: 3." in cluster.run(*command)
+    assert "submitted to Slurm: 3." in slurm_cli(*command).err
     assert results(out) == results(slow_study.serial)
 
 
-def test_slurm_says_why_it_refuses_a_job(serial_study, partial_study, cluster):
+def test_slurm_says_why_it_refuses_a_job(serial_study, partial_study, slurm_cli):
     out = partial_study("scores/untouched")
-    command = [COMMAND, "run", serial_study.recipe, "--out", out, "--executor", "slurm"]
-    refusal = cluster.run(*command, code=2)  # The cluster has no GPU.
+    command = ["run", serial_study.recipe, "--out", out, "--executor", "slurm"]
+    refusal = slurm_cli(*command, code=2).err  # The cluster has no GPU.
     assert "Slurm refused the job scores/untouched" in refusal and "gres" in refusal
 
 

@@ -52,6 +52,7 @@ def test_the_dataset_folder_and_json_lines_hold_the_same_examples(cli, tmp_path,
     )
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_study_trains_each_chain_that_differs_and_tallies_the_faults(cli, tmp_path):
     printed = run(cli, tmp_path, SCRATCH).out
     learnt, unlearnt = results(out := tmp_path / "out")["tasks"]

@@ -1,9 +1,11 @@
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -27,6 +29,23 @@ TORCHRUN = (
     "torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} "
     "--no-python"
 )
+# Processes take longer to start than to train, so one launch runs several commands in turn.
+IN_TURN = """
+import json, sys
+from numerologic.cli.main import main
+
+for sys.argv in json.loads(sys.argv[1]):
+    try:
+        main()
+    except SystemExit as stopped:
+        assert not stopped.code
+"""
+# Three rows a step, so the second process has nothing in its second micro-batch.
+UNEVEN = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64}
+METHODS = {
+    "lora": UNEVEN,
+    "full": UNEVEN | {"loss": "del", "loss_weight": 1, "full_finetune": True},
+}
 
 
 def command(dataset, model, out, *options):
@@ -106,7 +125,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(
     assert all(parameter.isfinite().all() for parameter in kept.parameters())
 
 
-def launch(launcher, arguments, code=0):
+def launch(launcher, arguments, code=0, runs=1):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -118,37 +137,44 @@ def launch(launcher, arguments, code=0):
         timeout=280,
     )
     assert done.returncode == code, done.stderr
-    assert done.stdout.count("Trained") == (code == 0)
+    assert done.stdout.count("Trained") == runs
     return done.stderr
 
 
-@pytest.mark.parametrize("method", [{}, {"loss": "del", "loss_weight": 1, "full_finetune": True}])
-def test_two_processes_equal_one(method, padded_dataset, tiny_model, tmp_path):
-    # Three rows a step, so the second process has nothing in its second micro-batch.
-    changes = {"batch_tokens": 192, "tokens": 1024, "micro_batch_tokens": 64} | method
-    said = launch(
-        TORCHRUN,
-        command(padded_dataset, tiny_model, tmp_path / "two", *flags(**changes)),
-    )
-    assert "2 processes" in said
-    one = quick_train(padded_dataset, tiny_model, tmp_path / "one", **changes)
-    assert_same_training(tmp_path / "two", one)
+@pytest.fixture(scope="module")
+def by_two(tmp_path_factory, padded_dataset, tiny_dataset, tiny_model):
+    """Runs that two processes have trained: one for each of `METHODS`, and one of `gemma`."""
+    runs = tmp_path_factory.mktemp("two")
+    gemma = support.save_vision_model(tmp_path_factory.mktemp("gemma"))
+    commands = [
+        command(padded_dataset, tiny_model, runs / name, *flags(**changes))
+        for name, changes in METHODS.items()
+    ]
+    commands.append(command(tiny_dataset, gemma, runs / "gemma", *flags()))
+    script = [sys.executable, "-c", IN_TURN, json.dumps(commands)]
+    assert launch(TORCHRUN, script, runs=len(commands)).count("2 processes") == len(commands)
+    return SimpleNamespace(runs=runs, gemma=gemma)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_processes_equal_one(method, by_two, padded_dataset, tiny_model, tmp_path):
+    one = quick_train(padded_dataset, tiny_model, tmp_path / "one", **METHODS[method])
+    assert_same_training(by_two.runs / method, one)
 
 
 def test_a_full_disk_ends_no_process_in_a_traceback(tiny_dataset, tiny_model, tmp_path):
     with room_for(8000):
         arguments = command(tiny_dataset, tiny_model, tmp_path, *flags(checkpoint_seconds=0))
-        said = launch(TORCHRUN, arguments, code=1)
+        said = launch(TORCHRUN, arguments, code=1, runs=0)
     assert said.count("Error: Cannot write to") == 1 and "]: Traceback" not in said
 
 
-def test_two_processes_train_the_text_decoder_beside_a_vision_tower(tiny_dataset, tmp_path):
-    model = support.save_vision_model(tmp_path / "gemma")
-    launch(TORCHRUN, command(tiny_dataset, model, tmp_path / "two", *flags()))
-    adapted = [name for name in weights(tmp_path / "two") if "lora_" in name]
+def test_two_processes_train_the_text_decoder_beside_a_vision_tower(by_two, tiny_dataset, tmp_path):
+    run = by_two.runs / "gemma"
+    adapted = [name for name in weights(run) if "lora_" in name]
     assert len(adapted) == 2 * 4 * 2 and all("language_model" in name for name in adapted)
-    assert_same_training(tmp_path / "two", quick_train(tiny_dataset, model, tmp_path / "one"))
-    assert load_model(tmp_path / "two").info.trained
+    assert_same_training(run, quick_train(tiny_dataset, by_two.gemma, tmp_path / "one"))
+    assert load_model(run).info.trained
 
 
 def test_two_sharded_processes_continue_the_run_of_one(

@@ -7,5 +7,5 @@ for garbage among their modules.
 import atexit
 import gc
 
-gc.set_threshold(200_000)
+gc.set_threshold(2_000_000)
 atexit.register(gc.freeze)

@@ -11,6 +11,7 @@ from tests.evaluation.probe import planted
 from tests.support import save_model
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_killed_probe_resumes_and_a_prompt_stays_text(cli, tmp_path, monkeypatch):
     model, out = planted.save_noise(tmp_path / "noise"), tmp_path / "out"
     command = ["probe", model, "--out", out, "--prompt", r"<b>$\n$ {a}+{b}="]

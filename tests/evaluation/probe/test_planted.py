@@ -100,6 +100,7 @@ def test_another_task_is_patched_only_where_the_model_solves_it(found, adder):
     assert other.patching.best["pca"].difference.high < 0
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_the_report_opens_with_the_helix_against_its_control(found, adder):
     report = document(found)
     check_opening(report, [adder.name])
@@ -115,6 +116,7 @@ def test_the_report_fits_a_two_column_paper(found):
     assert compile_report(document(found).folder)
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_every_analysis_of_another_format_takes_70_lines_and_no_figure_of_the_paper(
     found, capsys, monkeypatch
 ):
@@ -128,6 +130,7 @@ def test_every_analysis_of_another_format_takes_70_lines_and_no_figure_of_the_pa
         assert ("Paper" in operand.columns) == quoted
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_nothing_is_found_in_noise(tmp_path):
     found = probe(planted.save_noise(tmp_path / "noise"), tmp_path / "out", SETTINGS)
     assert found.periods == [] and not found.behaviour.can_add and found.causes is None

@@ -62,6 +62,7 @@ def test_a_small_sample_fits_80_columns_and_is_never_called_mmlu(run_report, tmp
     assert report.data["paper"] is None
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_report_is_kept_restored_or_replaced_but_never_mixed(cli, run_report, tmp_path):
     rows = questions(4)
     a, b = (write(tmp_path / name, rows, outcomes(24, ord(name))) for name in "ab")

@@ -115,6 +115,7 @@ def test_neither_the_record_nor_the_methods_name_a_local_path_or_the_host(experi
         assert private not in " ".join(texts)
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_recipes_command_repeats_it_in_a_new_folder(experiment, cli, monkeypatch):
     monkeypatch.chdir(experiment.out)
     program, *words = shlex.split(experiment.rows["Command"])
@@ -136,6 +137,7 @@ def test_the_record_does_not_change_a_checksum(experiment, tmp_path):
     assert inputs.read_all([folder.path])[0].checksum() == before
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_reports_command_repeats_it_from_anywhere_and_rewrites_nothing(
     cli, tmp_path, monkeypatch
 ):
