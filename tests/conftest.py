@@ -93,17 +93,9 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def svg_only(monkeypatch):
-    """Plots are drawn and saved as SVG, but their slower PDF and PNG files hold a placeholder."""
-    from matplotlib.figure import Figure
-
-    def savefig(figure, out, *, format, save=Figure.savefig, **options):
-        if format == "svg":
-            save(figure, out, format=format, **options)
-        else:
-            out.write(b"Not drawn in this test.")
-
-    monkeypatch.setattr(Figure, "savefig", savefig)
+def svg_only():
+    with support.drawing_only_svg():
+        yield
 
 
 @pytest.fixture(scope="session")

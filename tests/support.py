@@ -6,6 +6,8 @@ import random
 import re
 import socket
 import sys
+from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -61,6 +63,22 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@contextmanager
+def drawing_only_svg():
+    """Plots are drawn and saved as SVG, but their slower PDF and PNG files hold a placeholder."""
+    from matplotlib.figure import Figure
+
+    def savefig(figure, out, *, format, save=Figure.savefig, **options):
+        if format == "svg":
+            save(figure, out, format=format, **options)
+        else:
+            out.write(b"Not drawn in this test.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", savefig)
+        yield
+
+
 def freeze_libraries():
     """Import the stages, and keep their modules out of the collection that ends each on a GPU."""
     for module in ("pipeline.job.rounds", "pretrain.session", "evaluation.scoring.lm"):
@@ -75,10 +93,9 @@ def write_parquet(path, texts, column="content", **options):
     return path
 
 
-def save_tokenizer(folder, *, split_digits=True):
-    """A byte-level BPE of about 400 ids: a token a digit like SmolLM2's, or merged like GPT-2's."""
+@cache
+def _byte_level_json(split_digits):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-    from transformers import PreTrainedTokenizerFast
 
     steps = [pre_tokenizers.Digits(individual_digits=True)] if split_digits else []
     tokenizer = Tokenizer(models.BPE())
@@ -93,6 +110,15 @@ def save_tokenizer(folder, *, split_digits=True):
         show_progress=False,
     )
     tokenizer.train_from_iterator(documents(200) + ["Answer: A B C D"] * 200, trainer)
+    return tokenizer.to_str()
+
+
+def save_tokenizer(folder, *, split_digits=True):
+    """A byte-level BPE of about 400 ids: a token a digit like SmolLM2's, or merged like GPT-2's."""
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer.from_str(_byte_level_json(split_digits))
     wrapped = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>")
     wrapped.save_pretrained(folder)
     return wrapped

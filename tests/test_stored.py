@@ -56,6 +56,7 @@ def test_a_stored_run_still_gives_its_stored_scores(stored, cli):
     assert cli("generate", "merged", "In 1999").out == cli("generate", "run", "In 1999").out
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_stored_scores_make_a_report(stored, cli):
     cli("report", "scores", "untouched", "--out", "report")
     found = json.loads((stored / "report" / "report.json").read_text())

@@ -6,6 +6,7 @@ import pytest
 
 import numerologic
 from numerologic.experiments.recipe_file import PACKAGED
+from tests.support import drawing_only_svg
 
 FORMAT = """
 import re
@@ -74,7 +75,7 @@ def serial_study(tmp_path_factory, write_recipe):
     compare = ["mine:numerologic", "mine:padded", "ntl:plain"]
     sweep = {"train.lr": [2e-4, 1e-3]}
     recipe = write_recipe(folder, seeds=[0, 1], arms=arms, sweep=sweep, compare=compare)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, drawing_only_svg():
         patch.setattr(formats, "_given", {})
         report = numerologic.run(recipe, out=folder / "out")
     return SimpleNamespace(recipe=recipe, out=folder / "out", report=report.data)
@@ -98,9 +99,10 @@ def finished_slow_study(write_recipe, tmp_path_factory):
     """Two arms, of which `slow` trains slowly in a process of its own while a file exists."""
     folder = tmp_path_factory.mktemp("slow")
     (folder / "slow.py").write_text(SLOW_LOSS % str(folder / "hold"))
-    arms = {"slow": {"format": "plain", "train": {"loss": "slow.py:Slow"}}, "plain": {}}
-    recipe = write_recipe(folder, arms=arms, train={"batch_tokens": 64, "epochs": 8})
-    numerologic.run(recipe, out=folder / "serial")
+    slowly = {"loss": "slow.py:Slow", "batch_tokens": 64, "epochs": 8}
+    recipe = write_recipe(folder, arms={"slow": {"format": "plain", "train": slowly}, "plain": {}})
+    with drawing_only_svg():
+        numerologic.run(recipe, out=folder / "serial")
     return SimpleNamespace(recipe=recipe, serial=folder / "serial", hold=folder / "hold")
 
 

@@ -16,6 +16,8 @@ from tests.numerologic.slurm_cluster import slurm_cluster, wait_until, why_not
 from tests.numerologic.studies import logged_steps, methods, record, results, states
 from tests.support import COMMAND
 
+pytestmark = pytest.mark.usefixtures("svg_only")
+
 SLOW = "runs/slow-seed0"
 ON_SLURM = ("--executor", "slurm", "--device", "cpu", "--sbatch", "time=30")
 # With this set, every job of the study gets a process. That takes about ten minutes.

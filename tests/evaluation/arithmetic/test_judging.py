@@ -91,6 +91,7 @@ def test_a_planted_gain_is_found_at_its_length_and_seen_problems_stay_out(tmp_pa
     assert "&lt;b&gt;A | model" in Path(tmp_path, "report.html").read_text()
 
 
+@pytest.mark.usefixtures("svg_only")
 def test_a_finished_report_that_was_written_without_a_page_gets_one(tmp_path):
     arms = {"plain": [run(0, 40)]}
     report("A model", [arms], tmp_path)

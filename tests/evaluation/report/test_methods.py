@@ -21,7 +21,7 @@ from numerologic_core.artifacts.storage import Folder
 from pipeline.curation.ngrams import WORDS
 from tests.evaluation.report import made_up
 from tests.numerologic.conftest import FORMAT
-from tests.support import ROOT
+from tests.support import ROOT, drawing_only_svg
 
 ROWS = made_up.questions(12)
 
@@ -68,7 +68,7 @@ def experiment(tmp_path_factory, tiny_model):
     }
     recipe["build"]["decontaminate"] = ["mmlu"]
     (root / "recipe.yaml").write_text(json.dumps(recipe))
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, drawing_only_svg():
         patch.setattr(formats, "_given", {})
         report = numerologic.run(root / "recipe.yaml", out=root / "out")
     return SimpleNamespace(root=root, out=root / "out", **vars(methods_in(report)))
