@@ -32,13 +32,12 @@ settings.load_profile("seeded")
 gc.disable()  # While the test files import their libraries.
 
 # The files that use one of these slow fixtures go to one worker, so that it is made only once.
-SHARED_FIXTURES = ("gpu", "stored")
+SHARED_FIXTURES = ("any_tokenizer", "gpu", "stored")
 # These groups are handed out first, so that no worker begins one when the others are nearly done.
 LONGEST = (
     *SHARED_FIXTURES,
     "tests/numerologic/test_executors.py",
     "tests/test_docs.py",
-    "tests/pipeline/test_encoder.py",
     "tests/pretrain/test_long_runs.py",
     "tests/numerologic/test_graph.py",
     "tests/test_families.py",

@@ -1,8 +1,12 @@
 """Hypothesis strategies for text that trips tokenizers and formats, and the real tokenizers."""
 
+import copy
+from functools import cache
+
 import pytest
 from hypothesis import strategies as st
 
+from numerologic_core.formats import Plain
 from numerologic_core.tokenization.codec import BREAK
 from tests.support import SHARED, needs_shared
 
@@ -53,3 +57,21 @@ TOKENIZERS = [
     "sentencepiece",  # The `any_tokenizer` fixture turns this into the tiny one's path.
     pytest.param(LLAMA, marks=needs_shared, id="llama2"),
 ]
+
+
+@cache
+def _copy_for(name, markers):
+    from numerologic_core.tokenization.tokenizer import load_tokenizer
+
+    return load_tokenizer(name) if markers is None else copy.deepcopy(_copy_for(name, None))
+
+
+def marked_tokenizer(name, format):
+    """A tokenizer with a format's markers. It is slow to make, so tests share it unchanged."""
+    from numerologic_core.tokenization.tokenizer import add_markers
+
+    if type(format) is Plain:
+        return _copy_for(name, None)
+    tokenizer = _copy_for(name, tuple(format.markers))
+    add_markers(tokenizer, format)
+    return tokenizer

@@ -1,5 +1,3 @@
-import copy
-from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -11,16 +9,14 @@ from numerologic_core.formats import FORMATS, NUMBER, Cut, Marker, Plain, get_fo
 from numerologic_core.tokenization.codec import Codec
 from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
 from tests.support import save_sentencepiece_tokenizer, save_tokenizer
-from tests.texts import awkward_text, ordinary_text
+from tests.texts import awkward_text, marked_tokenizer, ordinary_text
 
 
 @pytest.fixture(scope="module")
 def arms(any_tokenizer):
-    found, base = {}, load_tokenizer(any_tokenizer)
-    copy_for = cache(lambda markers: copy.deepcopy(base))
+    found = {}
     for name, format in FORMATS.items():
-        tokenizer = base if name == "plain" else copy_for(format.markers)
-        add_markers(tokenizer, format)
+        tokenizer = marked_tokenizer(any_tokenizer, format)
         found[name] = SimpleNamespace(tokenizer=tokenizer, codec=make_codec(tokenizer, format))
     return found
 

@@ -1,6 +1,5 @@
 """`control-for-X`: plain numbers and fillers, in as many ids as the format X takes."""
 
-import copy
 import re
 from functools import cache
 
@@ -11,9 +10,9 @@ from numerologic_core import formats
 from numerologic_core.errors import UsageError
 from numerologic_core.formats import Format, Marker, fingerprint, format_name, get_format
 from numerologic_core.formats.control import Control
-from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.tokenization.tokenizer import make_codec
 from tests import support
-from tests.texts import awkward_text
+from tests.texts import awkward_text, marked_tokenizer
 
 GPT2 = "openai-community/gpt2"
 TEXTS = [
@@ -59,18 +58,8 @@ class Shouting(Tally):
         return super().spans(text.upper())
 
 
-base_tokenizer = cache(load_tokenizer)
-
-
-@cache
-def tokenizer_for(name, markers):
-    return copy.deepcopy(base_tokenizer(name))
-
-
 def codec_of(name, format):
-    tokenizer = tokenizer_for(name, format.markers)
-    add_markers(tokenizer, format)
-    return make_codec(tokenizer, format)
+    return make_codec(marked_tokenizer(name, format), format)
 
 
 def pair(tokenizer, format):

@@ -23,7 +23,7 @@ from numerologic_core.modeling.grammar import (
     has_grammar,
     normalized_logprobs,
 )
-from numerologic_core.tokenization.tokenizer import add_markers, load_tokenizer, make_codec
+from numerologic_core.tokenization.tokenizer import add_markers, make_codec
 from tests import texts
 from tests.support import ROOT, needs_shared
 
@@ -192,7 +192,8 @@ def test_grouped_admits_every_way_to_put_commas_between_digits():
 )
 def test_real_tokenizers_ids_are_allowed_and_cost_no_more(tokenizer, name, sentencepiece_model):
     folder = str(sentencepiece_model) if tokenizer == "sentencepiece" else tokenizer
-    codec = codec_of(load_tokenizer(folder), format_of(name))
+    format = format_of(name)
+    codec = make_codec(texts.marked_tokenizer(folder, format), format)
     size = codec.vocabulary_size + 3
     logits = torch.randn(size, generator=torch.Generator().manual_seed(0))
     assert has_grammar(codec)

@@ -55,7 +55,7 @@ def wait_until(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.1)
+        time.sleep(0.25)
     return value
 
 
