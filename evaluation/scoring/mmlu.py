@@ -1,7 +1,9 @@
 """lm-eval's own MMLU tasks on questions that we have read, and its answers as our table."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -38,14 +40,19 @@ def _source(questions: Questions, subject: str) -> Callable[..., Any]:
     return load
 
 
-def load_tasks(questions: Questions) -> dict[str, Any]:
-    """Load the stock group, changing only its subjects and where their rows come from."""
+@cache
+def _stock_manager(style: str) -> Any:
+    """Index one style's task files. All of lm-eval's 14,000 would outlast a small evaluation."""
     from lm_eval.tasks import TaskManager
 
+    return TaskManager(include_path=task_folder(style), include_defaults=False)
+
+
+def load_tasks(questions: Questions) -> dict[str, Any]:
+    """Load the stock group, changing only its subjects and where their rows come from."""
     style = questions.record.style
     with harness.isolated():
-        # Indexing all of lm-eval's 14,000 task files would take longer than a small evaluation.
-        manager = TaskManager(include_path=task_folder(style), include_defaults=False)
+        manager = copy.deepcopy(_stock_manager(style))
         index = manager.task_index
         for name in manager.all_subtasks:
             entry = index[name]
