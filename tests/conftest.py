@@ -61,7 +61,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Spare every later garbage collection the million objects of the libraries' modules."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     gc.enable()
 
 

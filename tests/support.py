@@ -44,6 +44,11 @@ WORDS = [
 
 def documents(count, seed=0, words=60):
     """Distinct documents of varied length, with integers and decimals among their words."""
+    return list(_documents(count, seed, words))
+
+
+@cache
+def _documents(count, seed, words):
     rng = random.Random(seed)
 
     def word():

@@ -7,10 +7,12 @@ import os
 import re
 import signal
 import subprocess
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from numerologic.experiments.running import slurm
 from tests.manual import HOW_TO, commands
 from tests.numerologic.slurm_cluster import slurm_cluster, wait_until, why_not
 from tests.numerologic.studies import logged_steps, methods, record, results, states
@@ -192,18 +194,23 @@ def test_slurm_says_why_it_refuses_a_job(serial_study, partial_study, slurm_cli)
     assert "Slurm refused the job scores/untouched" in refusal and "gres" in refusal
 
 
-def test_an_edited_recipe_replaces_the_jobs_that_are_still_pending(write_recipe, tmp_path, cluster):
-    def submit(**keys):
-        """Submit jobs that Slurm holds back, stop waiting, and return their ids."""
-        command = [COMMAND, "run", write_recipe(tmp_path, **keys), "--out", tmp_path / "out"]
-        command += [*ON_SLURM, "--sbatch", "hold"]
-        with cluster.start(*command, preexec_fn=heed_ctrl_c) as launcher:
-            next(line for line in launcher.stderr if line.startswith("Waiting"))
-            launcher.send_signal(signal.SIGINT)
-            assert "scancel" in launcher.stderr.read()
+def test_an_edited_recipe_replaces_the_jobs_that_are_still_pending(
+    write_recipe, tmp_path, cluster, slurm_cli, monkeypatch
+):
+    def ids():
         return {name: int(id) for name, (id, _) in cluster.queue().items()}
 
-    first, edited = submit(), submit(arms=["plain", "braces"])
+    # Slurm holds the jobs back, and Ctrl-C ends each wait for them.
+    command = ["run", write_recipe(tmp_path), "--out", tmp_path / "out", *ON_SLURM, "--sbatch=hold"]
+    with cluster.start(COMMAND, *command, preexec_fn=heed_ctrl_c) as launcher:
+        next(line for line in launcher.stderr if line.startswith("Waiting"))
+        launcher.send_signal(signal.SIGINT)
+        assert "scancel" in launcher.stderr.read()
+    first = ids()
+    write_recipe(tmp_path, arms=["plain", "braces"])
+    monkeypatch.setattr(slurm, "_wait", Mock(side_effect=KeyboardInterrupt))
+    assert "scancel" in slurm_cli(*command, code=launcher.returncode).err
+    edited = ids()
     assert "runs/numerologic-seed0" in first.keys() - edited.keys() and len(edited) == 7
     assert min(edited.values()) > max(first.values())
     cluster.run("scancel", *edited.values())
