@@ -2,6 +2,7 @@ import gc
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -26,6 +27,8 @@ _paths = [str(support.ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 _cache = tempfile.TemporaryDirectory(prefix="numerologic-cache-")
 os.environ["NUMEROLOGIC_CACHE"] = _cache.name
+# A shell makes a command in the background, and all that it starts, ignore the tests' Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

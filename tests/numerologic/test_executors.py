@@ -46,11 +46,6 @@ def slurm_cli(cli, cluster, monkeypatch):
     return cli
 
 
-def heed_ctrl_c():
-    """Undo what a shell does to a command in the background, as these tests may be."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def state_of(job, status):
     return re.search(rf"^{job} +(\w+)", status, re.M)[1]
 
@@ -124,7 +119,7 @@ def test_a_stopped_or_killed_launcher_leaves_no_process_and_continues(slow_study
     out = slow_study.out
     command = ["run", slow_study.recipe, "--out", out, "--devices", "cpu,cpu"]
     for number in (signal.SIGINT, signal.SIGKILL):
-        with subprocess.Popen([COMMAND, *command], preexec_fn=heed_ctrl_c) as launcher:
+        with subprocess.Popen([COMMAND, *command]) as launcher:
             wait_until(lambda: record(out, SLOW).get("state") == "running")
             trains_on(out)
             if number == signal.SIGINT:
@@ -202,7 +197,7 @@ def test_an_edited_recipe_replaces_the_jobs_that_are_still_pending(
 
     # Slurm holds the jobs back, and Ctrl-C ends each wait for them.
     command = ["run", write_recipe(tmp_path), "--out", tmp_path / "out", *ON_SLURM, "--sbatch=hold"]
-    with cluster.start(COMMAND, *command, preexec_fn=heed_ctrl_c) as launcher:
+    with cluster.start(COMMAND, *command) as launcher:
         next(line for line in launcher.stderr if line.startswith("Waiting"))
         launcher.send_signal(signal.SIGINT)
         assert "scancel" in launcher.stderr.read()
