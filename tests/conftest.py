@@ -27,7 +27,7 @@ _paths = [str(support.ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 _cache = tempfile.TemporaryDirectory(prefix="numerologic-cache-")
 os.environ["NUMEROLOGIC_CACHE"] = _cache.name
-# A shell makes a command in the background, and all that it starts, ignore the tests' Ctrl-C.
+# Some tests send SIGINT (Ctrl-C), which is ignored if a shell started pytest in the background.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
